@@ -1,0 +1,1 @@
+//! Gets, checks and caches the programs and images that a cluster runs.

@@ -1,0 +1,1 @@
+//! The provider whose machines are Linux namespaces.

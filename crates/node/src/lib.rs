@@ -1,0 +1,1 @@
+//! One host: the phases behind init and join.

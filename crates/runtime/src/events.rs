@@ -1,0 +1,146 @@
+//! Progress as data. Steps emit events, and the terminal, plain and JSON outputs only render them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, Result};
+
+/// `step` is a path of names joined by `/`, such as `control-plane-1/certs/ca`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "camelCase")]
+pub enum Event {
+    Started { step: String, title: String },
+    /// Bytes transferred so far.
+    Progress { step: String, done: u64, total: Option<u64> },
+    Finished { step: String, ok: bool },
+    /// Detail that is shown on request, and by the commands that print as kubeadm does.
+    Detail { step: String, message: String },
+    /// Something that the user should always see.
+    Note { step: String, message: String },
+    Warning { step: String, message: String },
+    /// The last event of a command that failed.
+    Failed { step: String, failure: Failure },
+}
+
+impl Event {
+    fn step_mut(&mut self) -> &mut String {
+        match self {
+            Self::Started { step, .. }
+            | Self::Progress { step, .. }
+            | Self::Finished { step, .. }
+            | Self::Detail { step, .. }
+            | Self::Note { step, .. }
+            | Self::Warning { step, .. }
+            | Self::Failed { step, .. } => step,
+        }
+    }
+}
+
+/// Where a piece of work sends its events. It knows the step that the work belongs to.
+#[derive(Clone)]
+pub struct Reporter {
+    sink: Arc<dyn Fn(Event) + Send + Sync>,
+    path: String,
+}
+
+impl Reporter {
+    pub fn new(sink: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self { sink: Arc::new(sink), path: String::new() }
+    }
+
+    pub fn silent() -> Self {
+        Self::new(drop)
+    }
+
+    /// Emits an event whose step is relative to this reporter's, such as one read from a child process.
+    pub fn emit(&self, mut event: Event) {
+        let step = event.step_mut();
+        *step = self.path_to(step);
+        (self.sink)(event);
+    }
+
+    /// Starts a step, which counts as failed if it is dropped without [`Step::finish`].
+    pub fn start(&self, name: &str, title: impl Into<String>) -> Step {
+        self.emit(Event::Started { step: name.to_owned(), title: title.into() });
+        Step { reporter: Self { sink: self.sink.clone(), path: self.path_to(name) }, ok: false }
+    }
+
+    /// Runs `work` as a step.
+    pub async fn step<T, F>(&self, name: &str, title: impl Into<String>, work: impl FnOnce(Self) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let step = self.start(name, title);
+        let value = work(step.reporter.clone()).await?;
+        step.finish();
+        Ok(value)
+    }
+
+    pub fn progress(&self, done: u64, total: Option<u64>) {
+        self.emit(Event::Progress { step: String::new(), done, total });
+    }
+
+    pub fn detail(&self, message: impl Into<String>) {
+        self.emit(Event::Detail { step: String::new(), message: message.into() });
+    }
+
+    pub fn note(&self, message: impl Into<String>) {
+        self.emit(Event::Note { step: String::new(), message: message.into() });
+    }
+
+    pub fn warn(&self, message: impl Into<String>) {
+        self.emit(Event::Warning { step: String::new(), message: message.into() });
+    }
+
+    fn path_to(&self, name: &str) -> String {
+        let separator = if self.path.is_empty() || name.is_empty() { "" } else { "/" };
+        format!("{}{separator}{name}", self.path)
+    }
+}
+
+/// A running step. It is the [`Reporter`] for the work inside it.
+#[must_use]
+pub struct Step {
+    reporter: Reporter,
+    ok: bool,
+}
+
+impl Step {
+    pub fn finish(mut self) {
+        self.ok = true;
+    }
+}
+
+impl std::ops::Deref for Step {
+    type Target = Reporter;
+
+    fn deref(&self) -> &Reporter {
+        &self.reporter
+    }
+}
+
+impl Drop for Step {
+    fn drop(&mut self) {
+        self.reporter.emit(Event::Finished { step: String::new(), ok: self.ok });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steps_nest_and_an_abandoned_one_fails() {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let reporter = Reporter::new(move |event| sender.send(event).unwrap());
+        let outer = reporter.start("node", "Node");
+        outer.start("certs", "Certificates").finish();
+        drop(outer);
+        let finished: Vec<_> = receiver
+            .try_iter()
+            .filter_map(|event| if let Event::Finished { step, ok } = event { Some((step, ok)) } else { None })
+            .collect();
+        assert_eq!(finished, [("node/certs".to_owned(), true), ("node".to_owned(), false)]);
+    }
+}

@@ -1,0 +1,12 @@
+//! What careen's commands share: failures, progress events, named waits, safe file writes and the
+//! Kubernetes client.
+
+mod events;
+mod failure;
+pub mod files;
+pub mod kubernetes;
+mod wait;
+
+pub use events::{Event, Reporter, Step};
+pub use failure::{Context, Failure, FailureKind, Result};
+pub use wait::{Check, Wait};

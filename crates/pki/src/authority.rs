@@ -1,0 +1,231 @@
+//! Issuing certificates, laid out as Go's `crypto/x509` lays out kubeadm's.
+//!
+//! The structure is written field by field, because the builders on offer keep a name as a map: they
+//! cannot give a subject two groups, nor repeat every issuer's name exactly.
+
+use std::net::IpAddr;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use jiff::Timestamp;
+use yasna::models::{ObjectIdentifier, TaggedDerValue};
+use yasna::tags::{TAG_GENERALIZEDTIME, TAG_PRINTABLESTRING, TAG_UTCTIME};
+use yasna::{DERWriter, DERWriterSeq, Tag, construct_der};
+
+use crate::{AltName, Certificate, Error, PrivateKey, Validity, random};
+
+const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
+const ORGANIZATION: &[u64] = &[2, 5, 4, 10];
+const SUBJECT_KEY_IDENTIFIER: &[u64] = &[2, 5, 29, 14];
+const KEY_USAGE: &[u64] = &[2, 5, 29, 15];
+const SUBJECT_ALT_NAME: &[u64] = &[2, 5, 29, 17];
+const BASIC_CONSTRAINTS: &[u64] = &[2, 5, 29, 19];
+const AUTHORITY_KEY_IDENTIFIER: &[u64] = &[2, 5, 29, 35];
+const EXTENDED_KEY_USAGE: &[u64] = &[2, 5, 29, 37];
+const SERVER_AUTH: &[u64] = &[1, 3, 6, 1, 5, 5, 7, 3, 1];
+const CLIENT_AUTH: &[u64] = &[1, 3, 6, 1, 5, 5, 7, 3, 2];
+
+const DIGITAL_SIGNATURE: u8 = 0x80;
+const KEY_ENCIPHERMENT: u8 = 0x20;
+const CERTIFICATE_SIGNING: u8 = 0x04;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    Server,
+    Client,
+    /// Both, as between etcd members.
+    Peer,
+}
+
+/// Whom a certificate names, and what it may be used for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Profile {
+    pub common_name: String,
+    /// Kubernetes reads these as the user's groups.
+    pub organizations: Vec<String>,
+    pub alt_names: Vec<AltName>,
+    pub usage: Usage,
+}
+
+impl Profile {
+    pub fn client(user: &str, groups: &[&str]) -> Self {
+        let organizations = groups.iter().map(|&group| group.to_owned()).collect();
+        Self { common_name: user.to_owned(), organizations, alt_names: Vec::new(), usage: Usage::Client }
+    }
+}
+
+/// A certificate authority whose key is at hand.
+#[derive(Clone)]
+pub struct Authority {
+    certificate: Certificate,
+    key: PrivateKey,
+}
+
+impl Authority {
+    pub fn new(certificate: Certificate, key: PrivateKey) -> Result<Self, Error> {
+        if !certificate.is_authority {
+            return Err(Error::NotAnAuthority);
+        }
+        if !certificate.belongs_to(&key) {
+            return Err(Error::KeyMismatch);
+        }
+        Ok(Self { certificate, key })
+    }
+
+    pub fn self_signed(common_name: &str, key: PrivateKey, validity: Validity) -> Result<Self, Error> {
+        let name = name(common_name, &[]);
+        let key_hash = digest(&SHA256, key.bare_public_key());
+        let extensions = [
+            key_usage(DIGITAL_SIGNATURE | KEY_ENCIPHERMENT | CERTIFICATE_SIGNING),
+            critical(BASIC_CONSTRAINTS, |writer| writer.write_sequence(|fields| fields.next().write_bool(true))),
+            optional(SUBJECT_KEY_IDENTIFIER, |writer| writer.write_bytes(&key_hash.as_ref()[..20])),
+            alt_names(&[AltName::Dns(common_name.to_owned())])?,
+        ];
+        let draft = Draft { issuer: &name, subject: &name, key: &key, validity, extensions: &extensions };
+        Ok(Self { certificate: draft.sign(&key)?, key })
+    }
+
+    pub fn certificate(&self) -> &Certificate {
+        &self.certificate
+    }
+
+    pub fn issue(&self, profile: &Profile, key: &PrivateKey, validity: Validity) -> Result<Certificate, Error> {
+        let purposes: &[_] = match profile.usage {
+            Usage::Server => &[SERVER_AUTH],
+            Usage::Client => &[CLIENT_AUTH],
+            Usage::Peer => &[SERVER_AUTH, CLIENT_AUTH],
+        };
+        let mut extensions = vec![
+            key_usage(DIGITAL_SIGNATURE | KEY_ENCIPHERMENT),
+            optional(EXTENDED_KEY_USAGE, |writer| {
+                writer.write_sequence(|list| purposes.iter().for_each(|purpose| write_oid(list, purpose)));
+            }),
+            critical(BASIC_CONSTRAINTS, |writer| writer.write_sequence(|_| ())),
+        ];
+        if let Some(identifier) = &self.certificate.key_identifier {
+            extensions.push(optional(AUTHORITY_KEY_IDENTIFIER, |writer| {
+                writer.write_sequence(|fields| write_tagged(fields, Tag::context(0), identifier));
+            }));
+        }
+        if !profile.alt_names.is_empty() {
+            extensions.push(alt_names(&profile.alt_names)?);
+        }
+        let subject = name(&profile.common_name, &profile.organizations);
+        Draft { issuer: &self.certificate.subject, subject: &subject, key, validity, extensions: &extensions }
+            .sign(&self.key)
+    }
+}
+
+/// A certificate before it is signed. Names and extensions are DER.
+struct Draft<'a> {
+    issuer: &'a [u8],
+    subject: &'a [u8],
+    key: &'a PrivateKey,
+    validity: Validity,
+    extensions: &'a [Vec<u8>],
+}
+
+impl Draft<'_> {
+    fn sign(&self, signer: &PrivateKey) -> Result<Certificate, Error> {
+        const VERSION_3: u8 = 2;
+        let serial = (u64::from_be_bytes(random()?) >> 1).max(1);
+        let body = sequence(|fields| {
+            fields.next().write_tagged(Tag::context(0), |writer| writer.write_u8(VERSION_3));
+            fields.next().write_u64(serial);
+            signer.write_signature_algorithm(fields.next());
+            fields.next().write_der(self.issuer);
+            fields.next().write_sequence(|bounds| {
+                write_time(bounds, self.validity.not_before);
+                write_time(bounds, self.validity.not_after);
+            });
+            fields.next().write_der(self.subject);
+            fields.next().write_der(self.key.public_key_info());
+            fields.next().write_tagged(Tag::context(3), |writer| {
+                writer.write_sequence(|list| self.extensions.iter().for_each(|der| list.next().write_der(der)));
+            });
+        });
+        let signature = signer.sign(&body)?;
+        Certificate::from_der(&sequence(|fields| {
+            fields.next().write_der(&body);
+            signer.write_signature_algorithm(fields.next());
+            fields.next().write_bitvec_bytes(&signature, signature.len() * 8);
+        }))
+    }
+}
+
+fn name(common_name: &str, organizations: &[String]) -> Vec<u8> {
+    let attribute = |writer: DERWriter<'_>, oid: &[u64], value: &str| {
+        writer.write_sequence(|fields| {
+            write_oid(fields, oid);
+            if value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" '()+,-./:=?".contains(&byte)) {
+                write_tagged(fields, TAG_PRINTABLESTRING, value.as_bytes());
+            } else {
+                fields.next().write_utf8_string(value);
+            }
+        });
+    };
+    sequence(|parts| {
+        if !organizations.is_empty() {
+            let groups = organizations.iter();
+            parts.next().write_set_of(|set| groups.for_each(|group| attribute(set.next(), ORGANIZATION, group)));
+        }
+        parts.next().write_set_of(|set| attribute(set.next(), COMMON_NAME, common_name));
+    })
+}
+
+fn key_usage(bits: u8) -> Vec<u8> {
+    critical(KEY_USAGE, |writer| writer.write_bitvec_bytes(&[bits], 8 - bits.trailing_zeros() as usize))
+}
+
+fn alt_names(names: &[AltName]) -> Result<Vec<u8>, Error> {
+    let (dns_tag, ip_tag) = (Tag::context(2), Tag::context(7));
+    let mut entries = Vec::new();
+    for name in names {
+        entries.push(match name {
+            AltName::Dns(name) if !name.is_ascii() => return Err(Error::NonAsciiName(name.clone())),
+            AltName::Dns(name) => (dns_tag, name.as_bytes().to_vec()),
+            AltName::Ip(IpAddr::V4(address)) => (ip_tag, address.octets().to_vec()),
+            AltName::Ip(IpAddr::V6(address)) => (ip_tag, address.octets().to_vec()),
+        });
+    }
+    entries.sort_by_key(|(tag, _)| *tag);
+    Ok(optional(SUBJECT_ALT_NAME, |writer| {
+        writer.write_sequence(|list| entries.iter().for_each(|(tag, bytes)| write_tagged(list, *tag, bytes)));
+    }))
+}
+
+fn critical(oid: &[u64], value: impl FnOnce(DERWriter<'_>)) -> Vec<u8> {
+    sequence(|fields| {
+        write_oid(fields, oid);
+        fields.next().write_bool(true);
+        fields.next().write_bytes(&construct_der(value));
+    })
+}
+
+fn optional(oid: &[u64], value: impl FnOnce(DERWriter<'_>)) -> Vec<u8> {
+    sequence(|fields| {
+        write_oid(fields, oid);
+        fields.next().write_bytes(&construct_der(value));
+    })
+}
+
+/// RFC 5280 wants two-digit years until 2049, and four-digit ones after.
+fn write_time(fields: &mut DERWriterSeq<'_>, time: Timestamp) {
+    let text = time.strftime("%Y%m%d%H%M%SZ").to_string();
+    if text.as_str() < "2050" {
+        write_tagged(fields, TAG_UTCTIME, &text.as_bytes()[2..]);
+    } else {
+        write_tagged(fields, TAG_GENERALIZEDTIME, text.as_bytes());
+    }
+}
+
+fn sequence(fields: impl FnOnce(&mut DERWriterSeq<'_>)) -> Vec<u8> {
+    construct_der(|writer| writer.write_sequence(fields))
+}
+
+fn write_oid(fields: &mut DERWriterSeq<'_>, oid: &[u64]) {
+    fields.next().write_oid(&ObjectIdentifier::from_slice(oid));
+}
+
+fn write_tagged(fields: &mut DERWriterSeq<'_>, tag: Tag, bytes: &[u8]) {
+    fields.next().write_tagged_der(&TaggedDerValue::from_tag_and_bytes(tag, bytes.to_vec()));
+}

@@ -1,1 +1,16 @@
 //! careen's file formats: read, default, validate, convert and expand. No network, no async.
+
+mod input;
+pub mod kubeadm;
+pub mod patches;
+mod problem;
+mod version;
+pub mod yaml;
+
+pub use problem::{Position, Problem, Problems};
+pub use version::{KubernetesVersion, VersionError};
+
+/// Go's `omitempty`.
+fn is_unset<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,226 @@
+//! The short fields of a `Cluster` file. The comments on them are the descriptions in the JSON schema.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, Ipv4Addr},
+    path::PathBuf,
+};
+
+use ipnet::IpNet;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    KubernetesVersion, is_unset,
+    kubeadm::{Arg, Taint},
+    patches::Patch,
+};
+
+pub(super) const DEFAULT_GROUP: &str = "default";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ClusterSpec {
+    /// Such as "1.34.3". A tested minor alone, such as "1.34", means its tested patch.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub kubernetes_version: Option<KubernetesVersion>,
+    pub control_plane: ControlPlane,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub workers: Vec<WorkerGroup>,
+    /// Settings for single nodes, on top of their group's.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub nodes: Vec<NodeSettings>,
+    pub network: Network,
+    pub join: JoinMethod,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub patches: Vec<Patch>,
+    pub provider: Provider,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ControlPlane {
+    /// 1, 3 or 5.
+    pub count: u32,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub labels: BTreeMap<String, String>,
+    /// None unless given, so pods run on control planes too.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub taints: Vec<Taint>,
+}
+
+impl Default for ControlPlane {
+    fn default() -> Self {
+        Self { count: 1, labels: BTreeMap::new(), taints: Vec::new() }
+    }
+}
+
+/// Nodes named `<name>-1`, `<name>-2` and so on. Those of the group `default` are `worker-1`, `worker-2`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorkerGroup {
+    pub name: String,
+    pub count: u32,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub taints: Vec<Taint>,
+}
+
+impl Default for WorkerGroup {
+    fn default() -> Self {
+        Self { name: DEFAULT_GROUP.into(), count: 1, labels: BTreeMap::new(), taints: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct NodeSettings {
+    pub name: String,
+    /// Added to the group's.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub labels: BTreeMap<String, String>,
+    /// In place of the group's.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub taints: Option<Vec<Taint>>,
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub kubelet_extra_args: Vec<Arg>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Network {
+    pub pod_network: PodNetwork,
+    /// 10.244.0.0/16 unless given. Each node takes a /24 of it.
+    #[serde(skip_serializing_if = "is_unset")]
+    #[schemars(with = "Option<String>", extend("format" = "cidr"))]
+    pub pod_subnet: Option<IpNet>,
+    /// 10.96.0.0/16 unless given.
+    #[serde(skip_serializing_if = "is_unset")]
+    #[schemars(with = "Option<String>", extend("format" = "cidr"))]
+    pub service_subnet: Option<IpNet>,
+}
+
+/// `None` is for those who bring a CNI.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PodNetwork {
+    #[default]
+    Builtin,
+    None,
+}
+
+/// How a new node proves that it may join.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum JoinMethod {
+    #[default]
+    Token,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Provider {
+    pub local: LocalSpec,
+}
+
+/// Nodes on this machine. A relative host path starts at the file's folder.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct LocalSpec {
+    #[serde(skip_serializing_if = "is_unset")]
+    pub ports: Vec<Port>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub mounts: Vec<Mount>,
+    /// OCI or `docker save` archives to load into every node.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub images: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub registries: Vec<Registry>,
+    pub api_server: ApiServer,
+}
+
+/// A port of the host, forwarded to a port of a node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Port {
+    #[schemars(range(min = 1))]
+    pub host: u16,
+    #[schemars(range(min = 1))]
+    pub node: u16,
+    #[serde(default)]
+    pub protocol: Protocol,
+    #[serde(default = "loopback")]
+    pub listen_address: IpAddr,
+    /// The first control plane unless given.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub node_name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+        })
+    }
+}
+
+/// A file or folder of the host, seen inside nodes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Mount {
+    pub host: PathBuf,
+    pub node: PathBuf,
+    #[serde(default)]
+    pub read_only: bool,
+    /// Every node unless given.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub node_name: Option<String>,
+}
+
+/// How nodes reach one image registry.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Registry {
+    /// The host as image names have it, such as localhost:5001.
+    pub name: String,
+    /// URLs to try, in order, before the registry itself.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub mirrors: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub ca_file: Option<PathBuf>,
+    #[serde(default)]
+    pub insecure_skip_verify: bool,
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub username: Option<String>,
+    /// A file that holds the password, which is never part of the spec.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub password_file: Option<PathBuf>,
+}
+
+/// Where the API server is reached on the host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ApiServer {
+    pub listen_address: IpAddr,
+    /// 0 picks a free one.
+    pub port: u16,
+}
+
+impl Default for ApiServer {
+    fn default() -> Self {
+        Self { listen_address: loopback(), port: 0 }
+    }
+}
+
+pub(super) fn loopback() -> IpAddr {
+    Ipv4Addr::LOCALHOST.into()
+}

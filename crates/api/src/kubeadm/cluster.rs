@@ -1,0 +1,220 @@
+//! `ClusterConfiguration`: what every control plane of a cluster shares.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use ipnet::IpNet;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Arg, CERTIFICATES_DIR, Duration};
+use crate::{KubernetesVersion, is_unset};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(remote = "Self", default, rename_all = "camelCase")]
+pub struct ClusterConfiguration {
+    pub etcd: Etcd,
+    pub networking: Networking,
+    pub kubernetes_version: KubernetesVersion,
+    /// `host` or `host:port`.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub control_plane_endpoint: String,
+    pub api_server: ApiServer,
+    pub controller_manager: ControlPlaneComponent,
+    pub scheduler: ControlPlaneComponent,
+    pub dns: Dns,
+    pub proxy: Proxy,
+    pub certificates_dir: PathBuf,
+    pub image_repository: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub feature_gates: BTreeMap<String, bool>,
+    pub cluster_name: String,
+    pub encryption_algorithm: EncryptionAlgorithm,
+    pub certificate_validity_period: Duration,
+    pub ca_certificate_validity_period: Duration,
+}
+
+impl Default for ClusterConfiguration {
+    fn default() -> Self {
+        Self {
+            etcd: Etcd { local: Some(LocalEtcd::default()), external: None },
+            networking: Networking::default(),
+            kubernetes_version: KubernetesVersion::DEFAULT,
+            control_plane_endpoint: String::new(),
+            api_server: ApiServer::default(),
+            controller_manager: ControlPlaneComponent::default(),
+            scheduler: ControlPlaneComponent::default(),
+            dns: Dns::default(),
+            proxy: Proxy::default(),
+            certificates_dir: CERTIFICATES_DIR.into(),
+            image_repository: "registry.k8s.io".into(),
+            feature_gates: BTreeMap::new(),
+            cluster_name: "kubernetes".into(),
+            encryption_algorithm: EncryptionAlgorithm::default(),
+            certificate_validity_period: Duration::from_hours(365 * 24),
+            ca_certificate_validity_period: Duration::from_hours(3650 * 24),
+        }
+    }
+}
+
+/// Exactly one of the two is set in a valid configuration.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Etcd {
+    #[serde(skip_serializing_if = "is_unset")]
+    pub local: Option<LocalEtcd>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub external: Option<ExternalEtcd>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LocalEtcd {
+    #[serde(skip_serializing_if = "is_unset")]
+    pub image_repository: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub image_tag: String,
+    pub data_dir: PathBuf,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub extra_args: Vec<Arg>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub extra_envs: Vec<EnvVar>,
+    #[serde(rename = "serverCertSANs", skip_serializing_if = "is_unset")]
+    pub server_cert_sans: Vec<String>,
+    #[serde(rename = "peerCertSANs", skip_serializing_if = "is_unset")]
+    pub peer_cert_sans: Vec<String>,
+}
+
+impl Default for LocalEtcd {
+    fn default() -> Self {
+        Self {
+            image_repository: String::new(),
+            image_tag: String::new(),
+            data_dir: "/var/lib/etcd".into(),
+            extra_args: Vec::new(),
+            extra_envs: Vec::new(),
+            server_cert_sans: Vec::new(),
+            peer_cert_sans: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExternalEtcd {
+    pub endpoints: Vec<String>,
+    pub ca_file: String,
+    pub cert_file: String,
+    pub key_file: String,
+}
+
+/// A subnet field holds one range, or two with a comma between them for dual stack.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Networking {
+    pub service_subnet: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub pod_subnet: String,
+    pub dns_domain: String,
+}
+
+impl Networking {
+    pub fn service_subnets(&self) -> Vec<IpNet> {
+        subnets(&self.service_subnet)
+    }
+
+    pub fn pod_subnets(&self) -> Vec<IpNet> {
+        subnets(&self.pod_subnet)
+    }
+}
+
+/// Validation has already refused whatever this leaves out.
+fn subnets(list: &str) -> Vec<IpNet> {
+    list.split(',').filter_map(|range| range.trim().parse::<IpNet>().ok()).map(|range| range.trunc()).collect()
+}
+
+impl Default for Networking {
+    fn default() -> Self {
+        Self { service_subnet: "10.96.0.0/12".into(), pod_subnet: String::new(), dns_domain: "cluster.local".into() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ApiServer {
+    #[serde(skip_serializing_if = "is_unset")]
+    pub extra_args: Vec<Arg>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub extra_volumes: Vec<HostPathMount>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub extra_envs: Vec<EnvVar>,
+    #[serde(rename = "certSANs", skip_serializing_if = "is_unset")]
+    pub cert_sans: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ControlPlaneComponent {
+    #[serde(skip_serializing_if = "is_unset")]
+    pub extra_args: Vec<Arg>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub extra_volumes: Vec<HostPathMount>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub extra_envs: Vec<EnvVar>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HostPathMount {
+    pub name: String,
+    pub host_path: String,
+    pub mount_path: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub read_only: bool,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub path_type: String,
+}
+
+/// As in a container of a pod.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EnvVar {
+    pub name: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub value: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub value_from: Option<Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Dns {
+    #[serde(skip_serializing_if = "is_unset")]
+    pub image_repository: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub image_tag: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub disabled: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Proxy {
+    #[serde(skip_serializing_if = "is_unset")]
+    pub disabled: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum EncryptionAlgorithm {
+    #[default]
+    #[serde(rename = "RSA-2048")]
+    Rsa2048,
+    #[serde(rename = "RSA-3072")]
+    Rsa3072,
+    #[serde(rename = "RSA-4096")]
+    Rsa4096,
+    #[serde(rename = "ECDSA-P256")]
+    EcdsaP256,
+    #[serde(rename = "ECDSA-P384")]
+    EcdsaP384,
+}

@@ -1,0 +1,62 @@
+//! kubeadm's configuration. v1beta4 is the one form in memory; v1beta3 is converted as it is read.
+//!
+//! `Default` gives kubeadm's defaults, except those that depend on the host. The four kinds serialise with their
+//! `apiVersion` and `kind`.
+
+mod cluster;
+mod common;
+mod duration;
+mod node;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+pub use self::{
+    cluster::{
+        ApiServer, ClusterConfiguration, ControlPlaneComponent, Dns, EncryptionAlgorithm, EnvVar, Etcd, ExternalEtcd,
+        HostPathMount, LocalEtcd, Networking, Proxy,
+    },
+    common::{Arg, Taint, TaintEffect},
+    duration::{Duration, DurationError},
+    node::{
+        ApiEndpoint, BootstrapToken, BootstrapTokenDiscovery, Discovery, FileDiscovery, InitConfiguration,
+        JoinConfiguration, JoinControlPlane, NodeRegistration, Patches, PullPolicy, ResetConfiguration, Timeouts,
+    },
+};
+
+pub const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+pub const KUBELET_API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
+pub const KUBE_PROXY_API_VERSION: &str = "kubeproxy.config.k8s.io/v1alpha1";
+
+const CERTIFICATES_DIR: &str = "/etc/kubernetes/pki";
+
+/// Wraps the code that `#[serde(remote = "Self")]` derives, to write `apiVersion` and `kind` before the fields.
+macro_rules! serde_with_type_meta {
+    ($($kind:ident $name:literal),*) => {$(
+        impl Serialize for $kind {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                #[derive(Serialize)]
+                #[serde(rename_all = "camelCase")]
+                struct Document<'a> {
+                    api_version: &'a str,
+                    kind: &'a str,
+                    #[serde(flatten, with = $name)]
+                    fields: &'a $kind,
+                }
+                Document { api_version: API_VERSION, kind: $name, fields: self }.serialize(serializer)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $kind {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                $kind::deserialize(deserializer)
+            }
+        }
+    )*};
+}
+
+serde_with_type_meta!(
+    InitConfiguration "InitConfiguration",
+    ClusterConfiguration "ClusterConfiguration",
+    JoinConfiguration "JoinConfiguration",
+    ResetConfiguration "ResetConfiguration"
+);

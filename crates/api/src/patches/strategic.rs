@@ -1,0 +1,154 @@
+//! Strategic merge patch, for pods, Deployments, DaemonSets and the kubelet's configuration.
+
+use serde_json::{Map, Value};
+
+type Fields = Map<String, Value>;
+
+/// How the items of a list are matched. Any other list is replaced whole.
+#[derive(Clone, Copy)]
+enum Identity {
+    Key(&'static str),
+    Itself,
+}
+
+impl Identity {
+    /// The patch tags of the Kubernetes types. In these objects a field and its parent are enough to tell them apart.
+    fn of_list(parent: &str, field: &str) -> Option<Self> {
+        Some(Self::Key(match (parent, field) {
+            ("metadata", "finalizers") => return Some(Self::Itself),
+            ("metadata", "ownerReferences") => "uid",
+            ("spec", "containers" | "initContainers" | "ephemeralContainers" | "volumes") => "name",
+            ("spec", "imagePullSecrets" | "schedulingGates" | "resourceClaims") => "name",
+            ("spec", "hostAliases") | ("status", "podIPs" | "hostIPs") => "ip",
+            ("spec", "topologySpreadConstraints") => "topologyKey",
+            ("status", "conditions") => "type",
+            (_, "env") => "name",
+            (_, "ports") => "containerPort",
+            (_, "volumeMounts") => "mountPath",
+            (_, "volumeDevices") => "devicePath",
+            _ => return None,
+        }))
+    }
+
+    fn of(self, item: &Value) -> Option<&Value> {
+        match self {
+            Self::Key(key) => item.get(key),
+            Self::Itself => Some(item),
+        }
+    }
+
+    fn find(self, item: &Value, list: &[Value]) -> Option<usize> {
+        list.iter().position(|other| self.of(other) == self.of(item))
+    }
+}
+
+pub(super) fn merge(object: &mut Value, patch: &Value) -> Result<(), String> {
+    merge_value(object, patch, "", "")
+}
+
+fn merge_value(original: &mut Value, patch: &Value, parent: &str, field: &str) -> Result<(), String> {
+    *original = match (original.take(), patch) {
+        (Value::Object(fields), Value::Object(patch)) => merge_fields(fields, patch, field)?.into(),
+        (_, Value::Object(patch)) => merge_fields(Fields::new(), patch, field)?.into(),
+        (original, Value::Array(patch)) => match Identity::of_list(parent, field) {
+            Some(identity) => merge_items(items(&original), patch, identity, field)?.into(),
+            None => patch.iter().filter(|item| item.get("$patch").is_none()).cloned().collect(),
+        },
+        _ => patch.clone(),
+    };
+    Ok(())
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn merge_fields(mut fields: Fields, patch: &Fields, name: &str) -> Result<Fields, String> {
+    match patch.get("$patch") {
+        None => {}
+        Some(directive) if directive == "replace" => fields.clear(),
+        Some(directive) if directive == "delete" => return Ok(Fields::new()),
+        Some(directive) => return Err(unknown_directive(directive)),
+    }
+    if let Some(retained) = patch.get("$retainKeys") {
+        let is_retained = |key: &String| items(retained).iter().any(|name| name == key);
+        let is_set = |(key, value): &(&String, &Value)| !key.starts_with('$') && !value.is_null();
+        if let Some((key, _)) = patch.iter().filter(is_set).find(|(key, _)| !is_retained(key)) {
+            return Err(format!("$retainKeys must list {key:?}, which the patch sets"));
+        }
+        fields.retain(|key, _| is_retained(key));
+    }
+    let before = fields.clone();
+    for (key, value) in patch {
+        if let Some(list) = key.strip_prefix("$deleteFromPrimitiveList/") {
+            if let Some(Value::Array(list)) = fields.get_mut(list) {
+                list.retain(|item| !items(value).contains(item));
+            }
+        } else if key == "$patch" || key == "$retainKeys" || key.starts_with("$setElementOrder/") {
+            continue;
+        } else if value.is_null() || (value["$patch"] == "delete" && !fields.contains_key(key)) {
+            fields.shift_remove(key);
+        } else {
+            merge_value(fields.entry(key).or_insert(Value::Null), value, name, key)?;
+        }
+    }
+    for (key, order) in patch {
+        if let Some(field) = key.strip_prefix("$setElementOrder/")
+            && let Some(Value::Array(list)) = fields.get_mut(field)
+        {
+            let identity = Identity::of_list(name, field).unwrap_or(Identity::Itself);
+            let original = before.get(field).map_or(&[][..], items);
+            *list = arrange(std::mem::take(list), items(order), original, identity);
+        }
+    }
+    Ok(fields)
+}
+
+fn merge_items(original: &[Value], patch: &[Value], identity: Identity, field: &str) -> Result<Vec<Value>, String> {
+    let mut kept = original.to_vec();
+    let mut changes = Vec::new();
+    for item in patch {
+        match (item.get("$patch"), identity) {
+            (Some(directive), _) if directive == "replace" => kept.clear(),
+            (_, Identity::Key(key)) if item.get(key).is_none() => {
+                return Err(format!("each item of {field} needs {key:?}, by which it is matched"));
+            }
+            (Some(directive), _) if directive == "delete" => kept.retain(|old| identity.of(old) != identity.of(item)),
+            (Some(directive), _) => return Err(unknown_directive(directive)),
+            (None, _) => changes.push(item.clone()),
+        }
+    }
+    let mut merged = kept.clone();
+    for change in &changes {
+        let index = identity.find(change, &merged).unwrap_or_else(|| {
+            merged.push(Value::Null);
+            merged.len() - 1
+        });
+        merge_value(&mut merged[index], change, "", field)?;
+    }
+    Ok(arrange(merged, &changes, &kept, identity))
+}
+
+/// Kubernetes' order: items that `order` names come in that order, and another item goes before one of them only if
+/// it did so in the original. New items therefore come first.
+fn arrange(merged: Vec<Value>, order: &[Value], original: &[Value], identity: Identity) -> Vec<Value> {
+    let (mut named, mut others): (Vec<_>, Vec<_>) =
+        merged.into_iter().partition(|item| identity.find(item, order).is_some());
+    named.sort_by_key(|item| identity.find(item, order));
+    others.sort_by_key(|item| identity.find(item, original));
+    let mut others = others.into_iter().peekable();
+    let mut arranged = Vec::new();
+    for item in named {
+        let place = identity.find(&item, original);
+        while let Some(other) = others.next_if(|other| identity.find(other, original) < place) {
+            arranged.push(other);
+        }
+        arranged.push(item);
+    }
+    arranged.extend(others);
+    arranged
+}
+
+fn unknown_directive(directive: &Value) -> String {
+    format!("$patch is replace or delete, not {directive}")
+}

@@ -1,0 +1,112 @@
+//! A document that remembers where each part of it was written.
+
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use super::scalar;
+use crate::Position;
+
+/// Cheap to clone, so that an anchor costs nothing until it is used.
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub(crate) at: Position,
+    pub(crate) content: Content,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Content {
+    /// Unquoted text, which may mean a number, a boolean or null.
+    Plain(Rc<str>),
+    Text(Rc<str>),
+    /// A `|` string. Its lines are lines of the file, so YAML inside it has true positions too.
+    Literal(Rc<str>),
+    List(Rc<Vec<Node>>),
+    Map(Rc<Vec<Entry>>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) key: Rc<str>,
+    pub(crate) at: Position,
+    pub(crate) value: Node,
+}
+
+impl Node {
+    pub(crate) fn plain(at: Position, text: &str) -> Self {
+        Self { at, content: Content::Plain(text.into()) }
+    }
+
+    pub(crate) fn string(at: Position, text: &str) -> Self {
+        Self { at, content: Content::Text(text.into()) }
+    }
+
+    pub(crate) fn list(at: Position, items: Vec<Node>) -> Self {
+        Self { at, content: Content::List(items.into()) }
+    }
+
+    pub(crate) fn map(at: Position, entries: Vec<Entry>) -> Self {
+        Self { at, content: Content::Map(entries.into()) }
+    }
+
+    pub(crate) fn is_null(&self) -> bool {
+        matches!(&self.content, Content::Plain(text) if scalar::resolve(text) == Some(Value::Null))
+    }
+
+    /// The text of any scalar but null, as it was written.
+    pub(crate) fn text(&self) -> Option<&str> {
+        match &self.content {
+            Content::Plain(text) | Content::Text(text) | Content::Literal(text) if !self.is_null() => Some(text),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn items(&self) -> &[Node] {
+        if let Content::List(items) = &self.content { items } else { &[] }
+    }
+
+    pub(crate) fn entries(&self) -> &[Entry] {
+        if let Content::Map(entries) = &self.content { entries } else { &[] }
+    }
+
+    pub(crate) fn entry(&self, key: &str) -> Option<&Entry> {
+        self.entries().iter().find(|entry| &*entry.key == key)
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&Node> {
+        self.entry(key).map(|entry| &entry.value)
+    }
+
+    /// The map or list at a path of keys.
+    pub(crate) fn get_mut(&mut self, path: &[&str]) -> Option<&mut Node> {
+        path.iter().try_fold(self, |node, key| {
+            node.entries_mut()?.iter_mut().find(|entry| &*entry.key == *key).map(|entry| &mut entry.value)
+        })
+    }
+
+    pub(crate) fn remove(&mut self, key: &str) -> Option<Entry> {
+        let entries = self.entries_mut()?;
+        entries.iter().position(|entry| &*entry.key == key).map(|index| entries.remove(index))
+    }
+
+    /// Does nothing unless this is a map.
+    pub(crate) fn set(&mut self, key: &str, value: Node) {
+        self.remove(key);
+        if let Some(entries) = self.entries_mut() {
+            entries.push(Entry { key: key.into(), at: value.at, value });
+        }
+    }
+
+    fn entries_mut(&mut self) -> Option<&mut Vec<Entry>> {
+        if let Content::Map(entries) = &mut self.content { Some(Rc::make_mut(entries)) } else { None }
+    }
+
+    pub(crate) fn to_value(&self) -> Value {
+        match &self.content {
+            Content::Plain(text) => scalar::resolve(text).unwrap_or_else(|| (**text).into()),
+            Content::Text(text) | Content::Literal(text) => (**text).into(),
+            Content::List(items) => items.iter().map(Node::to_value).collect(),
+            Content::Map(entries) => entries.iter().map(|entry| (&*entry.key, entry.value.to_value())).collect(),
+        }
+    }
+}

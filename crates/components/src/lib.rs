@@ -1,1 +1,27 @@
 //! Gets, checks and caches the programs and images that a cluster runs.
+//!
+//! [`Cache::ensure`] is the way in. Every source fills a staging folder with the same layout, which
+//! is then described in a manifest and renamed into place.
+
+mod arch;
+mod cache;
+mod digest;
+mod image_tags;
+mod manifest;
+mod oci;
+mod packages;
+mod set;
+mod settings;
+mod staging;
+mod unpack;
+
+pub use cache::Cache;
+pub use set::{ComponentSet, Image, Source};
+pub use settings::Settings;
+
+/// Keeps disk and processor work off the async threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> careen_runtime::Result<T> + Send + 'static,
+) -> careen_runtime::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

@@ -1,0 +1,131 @@
+//! The cache, and the order in which sources are tried.
+
+use std::path::{Path, PathBuf};
+
+use careen_api::KubernetesVersion;
+use careen_runtime::files::{Lock, if_found};
+use careen_runtime::{Context, Failure, Reporter, Result};
+
+use crate::arch::Arch;
+use crate::manifest::{Fetched, Manifest};
+use crate::staging::Staging;
+use crate::{ComponentSet, Settings, blocking, packages};
+
+#[derive(Clone, Debug)]
+pub struct Cache {
+    settings: Settings,
+}
+
+impl Cache {
+    pub fn new(mut settings: Settings) -> Self {
+        if let Ok(absolute) = std::path::absolute(&settings.cache) {
+            settings.cache = absolute;
+        }
+        Self { settings }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.settings.cache
+    }
+
+    /// Returns the set for this version, and first fetches it if it is absent or damaged.
+    ///
+    /// A cached set is checked by its files' sizes only. The call may be dropped or killed at any point.
+    pub async fn ensure(&self, kubernetes: &KubernetesVersion, reporter: &Reporter) -> Result<ComponentSet> {
+        let arch = Arch::host()?;
+        let root = self.sets().join(format!("{kubernetes}-{}", arch.name));
+        if let Ok(set) = open(&root) {
+            return Ok(set);
+        }
+        let _lock = self.lock(reporter).await?;
+        match open(&root) {
+            Ok(set) => return Ok(set),
+            Err(damage) if root.exists() => {
+                reporter
+                    .warn(format!("the cached components for {kubernetes} are damaged and will be replaced: {damage}"));
+            }
+            Err(_) => {}
+        }
+        let (staging, manifest) = self
+            .fetch(kubernetes, arch, reporter)
+            .await
+            .with_context(|| format!("could not get the components for Kubernetes {kubernetes}"))?;
+        blocking(move || {
+            manifest.write(&staging.set())?;
+            staging.publish(&root)?;
+            Ok(ComponentSet::new(manifest, root))
+        })
+        .await
+    }
+
+    /// The usable sets, oldest Kubernetes first.
+    pub fn list(&self) -> Result<Vec<ComponentSet>> {
+        let mut sets = Vec::new();
+        for folder in if_found(fs_err::read_dir(self.sets()))?.into_iter().flatten() {
+            sets.extend(open(&folder?.path()).ok());
+        }
+        sets.sort_by(|a, b| (&a.kubernetes, &a.arch).cmp(&(&b.kubernetes, &b.arch)));
+        Ok(sets)
+    }
+
+    /// Checks every file of a set against its digest.
+    pub async fn verify(&self, set: &ComponentSet, reporter: &Reporter) -> Result<()> {
+        let step = reporter.start("verify", format!("Checking the components for {}", set.kubernetes));
+        let root = set.root.clone();
+        blocking(move || Manifest::read(&root)?.check_digests(&root)).await.map_err(|damage| {
+            damage
+                .within(format!("the cached components for {} are damaged", set.kubernetes))
+                .hint(format!("remove {} and fetch them again", set.root.display()))
+        })?;
+        step.finish();
+        Ok(())
+    }
+
+    async fn fetch(
+        &self,
+        kubernetes: &KubernetesVersion,
+        arch: Arch,
+        reporter: &Reporter,
+    ) -> Result<(Staging, Manifest)> {
+        reporter.note(format!("Getting Kubernetes {kubernetes} from system packages, because careen is offline"));
+        let staging = self.staging().await?;
+        let fetched = packages::fetch(kubernetes, arch, &staging, reporter).await?;
+        describe(staging, kubernetes, arch, fetched).await
+    }
+
+    /// One lock covers all versions, so its holder may clear everything that is staged.
+    async fn lock(&self, reporter: &Reporter) -> Result<Lock> {
+        fs_err::create_dir_all(self.sets()).map_err(|error| unwritable(error.into()))?;
+        Lock::acquire(&self.sets(), || reporter.note("Waiting for another careen that is fetching components")).await
+    }
+
+    async fn staging(&self) -> Result<Staging> {
+        let area = self.root().join("staging");
+        blocking(move || Staging::new(&area)).await.map_err(unwritable)
+    }
+
+    fn sets(&self) -> PathBuf {
+        self.root().join("components")
+    }
+}
+
+fn unwritable(cause: Failure) -> Failure {
+    cause.within("could not write to the cache").hint("set CAREEN_CACHE to a folder that you can write to")
+}
+
+fn open(root: &Path) -> Result<ComponentSet> {
+    let manifest = Manifest::read(root)?;
+    manifest.check_sizes(root)?;
+    Ok(ComponentSet::new(manifest, root.to_owned()))
+}
+
+async fn describe(
+    staging: Staging,
+    kubernetes: &KubernetesVersion,
+    arch: Arch,
+    fetched: Fetched,
+) -> Result<(Staging, Manifest)> {
+    let (root, kubernetes) = (staging.set(), kubernetes.to_owned());
+    let manifest = blocking(move || Manifest::describe(&root, kubernetes, arch, fetched)).await;
+    Ok((staging, manifest.context("what was fetched is incomplete")?))
+}

@@ -1,0 +1,191 @@
+//! The file that describes a set. Its paths are relative, so a set can move.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use careen_api::KubernetesVersion;
+use careen_runtime::{Context, Failure, Result, files};
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use crate::arch::Arch;
+use crate::image_tags::REPOSITORIES;
+use crate::{Image, Source, digest};
+
+pub(crate) const FILE_NAME: &str = "components.json";
+const FORMAT: u32 = 1;
+const ID_LENGTH: usize = 12;
+const REQUIRED_FILES: [&str; 11] = [
+    "bin/kubelet",
+    "bin/kubectl",
+    "bin/containerd",
+    "bin/containerd-shim-runc-v2",
+    "bin/ctr",
+    "bin/runc",
+    "bin/slirp4netns",
+    "cni/bridge",
+    "cni/host-local",
+    "cni/loopback",
+    "iptables/usr/sbin/xtables-nft-multi",
+];
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub(crate) enum Entry {
+    Folder,
+    File { size: u64, sha256: String, executable: bool },
+    Link { target: PathBuf },
+}
+
+/// What a source says about the files that it staged.
+pub(crate) struct Fetched {
+    pub source: Source,
+    pub images: Vec<Image>,
+    pub checksums: BTreeMap<String, String>,
+    pub versions: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Manifest {
+    format: u32,
+    pub id: String,
+    pub kubernetes: KubernetesVersion,
+    pub arch: String,
+    pub source: Source,
+    pub from_bundle: bool,
+    pub images: Vec<Image>,
+    /// The SHA-256 of each upstream download and image manifest.
+    checksums: BTreeMap<String, String>,
+    /// The version of each package or release.
+    versions: BTreeMap<String, String>,
+    pub entries: BTreeMap<PathBuf, Entry>,
+}
+
+impl Manifest {
+    /// Describes the files that a source left in `root`.
+    pub(crate) fn describe(root: &Path, kubernetes: KubernetesVersion, arch: Arch, fetched: Fetched) -> Result<Self> {
+        let Fetched { source, images, checksums, versions } = fetched;
+        let mut manifest = Self {
+            format: FORMAT,
+            id: String::new(),
+            kubernetes,
+            arch: arch.name.to_owned(),
+            source,
+            from_bundle: false,
+            images,
+            checksums,
+            versions,
+            entries: scan(root)?,
+        };
+        manifest.id = manifest.content_id()?;
+        manifest.check_complete()?;
+        Ok(manifest)
+    }
+
+    pub(crate) fn read(root: &Path) -> Result<Self> {
+        Self::parse(&fs_err::read(root.join(FILE_NAME))?)
+    }
+
+    pub(crate) fn parse(json: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let Versioned { format } = serde_json::from_slice(json).context("its manifest is unreadable")?;
+        if format != FORMAT {
+            return Err(Failure::new(format!("its manifest has format {format}, and this careen reads {FORMAT}")));
+        }
+        let manifest: Self = serde_json::from_slice(json).context("its manifest is unreadable")?;
+        if manifest.id != manifest.content_id()? {
+            return Err(Failure::new("its manifest was altered"));
+        }
+        manifest.check_complete()?;
+        Ok(manifest)
+    }
+
+    pub(crate) fn write(&self, root: &Path) -> Result<()> {
+        files::write_atomically(&root.join(FILE_NAME), serde_json::to_vec_pretty(self)?, 0o644)
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.entries.values().map(Entry::size).fold(0, u64::saturating_add)
+    }
+
+    /// The quick check: everything is there, with the right size.
+    pub(crate) fn check_sizes(&self, root: &Path) -> Result<()> {
+        for (path, entry) in &self.entries {
+            let Some(found) = files::if_found(fs_err::symlink_metadata(root.join(path)))? else {
+                return Err(Failure::new(format!("{} is missing", path.display())));
+            };
+            if matches!(entry, Entry::File { size, .. } if *size != found.len()) {
+                return Err(Failure::new(format!(
+                    "{} has {} bytes, not {}",
+                    path.display(),
+                    found.len(),
+                    entry.size()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The full check: `root` holds exactly what is described.
+    pub(crate) fn check_digests(&self, root: &Path) -> Result<()> {
+        self.check_sizes(root)?;
+        for (path, found) in scan(root)? {
+            match self.entries.get(&path) {
+                Some(expected) if *expected == found => {}
+                Some(_) => return Err(Failure::new(format!("{} was altered", path.display()))),
+                None => return Err(Failure::new(format!("{} is not in the manifest", path.display()))),
+            }
+        }
+        Ok(())
+    }
+
+    fn content_id(&self) -> Result<String> {
+        let content = serde_json::to_vec(&(&self.kubernetes, &self.arch, self.source, &self.images, &self.entries))?;
+        Ok(digest::of_bytes(&content)[..ID_LENGTH].to_owned())
+    }
+
+    fn check_complete(&self) -> Result<()> {
+        for repository in REPOSITORIES {
+            if !self.images.iter().any(|image| image.repository_and_tag().0 == repository) {
+                return Err(Failure::new(format!("it has no {repository} image")));
+            }
+        }
+        let archives = self.images.iter().map(|image| image.archive.as_path());
+        for path in REQUIRED_FILES.iter().map(Path::new).chain(archives) {
+            if !matches!(self.entries.get(path), Some(Entry::File { .. })) {
+                return Err(Failure::new(format!("it has no {}", path.display())));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Entry {
+    pub(crate) fn size(&self) -> u64 {
+        if let Self::File { size, .. } = self { *size } else { 0 }
+    }
+}
+
+fn scan(root: &Path) -> Result<BTreeMap<PathBuf, Entry>> {
+    let mut entries = BTreeMap::new();
+    for found in WalkDir::new(root).min_depth(1) {
+        let found = found?;
+        let (path, metadata) = (found.path(), found.metadata()?);
+        let entry = if metadata.is_symlink() {
+            Entry::Link { target: fs_err::read_link(path)? }
+        } else if metadata.is_file() {
+            let executable = metadata.permissions().mode() & 0o100 != 0;
+            Entry::File { size: metadata.len(), sha256: digest::of_file(path)?, executable }
+        } else {
+            Entry::Folder
+        };
+        entries.insert(path.strip_prefix(root)?.to_owned(), entry);
+    }
+    entries.remove(Path::new(FILE_NAME));
+    Ok(entries)
+}

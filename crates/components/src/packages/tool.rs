@@ -1,0 +1,58 @@
+//! Runs a package manager's programs.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use careen_runtime::{Context, Failure, Result};
+use tokio::process::Command;
+
+use crate::staging::{CHILD_MARKER, Staging};
+
+const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+const LINES_SHOWN: usize = 15;
+
+pub(super) struct Tool {
+    program: PathBuf,
+    staging: PathBuf,
+}
+
+impl Tool {
+    /// The first of `names` that is on the `PATH`.
+    pub(super) fn find(names: &[&str], staging: &Staging) -> Result<Self> {
+        let search_path = std::env::var_os("PATH").unwrap_or_default();
+        let program = names
+            .iter()
+            .flat_map(|name| std::env::split_paths(&search_path).map(move |folder| folder.join(name)))
+            .find(|path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0))
+            .with_context(|| format!("system packages need {}, which this machine lacks", names.join(" or ")))?;
+        Ok(Self { program: std::path::absolute(program)?, staging: staging.folder().to_owned() })
+    }
+
+    pub(super) fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.current_dir(&self.staging).env(CHILD_MARKER, &self.staging).env("TMPDIR", &self.staging);
+        command.env("LC_ALL", "C.UTF-8").stdin(Stdio::null()).kill_on_drop(true);
+        command
+    }
+}
+
+/// Returns the command's standard output, or a failure that ends with the command's own words.
+pub(super) async fn run(command: &mut Command) -> Result<String> {
+    let program = command.as_std().get_program().display().to_string();
+    let output = tokio::time::timeout(TIME_LIMIT, command.output())
+        .await
+        .with_context(|| format!("{program} did not finish in {} minutes", TIME_LIMIT.as_secs() / 60))?
+        .with_context(|| format!("could not run {program}"))?;
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    if output.status.success() {
+        return Ok(stdout);
+    }
+    let lines: Vec<_> = stdout.lines().chain(stderr.lines()).filter(|line| !line.trim().is_empty()).collect();
+    let failure = Failure::new(format!("{program} failed ({})", output.status));
+    Err(match &lines[lines.len().saturating_sub(LINES_SHOWN)..] {
+        [] => failure,
+        last => failure.because(last.join("\n")),
+    })
+}

@@ -1,0 +1,97 @@
+//! A complete set of components, as the rest of careen sees it.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use careen_api::KubernetesVersion;
+use serde::{Deserialize, Serialize};
+
+use crate::image_tags::{COREDNS, ETCD, PAUSE};
+use crate::manifest::Manifest;
+
+/// Who built a set's programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    Upstream,
+    Packages,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Upstream => "upstream releases",
+            Self::Packages => "system packages",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    /// The full name, such as `registry.k8s.io/kube-apiserver:v1.34.3`.
+    pub reference: String,
+    /// An OCI layout in a tar file, which `ctr images import` takes.
+    pub archive: PathBuf,
+}
+
+impl Image {
+    /// The repository within the registry, and the tag.
+    pub(crate) fn repository_and_tag(&self) -> (&str, &str) {
+        let in_registry = self.reference.split_once('/').unwrap_or_default().1;
+        in_registry.rsplit_once(':').unwrap_or_default()
+    }
+}
+
+/// Everything that a node of one Kubernetes version runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ComponentSet {
+    pub kubernetes: KubernetesVersion,
+    pub arch: String,
+    pub source: Source,
+    /// Whether the set reached this cache in a bundle.
+    pub from_bundle: bool,
+    /// A short digest of the content.
+    pub id: String,
+    /// The folder that holds `bin`, `lib`, `cni`, `images` and `iptables`.
+    pub root: PathBuf,
+    pub images: Vec<Image>,
+    size: u64,
+}
+
+impl ComponentSet {
+    pub(crate) fn new(manifest: Manifest, root: PathBuf) -> Self {
+        let size = manifest.size();
+        let Manifest { kubernetes, arch, source, from_bundle, id, mut images, .. } = manifest;
+        for image in &mut images {
+            image.archive = root.join(&image.archive);
+        }
+        Self { kubernetes, arch, source, from_bundle, id, root, images, size }
+    }
+
+    /// The full name of the pod sandbox image.
+    pub fn pause_image(&self) -> &str {
+        self.image(PAUSE).map_or("", |image| &image.reference)
+    }
+
+    pub fn etcd_tag(&self) -> &str {
+        self.tag(ETCD)
+    }
+
+    pub fn coredns_tag(&self) -> &str {
+        self.tag(COREDNS)
+    }
+
+    /// The bytes in all of the set's files.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn tag(&self, repository: &str) -> &str {
+        self.image(repository).map_or("", |image| image.repository_and_tag().1)
+    }
+
+    fn image(&self, repository: &str) -> Option<&Image> {
+        self.images.iter().find(|image| image.repository_and_tag().0 == repository)
+    }
+}

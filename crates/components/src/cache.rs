@@ -9,7 +9,8 @@ use careen_runtime::{Context, Failure, Reporter, Result};
 use crate::arch::Arch;
 use crate::manifest::{Fetched, Manifest};
 use crate::staging::Staging;
-use crate::{ComponentSet, Settings, blocking, packages};
+use crate::upstream::{self, UpstreamError};
+use crate::{ComponentSet, Settings, Source, blocking, bundle, packages};
 
 #[derive(Clone, Debug)]
 pub struct Cache {
@@ -81,16 +82,63 @@ impl Cache {
         Ok(())
     }
 
+    /// Writes a set to one file, after checking it. Another machine uses it through `CAREEN_BUNDLE`.
+    pub async fn bundle(&self, set: &ComponentSet, output: &Path, reporter: &Reporter) -> Result<()> {
+        self.verify(set, reporter).await?;
+        let step = reporter.start("bundle", format!("Writing {}", output.display()));
+        let (root, path, progress) = (set.root.clone(), output.to_owned(), Reporter::clone(&step));
+        blocking(move || bundle::write(&root, &path, &progress)).await.map_err(|cause| {
+            cause
+                .within(format!("could not write the bundle {}", output.display()))
+                .hint("name a file in a folder that exists, is writable and has room")
+        })?;
+        step.finish();
+        Ok(())
+    }
+
     async fn fetch(
         &self,
         kubernetes: &KubernetesVersion,
         arch: Arch,
         reporter: &Reporter,
     ) -> Result<(Staging, Manifest)> {
-        reporter.note(format!("Getting Kubernetes {kubernetes} from system packages, because careen is offline"));
+        if let Some(bundle) = &self.settings.bundle {
+            return self.unpack_bundle(bundle, kubernetes, arch, reporter).await;
+        }
+        let mut reason = "careen is offline".to_owned();
+        if !self.settings.offline {
+            let staging = self.staging().await?;
+            match upstream::fetch(&self.settings, kubernetes, arch, &staging, reporter).await {
+                Ok(fetched) => return describe(staging, kubernetes, arch, fetched).await,
+                Err(UpstreamError::Fatal(failure)) => return Err(failure),
+                Err(UpstreamError::Unreachable(cause)) => {
+                    reason = format!("upstream cannot be reached ({})", brief(&cause))
+                }
+            }
+        }
+        reporter.note(format!("Getting Kubernetes {kubernetes} from {}, because {reason}", Source::Packages));
         let staging = self.staging().await?;
-        let fetched = packages::fetch(kubernetes, arch, &staging, reporter).await?;
-        describe(staging, kubernetes, arch, fetched).await
+        let fetched = packages::fetch(kubernetes, arch, &staging, reporter).await;
+        describe(staging, kubernetes, arch, fetched.with_context(|| format!("{reason}, and system packages failed"))?)
+            .await
+    }
+
+    async fn unpack_bundle(
+        &self,
+        bundle: &Path,
+        kubernetes: &KubernetesVersion,
+        arch: Arch,
+        reporter: &Reporter,
+    ) -> Result<(Staging, Manifest)> {
+        reporter.note(format!("Getting Kubernetes {kubernetes} from the bundle {}", bundle.display()));
+        let staging = self.staging().await?;
+        let step = reporter.start("bundle", "Unpacking the bundle");
+        let (path, kubernetes, root, progress) =
+            (bundle.to_owned(), kubernetes.clone(), staging.set(), Reporter::clone(&step));
+        let manifest = blocking(move || bundle::read(&path, &kubernetes, arch, &root, &progress)).await;
+        let manifest = manifest.with_context(|| format!("the bundle {} was refused", bundle.display()))?;
+        step.finish();
+        Ok((staging, manifest))
     }
 
     /// One lock covers all versions, so its holder may clear everything that is staged.
@@ -106,6 +154,14 @@ impl Cache {
 
     fn sets(&self) -> PathBuf {
         self.root().join("components")
+    }
+}
+
+/// What failed and its deepest cause, without the layers of the HTTP client between them.
+fn brief(failure: &Failure) -> String {
+    match &failure.chain[..] {
+        [first, .., last] => format!("{first}: {last}"),
+        _ => failure.to_string(),
     }
 }
 

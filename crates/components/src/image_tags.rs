@@ -23,7 +23,8 @@ impl ImageTags<'_> {
     /// kubeadm's defaults. A version outside the table gets the nearest row.
     pub(crate) fn of_kubeadm(kubernetes: &KubernetesVersion) -> Self {
         let (etcd, coredns, pause) = match (kubernetes.minor, kubernetes.patch) {
-            (..=32, _) => ("3.5.16-0", "v1.11.3", "3.10"),
+            (..=31, _) | (32, ..=9) => ("3.5.16-0", "v1.11.3", "3.10"),
+            (32, _) => ("3.5.24-0", "v1.11.3", "3.10"),
             (33, ..=5) => ("3.5.21-0", "v1.12.0", "3.10"),
             (33, _) => ("3.5.24-0", "v1.12.0", "3.10"),
             (34, ..=1) => ("3.6.4-0", "v1.12.1", "3.10.1"),

@@ -4,16 +4,21 @@
 //! is then described in a manifest and renamed into place.
 
 mod arch;
+mod bundle;
 mod cache;
 mod digest;
+mod gzip;
+pub mod image_archive;
 mod image_tags;
 mod manifest;
 mod oci;
 mod packages;
+mod progress;
 mod set;
 mod settings;
 mod staging;
 mod unpack;
+mod upstream;
 
 pub use cache::Cache;
 pub use set::{ComponentSet, Image, Source};

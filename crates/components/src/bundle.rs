@@ -1,0 +1,105 @@
+//! A set in one file, for machines that reach nothing: a tar.gz whose first entry is the manifest.
+
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+
+use careen_api::KubernetesVersion;
+use careen_runtime::{Context, Failure, Reporter, Result};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use tar::EntryType;
+
+use crate::arch::Arch;
+use crate::digest::BUFFER_SIZE;
+use crate::manifest::{self, Entry, Manifest};
+use crate::oci::plain_header;
+use crate::progress::Progress;
+use crate::{gzip, unpack};
+
+const LARGEST_MANIFEST: u64 = 16 << 20;
+
+/// Packs the set in `root`. `output` appears only once it is complete.
+pub(crate) fn write(root: &Path, output: &Path, reporter: &Reporter) -> Result<()> {
+    let manifest_json = fs_err::read(root.join(manifest::FILE_NAME))?;
+    let manifest = Manifest::parse(&manifest_json)?;
+    let mut progress = Progress::new(reporter, Some(manifest.size()));
+
+    let output = std::path::absolute(output)?;
+    let partial = tempfile::Builder::new().prefix(".careen-").tempfile_in(output.parent().unwrap_or(&output))?;
+    let compressed = GzEncoder::new(partial.as_file(), Compression::new(2));
+    let mut tar = tar::Builder::new(BufWriter::with_capacity(BUFFER_SIZE, compressed));
+    let mut header = plain_header(EntryType::Regular, 0o644, manifest_json.len() as u64);
+    tar.append_data(&mut header, manifest::FILE_NAME, &*manifest_json)?;
+    for (path, entry) in &manifest.entries {
+        match entry {
+            Entry::Folder => tar.append_data(&mut plain_header(EntryType::Directory, 0o755, 0), path, io::empty())?,
+            Entry::Link { target } => tar.append_link(&mut plain_header(EntryType::Symlink, 0o777, 0), path, target)?,
+            Entry::File { size, executable, .. } => {
+                let mut header = plain_header(EntryType::Regular, unpack::mode(*executable), *size);
+                tar.append_data(&mut header, path, progress.watch(fs_err::File::open(root.join(path))?))?;
+            }
+        }
+    }
+    tar.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?.flush()?;
+    partial.as_file().sync_data()?;
+    unpack::set_mode(partial.path(), false)?;
+    partial.persist(output)?;
+    Ok(())
+}
+
+/// Unpacks a bundle into `root`, and checks every file.
+pub(crate) fn read(
+    bundle: &Path,
+    kubernetes: &KubernetesVersion,
+    arch: Arch,
+    root: &Path,
+    reporter: &Reporter,
+) -> Result<Manifest> {
+    let file = fs_err::File::open(bundle).map_err(|error| {
+        Failure::from(error).blame_input().hint("set CAREEN_BUNDLE to a file made by `careen components bundle`")
+    })?;
+    let mut progress = Progress::new(reporter, Some(file.metadata()?.len()));
+    let mut archive = tar::Archive::new(gzip::decoded(progress.watch(file))?);
+    let mut entries = archive.entries()?;
+    let mut manifest = read_manifest(&mut entries)?;
+    if manifest.kubernetes != *kubernetes || manifest.arch != arch.name {
+        let (holds, needed) = (format!("{} for {}", manifest.kubernetes, manifest.arch), arch.name);
+        return Err(Failure::bad_input(format!("it holds Kubernetes {holds}, not {kubernetes} for {needed}"))
+            .hint("use a bundle of that version and architecture, or unset CAREEN_BUNDLE"));
+    }
+    for entry in entries {
+        unpack_listed(&mut entry.map_err(damaged)?, &manifest, root).map_err(damaged)?;
+    }
+    // gzip's own checksum comes last.
+    io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(damaged)?;
+    manifest.check_digests(root).map_err(damaged)?;
+    manifest.from_bundle = true;
+    Ok(manifest)
+}
+
+fn read_manifest(entries: &mut tar::Entries<'_, impl Read>) -> Result<Manifest> {
+    let is_manifest = |entry: &tar::Entry<'_, _>| *entry.path_bytes() == *manifest::FILE_NAME.as_bytes();
+    let Some(entry) = entries.next().and_then(io::Result::ok).filter(is_manifest) else {
+        return Err(Failure::bad_input("it is not a bundle").hint("make one with `careen components bundle`"));
+    };
+    let mut json = Vec::new();
+    entry.take(LARGEST_MANIFEST).read_to_end(&mut json).map_err(damaged)?;
+    Manifest::parse(&json).map_err(|failure| failure.blame_input().hint("make the bundle again with this careen"))
+}
+
+/// Nothing is written that the manifest does not announce, so a bundle cannot fill the disk unseen.
+fn unpack_listed(entry: &mut tar::Entry<'_, impl Read>, manifest: &Manifest, root: &Path) -> Result<()> {
+    let name = unpack::relative_name(&entry.path()?)?;
+    let listed = manifest.entries.get(&name).with_context(|| format!("{} is not in its manifest", name.display()))?;
+    if listed.size() != entry.size() {
+        return Err(Failure::new(format!("{} was altered", name.display())));
+    }
+    unpack::write_entry(root, &name, entry)
+}
+
+fn damaged(cause: impl Into<Failure>) -> Failure {
+    cause.into().within("it could not be unpacked intact").hint(
+        "if the cache's disk has room, the bundle is truncated or altered: copy it again, or make a new one with \
+         `careen components bundle`",
+    )
+}

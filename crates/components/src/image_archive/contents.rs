@@ -1,0 +1,89 @@
+//! What is in an image archive, found without reading its layers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use careen_runtime::{Context, Failure, Result};
+use serde::de::DeserializeOwned;
+use tar::EntryType;
+
+use crate::digest::BUFFER_SIZE;
+use crate::oci::plain_header;
+use crate::unpack::relative_name;
+
+pub(super) const OCI_MARKER: &str = "oci-layout";
+pub(super) const OCI_INDEX: &str = "index.json";
+pub(super) const DOCKER_MANIFEST: &str = "manifest.json";
+const LARGEST_JSON: u64 = 4 << 20;
+
+#[derive(Default)]
+pub(super) struct Contents {
+    names: BTreeSet<PathBuf>,
+    documents: BTreeMap<PathBuf, Vec<u8>>,
+}
+
+impl Contents {
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let file = fs_err::File::open(path)?;
+        let length = file.metadata()?.len();
+        let mut contents = Self::default();
+        for entry in tar::Archive::new(file).entries_with_seek()? {
+            // The library's message would quote the bytes that it took for a header.
+            let fault =
+                if contents.names.is_empty() { "it is not a tar archive" } else { "it is truncated or damaged" };
+            let mut entry = entry.map_err(|_| Failure::new(fault))?;
+            let name = relative_name(&entry.path()?)?;
+            if entry.raw_file_position().saturating_add(entry.size()) > length {
+                return Err(Failure::new(format!("it is truncated within {}", name.display())));
+            }
+            if name == Path::new(OCI_INDEX) || name == Path::new(DOCKER_MANIFEST) {
+                if entry.size() > LARGEST_JSON {
+                    return Err(Failure::new(format!(
+                        "its {} is larger than {} MiB",
+                        name.display(),
+                        LARGEST_JSON >> 20
+                    )));
+                }
+                let mut json = Vec::new();
+                entry.read_to_end(&mut json)?;
+                contents.documents.insert(name.clone(), json);
+            }
+            contents.names.insert(name);
+        }
+        Ok(contents)
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.names.contains(Path::new(name))
+    }
+
+    pub(super) fn require(&self, name: &Path) -> Result<()> {
+        if self.names.contains(&relative_name(name)?) {
+            return Ok(());
+        }
+        Err(Failure::new(format!("it is incomplete: {} is missing", name.display())))
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        let json =
+            self.documents.get(Path::new(name)).with_context(|| format!("it is incomplete: {name} is missing"))?;
+        serde_json::from_slice(json).with_context(|| format!("its {name} is unreadable"))
+    }
+}
+
+/// Copies an archive with another `index.json`.
+pub(super) fn copy_with_index(input: &Path, index: &[u8], output: impl Write) -> Result<()> {
+    let mut copy = tar::Builder::new(BufWriter::with_capacity(BUFFER_SIZE, output));
+    for entry in tar::Archive::new(io::BufReader::with_capacity(BUFFER_SIZE, fs_err::File::open(input)?)).entries()? {
+        let entry = entry?;
+        let (name, kind) = (relative_name(&entry.path()?)?, entry.header().entry_type());
+        if let Some(target) = entry.link_name()? {
+            copy.append_link(&mut plain_header(kind, 0o644, 0), name, target)?;
+        } else if kind.is_file() && name != Path::new(OCI_INDEX) {
+            copy.append_data(&mut plain_header(kind, 0o644, entry.size()), name, entry)?;
+        }
+    }
+    copy.append_data(&mut plain_header(EntryType::Regular, 0o644, index.len() as u64), OCI_INDEX, index)?;
+    Ok(copy.into_inner()?.flush()?)
+}

@@ -1,0 +1,83 @@
+//! Components from upstream's release hosts and registry, or from mirrors of them.
+
+mod error;
+mod http;
+mod layers;
+mod record;
+mod registry;
+mod releases;
+
+use std::collections::BTreeMap;
+
+use careen_api::KubernetesVersion;
+use careen_runtime::{Failure, Reporter};
+use futures::future::{join_all, try_join_all};
+
+pub(crate) use self::error::{Outcome, UpstreamError};
+use self::record::Record;
+use self::registry::Registry;
+use self::releases::ReleaseHosts;
+use crate::arch::Arch;
+use crate::image_tags::ImageTags;
+use crate::manifest::Fetched;
+use crate::staging::Staging;
+use crate::{Settings, Source};
+
+pub(crate) async fn fetch(
+    settings: &Settings,
+    kubernetes: &KubernetesVersion,
+    arch: Arch,
+    staging: &Staging,
+    reporter: &Reporter,
+) -> Outcome<Fetched> {
+    let url = |setting, value: &Option<String>| value.as_ref().map(|value| http::base_url(setting, value)).transpose();
+    let (mirror, registry_mirror) =
+        (url("CAREEN_MIRROR", &settings.mirror)?, url("CAREEN_REGISTRY_MIRROR", &settings.registry_mirror)?);
+    let through = if mirror.is_some() || registry_mirror.is_some() { ", through a mirror" } else { "" };
+    let client = http::client()?;
+    let (hosts, registry) = (ReleaseHosts::new(client.clone(), mirror), Registry::new(client, registry_mirror, arch));
+    let releases = releases::all(kubernetes, arch);
+    let images = ImageTags::of_kubeadm(kubernetes).images(kubernetes);
+
+    // Everything small comes first, so that nothing large is downloaded in vain.
+    let (published, resolved) = tokio::join!(
+        join_all(releases.iter().map(|release| hosts.published_checksum(release))),
+        join_all(images.iter().map(|image| registry.resolve(image))),
+    );
+    let (published, resolved) = match (all_or_worst(published), all_or_worst(resolved)) {
+        (Ok(published), Ok(resolved)) => (published, resolved),
+        (Err(error @ UpstreamError::Fatal(_)), _) | (_, Err(error @ UpstreamError::Fatal(_))) => return Err(error),
+        (Err(error), _) | (_, Err(error)) => return Err(error),
+    };
+    let mut checksums: BTreeMap<_, _> =
+        releases.iter().map(|release| release.location()).zip(published.clone()).collect();
+    checksums
+        .extend(resolved.iter().map(|image| (format!("{} linux/{}", image.reference(), arch.name), image.sha256())));
+    let record = Record::read(&settings.cache)?;
+    record.check(&checksums)?;
+
+    reporter.note(format!("Getting Kubernetes {kubernetes} from {}{through}", Source::Upstream));
+    let mut downloads = Vec::new();
+    for (release, sha256) in releases.iter().zip(&published) {
+        downloads.push(hosts.fetch(release, sha256, staging, reporter));
+    }
+    let pulls = resolved.iter().map(|image| registry.pull(image, staging, reporter));
+    tokio::try_join!(try_join_all(downloads), try_join_all(pulls))?;
+    record.add(&checksums)?;
+
+    let versions = releases.into_iter().map(|release| (release.name.to_owned(), release.version)).collect();
+    Ok(Fetched { source: Source::Upstream, images, checksums, versions })
+}
+
+/// A wrong answer from one host outweighs silence from another.
+fn all_or_worst<T>(mut outcomes: Vec<Outcome<T>>) -> Outcome<Vec<T>> {
+    outcomes.sort_by_key(|outcome| !matches!(outcome, Err(UpstreamError::Fatal(_))));
+    outcomes.into_iter().collect()
+}
+
+fn does_not_exist(what: &str, url: &str) -> UpstreamError {
+    Failure::bad_input(format!("{what} does not exist"))
+        .because(format!("{url} was not found"))
+        .hint("check the Kubernetes version, and that your mirror, if you set one, carries this release")
+        .into()
+}

@@ -1,0 +1,185 @@
+//! The programs that upstream projects publish as release files.
+
+use std::path::Path;
+
+use careen_api::KubernetesVersion;
+use careen_runtime::{Context, Failure, Reporter, Result};
+use reqwest::{Client, StatusCode, Url};
+
+use super::error::Outcome;
+use super::http;
+use crate::arch::Arch;
+use crate::progress::Progress;
+use crate::staging::Staging;
+use crate::{blocking, digest, gzip, unpack};
+
+const CONTAINERD: &str = "1.7.33";
+const RUNC: &str = "1.4.3";
+const CNI_PLUGINS: &str = "1.3.0";
+const SLIRP4NETNS: &str = "1.3.6";
+
+#[derive(Clone, Copy)]
+enum Packaging {
+    Program,
+    /// A tar.gz, with the place in the set of each entry that is wanted.
+    Archive(fn(&str) -> Option<String>),
+}
+
+pub(super) struct Release {
+    pub name: &'static str,
+    pub version: String,
+    /// Host and path.
+    folder: String,
+    file: String,
+    checksum_file: String,
+    packaging: Packaging,
+}
+
+pub(super) fn all(kubernetes: &KubernetesVersion, arch: Arch) -> Vec<Release> {
+    let Arch { name: arch, machine } = arch;
+    let of_kubernetes = |name: &'static str| Release {
+        name,
+        version: kubernetes.bare(),
+        folder: format!("dl.k8s.io/release/{kubernetes}/bin/linux/{arch}"),
+        file: name.to_owned(),
+        checksum_file: format!("{name}.sha256"),
+        packaging: Packaging::Program,
+    };
+    let on_github = |name, project: &str, version: &str, file: &str, checksum_file: &str, packaging| Release {
+        name,
+        version: version.to_owned(),
+        folder: format!("github.com/{project}/releases/download/v{version}"),
+        file: file.to_owned(),
+        checksum_file: checksum_file.to_owned(),
+        packaging,
+    };
+    let containerd = format!("containerd-static-{CONTAINERD}-linux-{arch}.tar.gz");
+    let cni = format!("cni-plugins-linux-{arch}-v{CNI_PLUGINS}.tgz");
+    vec![
+        of_kubernetes("kubelet"),
+        of_kubernetes("kubectl"),
+        on_github(
+            "containerd",
+            "containerd/containerd",
+            CONTAINERD,
+            &containerd,
+            &format!("{containerd}.sha256sum"),
+            Packaging::Archive(|entry| {
+                ["bin/containerd", "bin/containerd-shim-runc-v2", "bin/ctr"].contains(&entry).then(|| entry.to_owned())
+            }),
+        ),
+        on_github("runc", "opencontainers/runc", RUNC, &format!("runc.{arch}"), "runc.sha256sum", Packaging::Program),
+        on_github(
+            "cni-plugins",
+            "containernetworking/plugins",
+            CNI_PLUGINS,
+            &cni,
+            &format!("{cni}.sha256"),
+            Packaging::Archive(|entry| Some(format!("cni/{entry}"))),
+        ),
+        on_github(
+            "slirp4netns",
+            "rootless-containers/slirp4netns",
+            SLIRP4NETNS,
+            &format!("slirp4netns-{machine}"),
+            "SHA256SUMS",
+            Packaging::Program,
+        ),
+    ]
+}
+
+impl Release {
+    /// Upstream's host and path, whichever mirror serves it.
+    pub(super) fn location(&self) -> String {
+        format!("{}/{}", self.folder, self.file)
+    }
+
+    fn unpack(packaging: Packaging, name: &str, download: &Path, set: &Path) -> Result<()> {
+        let Packaging::Archive(place) = packaging else {
+            unpack::set_mode(download, true)?;
+            return Ok(fs_err::rename(download, set.join("bin").join(name))?);
+        };
+        let mut archive = tar::Archive::new(gzip::decoded(fs_err::File::open(download)?)?);
+        for entry in archive.entries()? {
+            let entry = entry?;
+            let name = unpack::relative_name(&entry.path()?)?;
+            if let Some(path) = name.to_str().and_then(place).filter(|_| entry.header().entry_type().is_file()) {
+                unpack::write_file(set, Path::new(&path), entry, true)?;
+            }
+        }
+        Ok(fs_err::remove_file(download)?)
+    }
+}
+
+/// Upstream's release hosts, or the mirror that stands in for them.
+pub(super) struct ReleaseHosts {
+    client: Client,
+    /// What goes before a host's name.
+    prefix: String,
+}
+
+impl ReleaseHosts {
+    pub(super) fn new(client: Client, mirror: Option<Url>) -> Self {
+        let prefix = mirror.map_or("https://".to_owned(), |url| format!("{}/", url.as_str().trim_end_matches('/')));
+        Self { client, prefix }
+    }
+
+    pub(super) async fn published_checksum(&self, release: &Release) -> Outcome<String> {
+        let url = format!("{}{}/{}", self.prefix, release.folder, release.checksum_file);
+        let document = http::get(self.client.get(url)).await?;
+        let url = document.url.clone();
+        if document.status == StatusCode::NOT_FOUND {
+            return Err(super::does_not_exist(&format!("{} {}", release.name, release.version), &url));
+        }
+        let checksum = find_checksum(&String::from_utf8_lossy(&document.successful()?.body), &release.file);
+        let missing = || Failure::new(format!("{url} has no checksum for {}", release.file));
+        Ok(checksum.ok_or_else(|| missing().hint("check that no mirror or proxy answers with a page of its own"))?)
+    }
+
+    pub(super) async fn fetch(
+        &self,
+        release: &Release,
+        sha256: &str,
+        staging: &Staging,
+        reporter: &Reporter,
+    ) -> Outcome<()> {
+        let Release { name, packaging, .. } = *release;
+        let step = reporter.start(name, format!("Downloading {name} {}", release.version));
+        let (download, set) = (staging.scratch("releases")?.join(name), staging.set());
+        let request = self.client.get(format!("{}{}", self.prefix, release.location()));
+        http::download(request, sha256, &download, &mut Progress::new(&step, None)).await?;
+        let unpacked = blocking(move || Release::unpack(packaging, name, &download, &set)).await;
+        unpacked.with_context(|| format!("could not unpack {}", release.file))?;
+        step.finish();
+        Ok(())
+    }
+}
+
+/// Reads a lone digest, or the output of `sha256sum`, which may be wrapped in a PGP signature.
+fn find_checksum(text: &str, file: &str) -> Option<String> {
+    let listed = |line| match str::split_whitespace(line).collect::<Vec<_>>()[..] {
+        [checksum, name] if name.rsplit(['/', '*']).next() == Some(file) => Some(checksum),
+        _ => None,
+    };
+    let checksum = text.lines().find_map(listed).unwrap_or(text.trim()).to_ascii_lowercase();
+    digest::is_valid(&checksum).then_some(checksum)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_checksum_file_is_read_and_nothing_else() {
+        let [right, wrong] = [b"right", b"wrong"].map(|content| digest::of_bytes(content));
+        let signed = format!(
+            "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n{wrong}  runc.amd64.asc\n{right}  runc.amd64\n"
+        );
+        for text in [right.clone(), format!("{}\r\n", right.to_uppercase()), format!("{right} *runc.amd64"), signed] {
+            assert_eq!(find_checksum(&text, "runc.amd64").as_ref(), Some(&right), "{text}");
+        }
+        for text in [format!("{wrong}  runc.arm64"), "<html>".to_owned(), right[1..].to_owned(), String::new()] {
+            assert_eq!(find_checksum(&text, "runc.amd64"), None, "{text}");
+        }
+    }
+}

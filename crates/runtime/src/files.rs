@@ -2,7 +2,7 @@
 
 use std::fs::{Permissions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use crate::{Context, Result};
@@ -35,7 +35,7 @@ pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 /// An exclusive lock on a file or folder. The kernel releases it when its holder ends, however it ends.
 #[must_use]
 pub struct Lock {
-    _file: std::fs::File,
+    file: std::fs::File,
 }
 
 impl Lock {
@@ -50,6 +50,12 @@ impl Lock {
             }
             Err(TryLockError::Error(error)) => Err(error),
         };
-        Ok(Self { _file: locked.with_context(|| format!("could not lock {}", path.display()))? })
+        Ok(Self { file: locked.with_context(|| format!("could not lock {}", path.display()))? })
+    }
+
+    /// Whether `path` is still what was locked, and was not removed or replaced during the wait.
+    pub fn still_covers(&self, path: &Path) -> bool {
+        let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
+        path.metadata().map(identity).is_ok_and(|now| self.file.metadata().map(identity).is_ok_and(|held| held == now))
     }
 }

@@ -1,5 +1,7 @@
 //! careen's file formats: read, default, validate, convert and expand. No network, no async.
 
+mod check;
+pub mod cluster;
 mod input;
 pub mod kubeadm;
 pub mod patches;

@@ -57,6 +57,28 @@ impl Default for ClusterConfiguration {
     }
 }
 
+impl ClusterConfiguration {
+    /// The algorithm for new keys. The deprecated `PublicKeysECDSA` gate, if set, holds over the field.
+    pub fn key_algorithm(&self) -> EncryptionAlgorithm {
+        match self.feature_gates.get("PublicKeysECDSA") {
+            Some(true) => EncryptionAlgorithm::EcdsaP256,
+            Some(false) => EncryptionAlgorithm::Rsa2048,
+            None => self.encryption_algorithm,
+        }
+    }
+
+    /// The size of each node's share of a pod range. `None` if the flag that sets it is malformed.
+    pub(crate) fn node_prefix_len(&self, pods: IpNet) -> Option<u8> {
+        let (flag, default) = match pods {
+            IpNet::V4(_) => ("node-cidr-mask-size-ipv4", 24),
+            IpNet::V6(_) => ("node-cidr-mask-size-ipv6", 64),
+        };
+        let args = &self.controller_manager.extra_args;
+        let given = args.iter().rfind(|arg| arg.name == flag || arg.name == "node-cidr-mask-size");
+        given.map_or(Some(default), |arg| arg.value.parse().ok().filter(|len| *len <= pods.max_prefix_len()))
+    }
+}
+
 /// Exactly one of the two is set in a valid configuration.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

@@ -10,6 +10,7 @@ use crate::is_unset;
 /// A command-line flag without its dashes. A name may repeat.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(deny_unknown_fields)]
 pub struct Arg {
     pub name: String,
     pub value: String,
@@ -49,7 +50,7 @@ impl fmt::Display for Taint {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum TaintEffect {
     #[default]
     NoSchedule,

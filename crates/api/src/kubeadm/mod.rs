@@ -5,8 +5,13 @@
 
 mod cluster;
 mod common;
+mod documents;
 mod duration;
 mod node;
+pub(crate) mod read;
+pub(crate) mod v1beta3;
+mod validate_cluster;
+pub(crate) mod validate_node;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -16,6 +21,7 @@ pub use self::{
         HostPathMount, LocalEtcd, Networking, Proxy,
     },
     common::{Arg, Taint, TaintEffect},
+    documents::{Documents, Purpose},
     duration::{Duration, DurationError},
     node::{
         ApiEndpoint, BootstrapToken, BootstrapTokenDiscovery, Discovery, FileDiscovery, InitConfiguration,

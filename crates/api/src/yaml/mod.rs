@@ -16,7 +16,7 @@ use serde_json::Value;
 
 pub(crate) use self::{
     emit::emit,
-    parse::parse,
+    parse::{Parsed, Reader, parse},
     tree::{Content, Entry, Node},
 };
 use crate::Position;
@@ -46,9 +46,11 @@ impl std::error::Error for Error {}
 
 /// Writes one document with sorted keys, as kubectl does.
 pub fn to_string(value: &impl Serialize) -> Result<String, Error> {
-    let mut value = serde_json::to_value(value).map_err(serde::de::Error::custom)?;
-    value.sort_all_objects();
-    Ok(emit(&value, &|_| None))
+    Ok(stream([to_value(value)?]))
+}
+
+pub(crate) fn to_value(value: &impl Serialize) -> Result<Value, Error> {
+    serde_json::to_value(value).map_err(serde::de::Error::custom)
 }
 
 /// Reads the first document that is not empty. An empty text is null.

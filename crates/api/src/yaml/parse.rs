@@ -23,19 +23,41 @@ pub(crate) struct Parsed {
 }
 
 pub(crate) fn parse(text: &str) -> Result<Parsed, Error> {
-    let mut options = Options::default();
-    options.set_emit_comments(false);
-    let mut builder = Builder::default();
-    for event in Parser::new_from_str_with_options(text.strip_prefix('\u{feff}').unwrap_or(text), options) {
-        let (event, span) = event.map_err(|error| {
-            let at = position(error.marker());
-            // The scanner looks ahead through brackets, and so meets its own, higher limit first.
-            let is_nesting = error.info().contains("recursion limit");
-            if is_nesting { too_deep(at) } else { Error::at(at, format!("invalid YAML: {}", error.info())) }
-        })?;
-        builder.take(event, position(&span.start))?;
+    Reader::default().parse(text)
+}
+
+/// Holds one file, with any YAML inside its strings, to one limit on aliases.
+#[derive(Default)]
+pub(crate) struct Reader {
+    aliased: Size,
+}
+
+impl Reader {
+    pub(crate) fn parse(&mut self, text: &str) -> Result<Parsed, Error> {
+        self.parse_placed(text.strip_prefix('\u{feff}').unwrap_or(text), |at| at)
     }
-    Ok(builder.parsed)
+
+    /// Parses a string's text, giving positions in the file that holds the string.
+    pub(crate) fn parse_embedded(&mut self, string: &Node) -> Result<Parsed, Error> {
+        self.parse_placed(string.text().unwrap_or_default(), |at| string.position_within(at))
+    }
+
+    fn parse_placed(&mut self, text: &str, place: impl Fn(Position) -> Position) -> Result<Parsed, Error> {
+        let mut options = Options::default();
+        options.set_emit_comments(false);
+        let aliased = &mut self.aliased;
+        let mut builder = Builder { parsed: Parsed::default(), open: Vec::new(), anchors: HashMap::new(), aliased };
+        for event in Parser::new_from_str_with_options(text, options) {
+            let (event, span) = event.map_err(|error| {
+                let at = place(position(error.marker()));
+                // The scanner looks ahead through brackets, and so meets its own, higher limit first.
+                let is_nesting = error.info().contains("recursion limit");
+                if is_nesting { too_deep(at) } else { Error::at(at, format!("invalid YAML: {}", error.info())) }
+            })?;
+            builder.take(event, place(position(&span.start)))?;
+        }
+        Ok(builder.parsed)
+    }
 }
 
 fn position(marker: &Marker) -> Position {
@@ -62,15 +84,14 @@ struct Open {
     size: Size,
 }
 
-#[derive(Default)]
-struct Builder {
+struct Builder<'a> {
     parsed: Parsed,
     open: Vec<Open>,
     anchors: HashMap<usize, (Node, Size)>,
-    aliased: Size,
+    aliased: &'a mut Size,
 }
 
-impl Builder {
+impl Builder<'_> {
     fn take(&mut self, event: Event<'_>, at: Position) -> Result<(), Error> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {

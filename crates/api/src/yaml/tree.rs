@@ -61,6 +61,24 @@ impl Node {
         }
     }
 
+    /// Where a line and column of this string's text are in the file. Only a `|` string can say exactly.
+    pub(super) fn position_within(&self, at: Position) -> Position {
+        let Content::Literal(text) = &self.content else { return self.at };
+        // The string's own position is that of its first line that is not blank.
+        let blank_lines = text.len() - text.trim_start_matches('\n').len();
+        Position {
+            line: self.at.line + at.line.saturating_sub(blank_lines + 1),
+            column: self.at.column + at.column - 1,
+        }
+    }
+
+    /// Where a byte of this string's text is in the file.
+    pub(crate) fn position_of(&self, offset: usize) -> Position {
+        let before = self.text().and_then(|text| text.get(..offset)).unwrap_or_default();
+        let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
+        self.position_within(Position { line: before.matches('\n').count() + 1, column })
+    }
+
     pub(crate) fn items(&self) -> &[Node] {
         if let Content::List(items) = &self.content { items } else { &[] }
     }

@@ -1,0 +1,81 @@
+//! Finding all of a file's problems at once.
+//!
+//! A document is first checked against its schema, which leaves out whatever does not fit and gives a [`Source`].
+//! The rules then run on the typed remainder, and name fields by path in [`Findings`]. The [`Report`] turns both
+//! into lines of the file.
+
+mod findings;
+pub(crate) mod names;
+mod report;
+mod schema;
+mod source;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub(crate) use self::{
+    findings::Findings,
+    report::{Report, Strictness},
+    schema::{Blanks, default_at, suggestion},
+    source::Source,
+};
+use crate::{cluster, kubeadm};
+
+/// The kinds of document, in the order in which they are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    #[default]
+    Cluster,
+    InitConfiguration,
+    ClusterConfiguration,
+    JoinConfiguration,
+    ResetConfiguration,
+    KubeletConfiguration,
+    KubeProxyConfiguration,
+}
+
+impl Kind {
+    pub(crate) const KUBEADM: [Self; 6] = [
+        Self::InitConfiguration,
+        Self::ClusterConfiguration,
+        Self::JoinConfiguration,
+        Self::ResetConfiguration,
+        Self::KubeletConfiguration,
+        Self::KubeProxyConfiguration,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Cluster => "Cluster",
+            Self::InitConfiguration => "InitConfiguration",
+            Self::ClusterConfiguration => "ClusterConfiguration",
+            Self::JoinConfiguration => "JoinConfiguration",
+            Self::ResetConfiguration => "ResetConfiguration",
+            Self::KubeletConfiguration => "KubeletConfiguration",
+            Self::KubeProxyConfiguration => "KubeProxyConfiguration",
+        }
+    }
+
+    pub(crate) fn api_version(self) -> &'static str {
+        match self {
+            Self::Cluster => cluster::API_VERSION,
+            Self::KubeletConfiguration => kubeadm::KUBELET_API_VERSION,
+            Self::KubeProxyConfiguration => kubeadm::KUBE_PROXY_API_VERSION,
+            _ => kubeadm::API_VERSION,
+        }
+    }
+
+    /// The fields, after `apiVersion` and `kind`.
+    pub(crate) fn document(self, fields: Value) -> Value {
+        let mut document = json!({"apiVersion": self.api_version(), "kind": self.name()});
+        if let (Value::Object(document), Value::Object(fields)) = (&mut document, fields) {
+            document.extend(fields);
+        }
+        document
+    }
+}
+
+/// `parent.key`, or just the key at the top of a document.
+pub(crate) fn field_path(parent: &str, key: &str) -> String {
+    if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") }
+}

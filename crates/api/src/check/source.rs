@@ -1,0 +1,64 @@
+//! A document that has been checked against its schema.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::{Blanks, Kind, Report, field_path, schema::Checker};
+use crate::{Position, yaml::Node};
+
+pub(crate) struct Source {
+    pub(crate) kind: Kind,
+    /// What fitted the schema, without `apiVersion` and `kind`.
+    pub(crate) value: Value,
+    node: Node,
+    /// The paths of what did not fit.
+    refused: HashSet<String>,
+}
+
+/// Where a path into [`Source::value`] is in the file, or else its nearest parent.
+pub(crate) struct Place<'a> {
+    pub(crate) node: &'a Node,
+    pub(crate) at: Position,
+    /// With the indices of the file, where refused items still count.
+    pub(crate) path: String,
+    pub(super) depth: usize,
+    /// The value was refused, so any complaint that it is missing would be an echo.
+    pub(super) is_reported: bool,
+}
+
+impl Source {
+    pub(crate) fn check(kind: Kind, mut node: Node, schema: &Value, blanks: Blanks, report: &mut Report) -> Self {
+        node.remove("apiVersion");
+        node.remove("kind");
+        let mut checker = Checker { root: schema, blanks, report, refused: HashSet::new() };
+        let value = checker.value(&node, schema, "").unwrap_or_else(|| json!({}));
+        Self { kind, value, node, refused: checker.refused }
+    }
+
+    pub(crate) fn locate(&self, mut rest: &str) -> Place<'_> {
+        let mut place = Place { node: &self.node, at: self.node.at, path: String::new(), depth: 0, is_reported: false };
+        while let Some((node, at, path, after)) = self.step(&place, rest) {
+            let is_reported = place.is_reported || self.refused.contains(&path);
+            place = Place { node, at, path, depth: place.depth + 1, is_reported };
+            rest = after;
+        }
+        place.path.push_str(rest);
+        place
+    }
+
+    fn step<'a, 'p>(&self, from: &Place<'a>, path: &'p str) -> Option<(&'a Node, Position, String, &'p str)> {
+        if let Some((index, rest)) = path.strip_prefix('[').and_then(|path| path.split_once(']')) {
+            let items = from.node.items().iter().enumerate().map(|(i, item)| (format!("{}[{i}]", from.path), item));
+            let (path, item) = items.filter(|(path, _)| !self.refused.contains(path)).nth(index.parse().ok()?)?;
+            return Some((item, item.at, path, rest));
+        }
+        // A key may hold dots itself, so the longest that fits is taken.
+        let path = if from.depth == 0 { path } else { path.strip_prefix('.')? };
+        let matches = from.node.entries().iter().filter_map(|entry| Some((entry, path.strip_prefix(&*entry.key)?)));
+        let (entry, rest) = matches
+            .filter(|(_, rest)| rest.is_empty() || rest.starts_with(['.', '[']))
+            .min_by_key(|(_, rest)| rest.len())?;
+        Some((&entry.value, entry.at, field_path(&from.path, &entry.key), rest))
+    }
+}

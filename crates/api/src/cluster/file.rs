@@ -1,0 +1,142 @@
+//! What the user asked for, with nothing implied.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+};
+
+use schemars::{JsonSchema, schema_for};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{API_VERSION, ClusterSpec, expand::expand_into, kind, read};
+use crate::{
+    Problem, Problems,
+    check::{Findings, Kind, Report, Source, Strictness},
+    input, is_unset, kubeadm, yaml,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterFile {
+    pub name: Option<String>,
+    pub spec: ClusterSpec,
+    pub documents: UserDocuments,
+}
+
+/// The kubeadm, kubelet and kube-proxy documents of a file: only the fields that it sets, and the nulls by which it
+/// unsets implied ones.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UserDocuments(BTreeMap<Kind, Value>);
+
+impl UserDocuments {
+    pub(super) const KINDS: [Kind; 5] = [
+        Kind::InitConfiguration,
+        Kind::ClusterConfiguration,
+        Kind::JoinConfiguration,
+        Kind::KubeletConfiguration,
+        Kind::KubeProxyConfiguration,
+    ];
+
+    pub(super) fn of(sources: &[Source]) -> Self {
+        Self(Self::KINDS.into_iter().filter_map(|kind| Some((kind, kubeadm::read::merged(sources, kind)?))).collect())
+    }
+
+    /// Null if the file has no such document.
+    pub(super) fn get(&self, kind: Kind) -> &Value {
+        self.0.get(&kind).unwrap_or(&Value::Null)
+    }
+
+    pub(super) fn remove_field(&mut self, kind: Kind, field: &str) {
+        if let Some(Value::Object(fields)) = self.0.get_mut(&kind) {
+            fields.shift_remove(field);
+        }
+    }
+
+    /// Adds fields that hold only where the document says nothing.
+    pub(super) fn underlay(&mut self, kind: Kind, mut fields: Value) {
+        if let Some(own) = self.0.remove(&kind) {
+            kubeadm::read::overlay(&mut fields, own);
+        }
+        self.0.insert(kind, fields);
+    }
+}
+
+/// A cluster that careen creates.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "Cluster")]
+pub(super) struct Document {
+    #[serde(skip_serializing_if = "is_unset")]
+    pub(super) metadata: Metadata,
+    pub(super) spec: ClusterSpec,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Metadata {
+    /// Up to 40 lower-case letters, digits and hyphens. A name on the command line takes its place.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub(super) name: Option<String>,
+}
+
+/// The JSON schema of the `Cluster` document.
+pub fn json_schema() -> Value {
+    let mut schema = schema_for!(Document).to_value();
+    schema["properties"]["apiVersion"] = json!({"const": API_VERSION});
+    schema["properties"]["kind"] = json!({"const": Kind::Cluster.name()});
+    schema["required"] = json!(["apiVersion", "kind"]);
+    schema
+}
+
+/// A file as one of the readers leaves it: not yet checked as a whole, and with relative paths.
+pub(super) struct Draft {
+    pub(super) file: ClusterFile,
+    pub(super) sources: Vec<Source>,
+    /// For a kind file, which field each field of the `Cluster` document came from. The first match holds.
+    pub(super) translations: Vec<(String, String)>,
+}
+
+impl ClusterFile {
+    /// Reads a `Cluster` file or a kind file; `-` is standard input. Gives the warnings too.
+    pub fn read(path: impl AsRef<Path>) -> Result<(Self, Vec<Problem>), Problems> {
+        let path = path.as_ref();
+        if path == Path::new("-") {
+            let name = "standard input";
+            return Self::parse(name, &input::read(name, io::stdin().lock())?, ".");
+        }
+        Self::parse(&path.display().to_string(), &input::read_file(path)?, path.parent().unwrap_or(path))
+    }
+
+    /// Host paths become absolute, starting from `base_dir`, and must exist.
+    pub fn parse(file_name: &str, text: &str, base_dir: impl AsRef<Path>) -> Result<(Self, Vec<Problem>), Problems> {
+        let (mut report, documents) = Report::open(file_name, text, Strictness::Refuse)?;
+        let mut folders = vec![base_dir.as_ref().to_owned()];
+        let draft = if documents.iter().any(kind::is_kind_document) {
+            // kind starts relative paths at the working directory.
+            folders.insert(0, PathBuf::from("."));
+            kind::read(documents, &mut report)
+        } else {
+            read::read(documents, &mut report)
+        };
+        let Some(Draft { mut file, sources, translations }) = draft else { return Err(report.refuse()) };
+        let mut findings = Findings::default();
+        super::paths::resolve(&mut file.spec.provider.local, &folders, &mut findings);
+        expand_into(&file, &Default::default(), &mut findings);
+        findings.translate(Kind::Cluster, &translations);
+        report.place(findings, &sources);
+        report.finish(file)
+    }
+
+    /// As a `Cluster` file that reads back the same, also when it came from a kind file.
+    pub fn to_yaml(&self) -> Result<String, yaml::Error> {
+        let others = self.documents.0.iter().map(|(kind, fields)| kind.document(fields.clone()));
+        Ok(yaml::stream(std::iter::once(self.cluster_document()?).chain(others)))
+    }
+
+    pub(super) fn cluster_document(&self) -> Result<Value, yaml::Error> {
+        let document = Document { metadata: Metadata { name: self.name.clone() }, spec: self.spec.clone() };
+        Ok(Kind::Cluster.document(yaml::to_value(&document)?))
+    }
+}

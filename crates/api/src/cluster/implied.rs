@@ -1,0 +1,89 @@
+//! What the short fields imply. A row is used only where the user has neither set nor unset the value.
+
+use serde_json::{Value, json};
+
+use super::{API_SERVER_PORT, ClusterFile, Facts, GATEWAY, POD_SUBNET, PodNetwork, SERVICE_SUBNET};
+use crate::{
+    check::Kind::{
+        self, ClusterConfiguration as Cluster, InitConfiguration as Init, JoinConfiguration as Join,
+        KubeProxyConfiguration as KubeProxy, KubeletConfiguration as Kubelet,
+    },
+    patches::{Patch, PatchType, Target},
+};
+
+/// The field that implies a row. `None` if, in this file, it does not.
+type Cause = Option<&'static str>;
+
+/// A document, a path, a value, a cause and a reason.
+///
+/// The step after `extraArgs` or `kubeletExtraArgs` is the name of a flag, and a last step of `-` adds to a list.
+/// A row whose value is null is left out. Of two rows for one path, the first holds.
+pub(super) type Row = (Kind, &'static str, Value, Cause, &'static str);
+
+const LOCAL: Cause = Some("provider.local");
+
+#[rustfmt::skip]
+pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
+    let spec = &file.spec;
+    let when = |holds: bool, field| holds.then_some(field);
+    let one_control_plane = when(spec.control_plane.count == 1, "controlPlane.count");
+    let builtin_network = when(spec.network.pod_network == PodNetwork::Builtin, "network.podNetwork");
+    let local_etcd = LOCAL.filter(|_| file.documents.get(Cluster)["etcd"]["external"].is_null());
+    let listen_address = Some(spec.provider.local.api_server.listen_address);
+    let containerd = "unix:///run/containerd/containerd.sock";
+    vec![
+        (Cluster, "clusterName", json!(file.name), Some("metadata.name"), "the same name"),
+        (Cluster, "kubernetesVersion", json!(spec.kubernetes_version), Some("kubernetesVersion"), "the same version"),
+        (Cluster, "networking/podSubnet", json!(spec.network.pod_subnet), Some("network.podSubnet"), "the same range"),
+        (Cluster, "networking/serviceSubnet", json!(spec.network.service_subnet), Some("network.serviceSubnet"), "the same range"),
+
+        (Cluster, "networking/podSubnet", json!(POD_SUBNET), LOCAL, "a /24 for each node"),
+        (Cluster, "networking/serviceSubnet", json!(SERVICE_SUBNET), LOCAL, "the same range as in kind"),
+        (Cluster, "controlPlaneEndpoint", json!(format!("{GATEWAY}:{API_SERVER_PORT}")), LOCAL, "the gateway forwards to the control planes"),
+        (Cluster, "apiServer/certSANs/-", json!("localhost"), LOCAL, "the API server is forwarded from the host"),
+        (Cluster, "apiServer/certSANs/-", json!("127.0.0.1"), LOCAL, "the API server is forwarded from the host"),
+        (Cluster, "apiServer/certSANs/-", json!(listen_address), Some("provider.local.apiServer.listenAddress"), "clients connect to it"),
+        (Cluster, "encryptionAlgorithm", json!("ECDSA-P256"), LOCAL, "these keys are quick to make"),
+        (Cluster, "etcd/local/imageTag", json!(facts.etcd_tag), local_etcd, "the etcd that was fetched"),
+        (Cluster, "etcd/local/extraArgs/unsafe-no-fsync", json!("true"), local_etcd, "speed before durability"),
+        (Cluster, "dns/imageTag", json!(facts.coredns_tag), LOCAL, "the CoreDNS that was fetched"),
+        (Cluster, "controllerManager/extraArgs/kube-api-qps", json!("500"), LOCAL, "controllers start without throttling"),
+        (Cluster, "controllerManager/extraArgs/kube-api-burst", json!("1000"), LOCAL, "controllers start without throttling"),
+        (Cluster, "controllerManager/extraArgs/leader-elect", json!("false"), one_control_plane, "one replica needs no election"),
+        (Cluster, "scheduler/extraArgs/leader-elect", json!("false"), one_control_plane, "one replica needs no election"),
+        (Cluster, "controllerManager/extraArgs/allocate-node-cidrs", json!("false"), builtin_network, "careen gives each node its range"),
+
+        (Init, "skipPhases/-", json!("preflight"), LOCAL, "careen made the node itself"),
+        (Init, "nodeRegistration/imagePullPolicy", json!("Never"), LOCAL, "the images are already loaded"),
+        (Join, "nodeRegistration/imagePullPolicy", json!("Never"), LOCAL, "the images are already loaded"),
+        (Init, "nodeRegistration/criSocket", json!(containerd), LOCAL, "each node runs containerd"),
+        (Join, "nodeRegistration/criSocket", json!(containerd), LOCAL, "each node runs containerd"),
+
+        (Kubelet, "cgroupDriver", json!("cgroupfs"), LOCAL, "nodes have no systemd"),
+        (Kubelet, "failSwapOn", json!(false), LOCAL, "the host may have swap"),
+        (Kubelet, "resolvConf", json!("/etc/resolv.conf"), LOCAL, "the node's resolver, not the host's"),
+        (Kubelet, "imageGCHighThresholdPercent", json!(100), LOCAL, "loaded images cannot be pulled again"),
+        (Kubelet, "evictionHard/nodefs.available", json!("0%"), LOCAL, "the disk is the host's"),
+        (Kubelet, "evictionHard/nodefs.inodesFree", json!("0%"), LOCAL, "the disk is the host's"),
+        (Kubelet, "evictionHard/imagefs.available", json!("0%"), LOCAL, "the disk is the host's"),
+        (Kubelet, "serializeImagePulls", json!(false), LOCAL, "pods start sooner"),
+
+        (KubeProxy, "mode", json!("iptables"), LOCAL, "it works on the most kernels"),
+        (KubeProxy, "conntrack/maxPerCore", json!(0), LOCAL, "the limit is a setting of the whole host"),
+        (KubeProxy, "iptables/minSyncPeriod", json!("0s"), LOCAL, "new Services work sooner"),
+    ]
+}
+
+/// A patch, its cause and its reason. These go before the user's patches, which can therefore undo them.
+pub(super) fn patches() -> Vec<(Patch, Cause, &'static str)> {
+    let strategic = |target, patch| Patch { target, kind: PatchType::Strategic, patch };
+    let coredns = json!({"name": "coredns", "readinessProbe": {"periodSeconds": 1}});
+    vec![(
+        strategic(
+            Target::CoreDnsDeployment,
+            json!({"spec": {"replicas": 1, "template": {"spec": {"containers": [coredns]}}}}),
+        ),
+        LOCAL,
+        "one CoreDNS, seen to be ready sooner",
+    )]
+}

@@ -1,0 +1,136 @@
+//! `kubeadmConfigPatches`: merge patches to the documents that kind would generate.
+
+use serde_json::Value;
+
+use super::{
+    Translator,
+    config::{self, Config},
+};
+use crate::{
+    check::{Findings, Kind, Source},
+    cluster::{NodeSettings, UserDocuments},
+    kubeadm::{Arg, NodeRegistration, Taint, read, v1beta3},
+    yaml::Node,
+};
+
+/// Taints from cluster-wide patches. They go to each node, since they hold over the control planes' usual taint.
+pub(super) struct SharedTaints {
+    pub(super) init: Option<Vec<Taint>>,
+    pub(super) join: Option<Vec<Taint>>,
+}
+
+impl Translator<'_> {
+    pub(super) fn cluster_patches(&mut self, config: &Config) -> SharedTaints {
+        self.refuse_json_patches(&config.kubeadm_json_patches, "kubeadmConfigPatchesJSON6902");
+        let mut shared = SharedTaints { init: None, join: None };
+        for (kind, patch) in self.parse(config.kubeadm_config_patches.len(), "kubeadmConfigPatches") {
+            for mut source in self.check(kind, patch) {
+                let taints = if source.kind == Kind::InitConfiguration { &mut shared.init } else { &mut shared.join };
+                *taints = self.take_registration(&mut source, &["taints"]).taints.or(taints.take());
+                self.sources.push(source);
+            }
+        }
+        shared
+    }
+
+    /// kind runs `kubeadm init` on the first control plane, whose documents then hold for the cluster. Any other
+    /// node reads only its `JoinConfiguration`.
+    pub(super) fn node_patches(&mut self, node: &config::Node, path: &str, runs_init: bool, own: &mut NodeSettings) {
+        self.refuse_json_patches(&node.kubeadm_json_patches, &format!("{path}.kubeadmConfigPatchesJSON6902"));
+        for (kind, patch) in self.parse(node.kubeadm_config_patches.len(), &format!("{path}.kubeadmConfigPatches")) {
+            if runs_init == (kind == Kind::JoinConfiguration) {
+                let reads = if runs_init { "InitConfiguration" } else { "only JoinConfiguration" };
+                let message = format!("{} has no effect, as in kind: {} reads {reads}", kind.name(), own.name);
+                self.report.warn(patch.at, message);
+                continue;
+            }
+            for mut source in self.check(kind, patch) {
+                let registration = self.take_registration(&mut source, &["taints", "kubeletExtraArgs"]);
+                own.taints = registration.taints.or(own.taints.take());
+                self.kubelet_args(registration.kubelet_extra_args, &source, own);
+                if runs_init {
+                    self.sources.push(source);
+                } else {
+                    self.refuse_rest(&source);
+                }
+            }
+        }
+    }
+
+    fn refuse_json_patches(&mut self, patches: &[Value], path: &str) {
+        if !patches.is_empty() {
+            self.error(path, "careen has no kind-generated file to point into; write these as kubeadmConfigPatches");
+        }
+    }
+
+    /// The documents in a list of strings.
+    fn parse(&mut self, count: usize, path: &str) -> Vec<(Kind, Node)> {
+        let mut patches = Vec::new();
+        for index in 0..count {
+            let string = self.source.locate(&format!("{path}[{index}]")).node;
+            for patch in self.report.embedded(string).unwrap_or_default() {
+                match read::kind_of(&patch, self.report) {
+                    Some(kind) if UserDocuments::KINDS.contains(&kind) => patches.push((kind, patch)),
+                    Some(kind) => self.report.warn(patch.at, format!("{} has no effect, as in kind", kind.name())),
+                    None => {}
+                }
+            }
+        }
+        patches
+    }
+
+    fn check(&mut self, kind: Kind, mut patch: Node) -> Vec<Source> {
+        let mut sources = Vec::new();
+        // Old versions of kind needed `metadata.name` to match a patch to its document.
+        patch.remove("metadata");
+        match patch.get("apiVersion").and_then(Node::text) {
+            Some(given) if given != kind.api_version() && given != v1beta3::API_VERSION => {
+                let message = format!("a patch for {given} has no effect, as in kind; use {}", kind.api_version());
+                self.report.warn(patch.at, message);
+            }
+            _ => v1beta3::convert(kind, patch, self.report, &mut sources),
+        }
+        sources
+    }
+
+    /// Moves some fields of `nodeRegistration` out of a patch.
+    fn take_registration(&mut self, source: &mut Source, fields: &[&str]) -> NodeRegistration {
+        let Some(Value::Object(registration)) = source.value.get_mut("nodeRegistration") else {
+            return NodeRegistration::default();
+        };
+        let taken = fields.iter().filter_map(|field| registration.shift_remove_entry(*field)).collect();
+        let mut findings = Findings::default();
+        let registration = read::decode(source.kind, Value::Object(taken), &mut findings);
+        self.report.place(findings, std::slice::from_ref(source));
+        registration
+    }
+
+    /// `node-labels` becomes labels, which can change on a live node.
+    fn kubelet_args(&mut self, args: Vec<Arg>, source: &Source, own: &mut NodeSettings) {
+        let replaced: std::collections::HashSet<&String> = args.iter().map(|arg| &arg.name).collect();
+        own.kubelet_extra_args.retain(|earlier| !replaced.contains(&earlier.name));
+        for (index, arg) in args.into_iter().enumerate() {
+            if arg.name != "node-labels" {
+                own.kubelet_extra_args.push(arg);
+                continue;
+            }
+            for label in arg.value.split(',').filter(|label| !label.trim().is_empty()) {
+                let Some((key, value)) = label.split_once('=') else {
+                    let at = source.locate(&format!("nodeRegistration.kubeletExtraArgs[{index}]")).at;
+                    self.report.error(at, format!("node-labels: {label:?} is not key=value"));
+                    continue;
+                };
+                own.labels.insert(key.trim().to_owned(), value.trim().to_owned());
+            }
+        }
+    }
+
+    fn refuse_rest(&mut self, source: &Source) {
+        let keys = |value: &Value| value.as_object().into_iter().flat_map(|o| o.keys().cloned()).collect::<Vec<_>>();
+        let nested = keys(&source.value["nodeRegistration"]).into_iter().map(|key| format!("nodeRegistration.{key}"));
+        for path in keys(&source.value).into_iter().filter(|key| key != "nodeRegistration").chain(nested) {
+            let message = "on one joining node careen sets only kubeletExtraArgs and taints; patch the whole cluster";
+            self.report.error(source.locate(&path).at, format!("{path}: {message}"));
+        }
+    }
+}

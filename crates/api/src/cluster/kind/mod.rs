@@ -1,0 +1,144 @@
+//! Reads kind's configuration file as a `Cluster` file. What cannot be honoured is an error if the cluster would
+//! differ without it, and otherwise a warning.
+
+mod config;
+mod containerd;
+mod kubeadm_patches;
+mod nodes;
+
+use std::{collections::BTreeMap, fmt::Display};
+
+use schemars::schema_for;
+use serde::Deserialize;
+use serde_json::json;
+
+use self::config::{Config, Networking};
+use super::{ClusterFile, PodNetwork, UserDocuments, file::Draft};
+use crate::{
+    check::{Blanks, Kind, Report, Source, names},
+    yaml::Node,
+};
+
+const API_VERSION: &str = "kind.x-k8s.io/v1alpha4";
+
+pub(super) fn is_kind_document(document: &Node) -> bool {
+    let version = document.get("apiVersion").and_then(Node::text).unwrap_or_default();
+    version.starts_with("kind.x-k8s.io/") || version.starts_with("kind.sigs.k8s.io/")
+}
+
+/// `None` if there is no document to go on with.
+pub(super) fn read(mut documents: Vec<Node>, report: &mut Report) -> Option<Draft> {
+    let document = documents.remove(documents.iter().position(is_kind_document)?);
+    for other in documents {
+        report.error(other.at, "a kind file holds one document; kubeadm's settings go in kubeadmConfigPatches");
+    }
+    for (key, wanted) in [("apiVersion", API_VERSION), ("kind", "Cluster")] {
+        if document.get(key).and_then(Node::text) != Some(wanted) {
+            let at = document.entry(key).map_or(document.at, |entry| entry.at);
+            report.error(at, format!("a kind file needs {key}: {wanted}"));
+        }
+    }
+    let source = Source::check(Kind::Cluster, document, schema_for!(Config).as_value(), Blanks::Plain, report);
+    let config = Config::deserialize(&source.value).map_err(|error| report.error(None, error)).ok()?;
+    let mut translator =
+        Translator { source: &source, report, file: ClusterFile::default(), sources: Vec::new(), paths: Vec::new() };
+    translator.cluster(&config);
+    let Translator { file, mut sources, paths, .. } = translator;
+    sources.push(source);
+    Some(Draft { file, sources, translations: paths })
+}
+
+struct Translator<'a> {
+    source: &'a Source,
+    report: &'a mut Report,
+    file: ClusterFile,
+    /// The kubeadm patches that hold for the whole cluster.
+    sources: Vec<Source>,
+    paths: Vec<(String, String)>,
+}
+
+impl Translator<'_> {
+    fn error(&mut self, path: &str, message: impl Display) {
+        let place = self.source.locate(path);
+        self.report.error(place.at, format!("{}: {message}", place.path));
+    }
+
+    fn warn(&mut self, path: &str, message: impl Display) {
+        let place = self.source.locate(path);
+        self.report.warn(place.at, format!("{}: {message}", place.path));
+    }
+
+    /// Says which of kind's fields to show for a problem at or below a field of the `Cluster` document.
+    fn came_from(&mut self, ours: impl Into<String>, kinds: impl Into<String>) {
+        self.paths.push((ours.into(), kinds.into()));
+    }
+
+    fn cluster(&mut self, config: &Config) {
+        self.file.name = Some(config.name.clone()).filter(|name| !name.is_empty());
+        self.came_from("metadata.name", "name");
+        let shared = self.cluster_patches(config);
+        self.nodes(&config.nodes, &shared);
+        self.file.documents = UserDocuments::of(&self.sources);
+        self.networking(&config.networking);
+        self.gates(config);
+        self.containerd_patches(config);
+    }
+
+    fn networking(&mut self, networking: &Networking) {
+        if !matches!(networking.ip_family.as_str(), "" | "ipv4") {
+            self.error("networking.ipFamily", "local clusters are IPv4 only");
+        }
+        let [pods, services] = [("podSubnet", &networking.pod_subnet), ("serviceSubnet", &networking.service_subnet)]
+            .map(|(field, text)| {
+                let path = format!("networking.{field}");
+                self.came_from(format!("spec.network.{field}"), &path);
+                config::subnet(text).map_err(|message| self.error(&path, message)).ok().flatten()
+            });
+        let spec = &mut self.file.spec;
+        (spec.network.pod_subnet, spec.network.service_subnet) = (pods, services);
+        if networking.disable_default_cni {
+            spec.network.pod_network = PodNetwork::None;
+        }
+        let api_server = &mut spec.provider.local.api_server;
+        api_server.listen_address = networking.api_server_address.unwrap_or(api_server.listen_address);
+        api_server.port = networking.api_server_port.try_into().unwrap_or(0);
+        self.came_from("spec.provider.local.apiServer", "networking.apiServerAddress");
+        match networking.dns_search.as_deref() {
+            None => {}
+            Some([]) => self.warn("networking.dnsSearch", "has no effect; careen writes each node's resolv.conf"),
+            Some(_) => self.error("networking.dnsSearch", "careen cannot set search domains; use a pod's dnsConfig"),
+        }
+        let mode = networking.kube_proxy_mode.as_str();
+        match (mode, names::one_of(mode, &["iptables", "ipvs", "nftables", "none"])) {
+            ("", _) => {}
+            (_, Err(message)) => self.error("networking.kubeProxyMode", message),
+            ("none", _) => {
+                self.file.documents.underlay(Kind::ClusterConfiguration, json!({"proxy": {"disabled": true}}))
+            }
+            _ => self.file.documents.underlay(Kind::KubeProxyConfiguration, json!({"mode": mode})),
+        }
+    }
+
+    fn gates(&mut self, Config { feature_gates, runtime_config, .. }: &Config) {
+        let documents = &mut self.file.documents;
+        let mut flag = |component: &str, name: &str, value: String| {
+            let fields = json!({component: {"extraArgs": [{"name": name, "value": value}]}});
+            documents.underlay(Kind::ClusterConfiguration, fields);
+        };
+        if !runtime_config.is_empty() {
+            flag("apiServer", "runtime-config", pairs(runtime_config));
+        }
+        if !feature_gates.is_empty() {
+            for component in ["apiServer", "controllerManager", "scheduler"] {
+                flag(component, "feature-gates", pairs(feature_gates));
+            }
+            for kind in [Kind::KubeletConfiguration, Kind::KubeProxyConfiguration] {
+                documents.underlay(kind, json!({"featureGates": feature_gates}));
+            }
+        }
+    }
+}
+
+fn pairs(map: &BTreeMap<String, impl Display>) -> String {
+    map.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,42 @@
+//! The `Cluster` file, and its expansion into everything that a provider and the phases need.
+
+mod expand;
+mod explain;
+mod file;
+mod implied;
+mod imply;
+mod kind;
+mod nodes;
+mod overrides;
+mod paths;
+mod read;
+mod spec;
+mod validate;
+
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+
+pub use self::{
+    expand::{Facts, FullSpec, expand},
+    explain::{Origin, ValueOrigin},
+    file::{ClusterFile, UserDocuments, json_schema},
+    nodes::{NodeSpec, Role},
+    overrides::Overrides,
+    spec::{
+        ApiServer, ClusterSpec, ControlPlane, JoinMethod, LocalSpec, Mount, Network, NodeSettings, PodNetwork, Port,
+        Protocol, Provider, Registry, WorkerGroup,
+    },
+    validate::validate_name,
+};
+
+pub const API_VERSION: &str = "careen.dev/v1alpha1";
+
+/// The private network of a local cluster's nodes. Every cluster has its own, with the same addresses.
+pub const NODE_SUBNET: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 0, 0), 24);
+/// The nodes' way out, and their one address for the API servers.
+pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 213, 0, 1);
+
+const API_SERVER_PORT: u16 = 6443;
+const POD_SUBNET: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16);
+const SERVICE_SUBNET: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16);

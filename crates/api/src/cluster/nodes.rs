@@ -1,0 +1,82 @@
+//! From groups and counts to named nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterSpec, WorkerGroup, spec::DEFAULT_GROUP};
+use crate::kubeadm::{Arg, InitConfiguration, JoinConfiguration, Taint};
+
+/// The node network is a /24, which also holds the gateway.
+pub(super) const MAX_NODES: usize = 250;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeSpec {
+    pub name: String,
+    pub role: Role,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    /// This node's own, to go after those of the init or join configuration.
+    pub kubelet_extra_args: Vec<Arg>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    ControlPlane,
+    Worker,
+}
+
+impl Role {
+    pub(super) const fn name_prefix(self) -> &'static str {
+        match self {
+            Self::ControlPlane => "control-plane",
+            Self::Worker => "worker",
+        }
+    }
+}
+
+impl WorkerGroup {
+    pub(super) fn name_prefix(&self) -> &str {
+        if self.name == DEFAULT_GROUP { Role::Worker.name_prefix() } else { &self.name }
+    }
+}
+
+/// Each node as its group makes it, control planes first. A count that is far too high costs nothing.
+fn of_groups(spec: &ClusterSpec) -> impl Iterator<Item = NodeSpec> {
+    let planes = &spec.control_plane;
+    let planes = (Role::ControlPlane, Role::ControlPlane.name_prefix(), planes.count, &planes.labels, &planes.taints);
+    let workers = spec.workers.iter().map(|g| (Role::Worker, g.name_prefix(), g.count, &g.labels, &g.taints));
+    let nodes = std::iter::once(planes).chain(workers).flat_map(|(role, prefix, count, labels, taints)| {
+        (1..=count).map(move |number| NodeSpec {
+            name: format!("{prefix}-{number}"),
+            role,
+            labels: labels.clone(),
+            taints: taints.clone(),
+            kubelet_extra_args: Vec::new(),
+        })
+    });
+    nodes.take(MAX_NODES)
+}
+
+pub(super) fn names(spec: &ClusterSpec) -> BTreeSet<String> {
+    of_groups(spec).map(|node| node.name).collect()
+}
+
+/// Taints come from the node's own settings, else from its group, else from the kubeadm document that registers it.
+pub(super) fn list(spec: &ClusterSpec, init: &InitConfiguration, join: &JoinConfiguration) -> Vec<NodeSpec> {
+    let complete = |(index, mut node): (usize, NodeSpec)| {
+        let registration = if index == 0 { &init.node_registration } else { &join.node_registration };
+        if node.taints.is_empty() {
+            node.taints = registration.taints.clone().unwrap_or_default();
+        }
+        if let Some(own) = spec.nodes.iter().find(|own| own.name == node.name) {
+            node.labels.extend(own.labels.clone());
+            node.taints = own.taints.clone().unwrap_or(node.taints);
+            node.kubelet_extra_args = own.kubelet_extra_args.clone();
+        }
+        node
+    };
+    of_groups(spec).enumerate().map(complete).collect()
+}

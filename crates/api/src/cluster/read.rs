@@ -1,0 +1,87 @@
+//! The documents of a `Cluster` file.
+
+use serde::Deserialize;
+
+use super::{
+    API_VERSION, ClusterFile, UserDocuments,
+    file::{Document, Draft},
+    json_schema,
+};
+use crate::{
+    check::{Blanks, Kind, Report, Source, suggestion},
+    kubeadm,
+    patches::Patch,
+    yaml::Node,
+};
+
+const UNSUPPORTED: &str = "is not supported by this version of careen";
+
+/// `None` if there is no `Cluster` document to go on with.
+pub(super) fn read(documents: Vec<Node>, report: &mut Report) -> Option<Draft> {
+    let mut cluster: Option<Node> = None;
+    let mut others = Vec::new();
+    for document in documents {
+        let is_careens = document.get("apiVersion").and_then(Node::text).is_some_and(|v| v.starts_with("careen.dev/"));
+        let at = document.entry("kind").map_or(document.at, |entry| entry.at);
+        match (document.get("kind").and_then(Node::text), &cluster) {
+            (Some("Cluster"), None) => cluster = Some(document),
+            (Some("Cluster"), Some(first)) => {
+                report.error(at, format!("a file holds one Cluster, and there is one on line {}", first.at.line));
+            }
+            (Some("ResetConfiguration"), _) => report.error(at, "a Cluster file has no use for ResetConfiguration"),
+            (Some("Addon"), _) => report.error(at, format!("Addon {UNSUPPORTED}")),
+            (Some(name), _) if is_careens => {
+                let hint = suggestion(name, ["Cluster"]).unwrap_or_default();
+                report.error(at, format!("unknown kind {name:?}{hint}"));
+            }
+            _ => others.push(document),
+        }
+    }
+    let mut sources = kubeadm::read::sources(others, &UserDocuments::KINDS, report);
+    let Some(mut cluster) = cluster else {
+        report.error(None, format!("needs a document with apiVersion: {API_VERSION} and kind: Cluster"));
+        return None;
+    };
+    if cluster.get("apiVersion").and_then(Node::text) != Some(API_VERSION) {
+        let at = cluster.entry("apiVersion").map_or(cluster.at, |entry| entry.at);
+        report.error(at, format!("Cluster needs apiVersion: {API_VERSION}"));
+    }
+    refuse_unsupported(&mut cluster, report);
+    let source = Source::check(Kind::Cluster, cluster, &json_schema(), Blanks::Plain, report);
+    let Document { metadata, mut spec } =
+        Document::deserialize(&source.value).map_err(|error| report.error(None, error)).ok()?;
+    let patches = std::mem::take(&mut spec.patches).into_iter().enumerate();
+    spec.patches = patches.flat_map(|(index, patch)| unpack(patch, index, &source, report)).collect();
+    let file = ClusterFile { name: metadata.name, spec, documents: UserDocuments::of(&sources) };
+    sources.push(source);
+    Some(Draft { file, sources, translations: Vec::new() })
+}
+
+fn refuse_unsupported(cluster: &mut Node, report: &mut Report) {
+    for name in ["aws", "external"] {
+        if let Some(entry) = cluster.get_mut(&["spec", "provider"]).and_then(|provider| provider.remove(name)) {
+            report.error(entry.at, format!("spec.provider.{name} {UNSUPPORTED}; use local"));
+        }
+    }
+    if let Some(spec) = cluster.get_mut(&["spec"])
+        && spec.get("join").and_then(Node::text) == Some("Attested")
+        && let Some(entry) = spec.remove("join")
+    {
+        report.error(entry.at, format!("spec.join: Attested {UNSUPPORTED}; use Token"));
+    }
+}
+
+/// A patch given as a string is read as a patch file is, so it may hold several documents.
+fn unpack(patch: Patch, index: usize, source: &Source, report: &mut Report) -> Vec<Patch> {
+    let place = source.locate(&format!("spec.patches[{index}].patch"));
+    let bodies = if patch.patch.is_string() { report.embedded(place.node) } else { Some(vec![place.node.clone()]) };
+    if bodies.as_ref().is_some_and(Vec::is_empty) {
+        report.error(place.at, format!("{}: is empty", place.path));
+    }
+    let checked = |body: Node| {
+        let patch = Patch { patch: body.to_value(), ..patch };
+        patch.check().map_err(|reason| report.error(body.at, format!("{}: {reason}", place.path))).ok()?;
+        Some(patch)
+    };
+    bodies.into_iter().flatten().filter_map(checked).collect()
+}

@@ -1,0 +1,147 @@
+//! A kubeadm configuration file.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{
+    ClusterConfiguration, InitConfiguration, JoinConfiguration, ResetConfiguration, read, v1beta3, validate_cluster,
+    validate_node,
+};
+use crate::{
+    Problem, Problems,
+    check::{Findings, Kind, Report, Strictness},
+    input,
+    yaml::{self, Node},
+};
+
+/// What a file holds, with defaults filled in. The kubelet's and kube-proxy's documents are checked, not defaulted.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Documents {
+    pub init: Option<InitConfiguration>,
+    pub cluster: Option<ClusterConfiguration>,
+    pub join: Option<JoinConfiguration>,
+    pub reset: Option<ResetConfiguration>,
+    pub kubelet: Option<Value>,
+    pub kube_proxy: Option<Value>,
+}
+
+/// The command that a file is read for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Init,
+    Join,
+    Reset,
+}
+
+impl Purpose {
+    fn kinds(self) -> &'static [Kind] {
+        use Kind::*;
+        match self {
+            Self::Init => &[InitConfiguration, ClusterConfiguration, KubeletConfiguration, KubeProxyConfiguration],
+            Self::Join => &[JoinConfiguration],
+            Self::Reset => &[ResetConfiguration],
+        }
+    }
+}
+
+impl Documents {
+    /// The documents and the warnings.
+    pub fn read(path: impl AsRef<Path>) -> Result<(Self, Vec<Problem>), Problems> {
+        Self::parse(&path.as_ref().display().to_string(), &input::read_file(path.as_ref())?)
+    }
+
+    /// As [`read`](Self::read), but a document that the command does not use is passed over, even a faulty one.
+    pub fn read_for(purpose: Purpose, path: impl AsRef<Path>) -> Result<(Self, Vec<Problem>), Problems> {
+        Self::parse_kinds(&path.as_ref().display().to_string(), &input::read_file(path.as_ref())?, purpose.kinds())
+    }
+
+    pub fn parse(file_name: &str, text: &str) -> Result<(Self, Vec<Problem>), Problems> {
+        Self::parse_kinds(file_name, text, &Kind::KUBEADM)
+    }
+
+    fn parse_kinds(file_name: &str, text: &str, wanted: &[Kind]) -> Result<(Self, Vec<Problem>), Problems> {
+        let (mut report, nodes) = Report::open(file_name, text, Strictness::Warn)?;
+        let mut versions = nodes.iter().filter_map(|node| node.get("apiVersion"));
+        if let Some(Node { at, .. }) = versions.find(|version| version.text() == Some(v1beta3::API_VERSION)) {
+            report.warn(*at, "v1beta3 is deprecated; `careen config migrate` rewrites this file as v1beta4");
+        }
+        let sources = read::sources(nodes, wanted, &mut report);
+        let mut findings = Findings::default();
+        let mut documents = Self::default();
+        for kind in Kind::KUBEADM {
+            if let Some(fields) = read::merged(&sources, kind) {
+                documents.set(kind, fields, &mut findings);
+            }
+        }
+        documents.complete(&mut findings);
+        documents.check_discovery(&mut findings);
+        report.place(findings, &sources);
+        report.finish(documents)
+    }
+
+    pub(crate) fn set(&mut self, kind: Kind, fields: Value, findings: &mut Findings) {
+        match kind {
+            Kind::InitConfiguration => self.init = Some(read::decode(kind, fields, findings)),
+            Kind::ClusterConfiguration => self.cluster = Some(read::decode(kind, fields, findings)),
+            Kind::JoinConfiguration => self.join = Some(read::decode(kind, fields, findings)),
+            Kind::ResetConfiguration => self.reset = Some(read::decode(kind, fields, findings)),
+            Kind::KubeletConfiguration => self.kubelet = Some(read::component(kind, fields)),
+            Kind::KubeProxyConfiguration => self.kube_proxy = Some(read::component(kind, fields)),
+            Kind::Cluster => {}
+        }
+    }
+
+    /// For documents made or changed by flags: fills the defaults that follow from other fields, and applies the
+    /// rules that reading does. `Ok` holds the warnings.
+    pub fn validate(&mut self) -> Result<Vec<Problem>, Problems> {
+        let mut findings = Findings::default();
+        self.complete(&mut findings);
+        self.check_discovery(&mut findings);
+        findings.finish()
+    }
+
+    /// Everything but discovery, which a `Cluster` file leaves to careen.
+    pub(crate) fn complete(&mut self, findings: &mut Findings) {
+        if let Some(init) = &mut self.init {
+            validate_node::init(init, findings.about(Kind::InitConfiguration));
+        }
+        if let Some(cluster) = &mut self.cluster {
+            validate_cluster::cluster(cluster, findings.about(Kind::ClusterConfiguration));
+        }
+        if let (Some(init), Some(cluster)) = (&self.init, &self.cluster) {
+            validate_cluster::advertise_address(init, cluster, findings.about(Kind::InitConfiguration));
+        }
+        if let Some(join) = &mut self.join {
+            validate_node::join(join, findings.about(Kind::JoinConfiguration));
+        }
+        if let Some(reset) = &mut self.reset {
+            validate_node::reset(reset, findings.about(Kind::ResetConfiguration));
+        }
+        if let Some(kubelet) = &self.kubelet {
+            validate_cluster::kubelet(kubelet, findings.about(Kind::KubeletConfiguration));
+        }
+        if let Some(kube_proxy) = &self.kube_proxy {
+            validate_cluster::kube_proxy(kube_proxy, findings.about(Kind::KubeProxyConfiguration));
+        }
+    }
+
+    fn check_discovery(&mut self, findings: &mut Findings) {
+        if let Some(join) = &mut self.join {
+            validate_node::discovery(&mut join.discovery, findings.about(Kind::JoinConfiguration));
+        }
+    }
+
+    /// As v1beta4, in the order of `kubeadm config migrate`.
+    pub fn to_yaml(&self) -> Result<String, yaml::Error> {
+        let documents = [
+            yaml::to_value(&self.init)?,
+            yaml::to_value(&self.cluster)?,
+            yaml::to_value(&self.join)?,
+            yaml::to_value(&self.reset)?,
+            yaml::to_value(&self.kubelet)?,
+            yaml::to_value(&self.kube_proxy)?,
+        ];
+        Ok(yaml::stream(documents.into_iter().filter(|document| !document.is_null())))
+    }
+}

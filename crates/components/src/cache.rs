@@ -50,7 +50,8 @@ impl Cache {
         let (staging, manifest) = self
             .fetch(kubernetes, arch, reporter)
             .await
-            .with_context(|| format!("could not get the components for Kubernetes {kubernetes}"))?;
+            .with_context(|| format!("could not get the components for Kubernetes {kubernetes}"))
+            .map_err(|failure| failure.hint("check the cache's disk and any mirror, then try again"))?;
         blocking(move || {
             manifest.write(&staging.set())?;
             staging.publish(&root)?;

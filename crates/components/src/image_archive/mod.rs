@@ -18,6 +18,7 @@ use crate::gzip;
 use crate::oci::{CONTAINERD_NAME, Descriptor, REFERENCE_NAME};
 
 const HOW_TO_MAKE_ONE: &str = "make one with `docker save NAME:TAG -o FILE` or `podman save NAME:TAG -o FILE`";
+const MAKE_ROOM: &str = "set TMPDIR to a folder with room for the image";
 const OTHER_COMPRESSION: [(&str, &[u8]); 3] = [("zstd", b"\x28\xb5\x2f\xfd"), ("xz", b"\xfd7zXZ\0"), ("bzip2", b"BZh")];
 
 /// An uncompressed archive whose images containerd will store under [`names`](Self::names).
@@ -54,14 +55,15 @@ fn inspect(input: &Path) -> Result<PreparedArchive> {
     if is_gzip(input).map_err(bad_input)? {
         let mut copy = BufWriter::with_capacity(BUFFER_SIZE, temporary_file()?);
         let copied = io::copy(&mut gzip::decoded(fs_err::File::open(input)?)?, &mut copy).and_then(|_| copy.flush());
-        copied.context("could not decompress it")?;
+        copied.map_err(decompression_failure)?;
         archive.copy = Some(copy.into_parts().0);
     }
     let contents = Contents::read(archive.path()).map_err(bad_input)?;
     let Naming { names, new_index } = Naming::of(&contents, input).map_err(bad_input)?;
     if let Some(index) = new_index {
         let copy = temporary_file()?;
-        contents::copy_with_index(archive.path(), &serde_json::to_vec(&index)?, &copy)?;
+        contents::copy_with_index(archive.path(), &serde_json::to_vec(&index)?, &copy)
+            .map_err(|failure| failure.hint(MAKE_ROOM))?;
         archive.copy = Some(copy);
     }
     for name in names {
@@ -74,7 +76,13 @@ fn inspect(input: &Path) -> Result<PreparedArchive> {
 
 fn temporary_file() -> Result<NamedTempFile> {
     let file = tempfile::Builder::new().prefix("careen-image-").suffix(".tar").tempfile();
-    file.map_err(|error| Failure::from(error).hint("set TMPDIR to a folder with room for the image"))
+    file.map_err(|error| Failure::from(error).hint(MAKE_ROOM))
+}
+
+fn decompression_failure(error: io::Error) -> Failure {
+    let is_disk_fault = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+    let failure = Failure::from(error).within("could not decompress it");
+    if is_disk_fault { failure.hint(MAKE_ROOM) } else { failure.blame_input().hint(HOW_TO_MAKE_ONE) }
 }
 
 fn is_gzip(input: &Path) -> Result<bool> {

@@ -41,10 +41,15 @@ impl Conda {
             .env("MAMBA_ROOT_PREFIX", self.folder.join("root"))
             .env("CONDA_PKGS_DIRS", self.folder.join("packages"))
             .env("XDG_CACHE_HOME", self.folder.join("cache"))
-            .args(["create", "--yes", "--quiet", "--no-deps", "--override-channels", "-c", "conda-forge", "--prefix"])
+            // Not --quiet, with which micromamba does not say why it failed.
+            .args(["create", "--yes", "--no-deps", "--override-channels", "-c", "conda-forge", "--prefix"])
             .arg(&root)
             .args(KUBERNETES_PACKAGES.map(|name| format!("{name}=={}", kubernetes.bare())))
             .args(OTHER_PACKAGES);
+        // mamba has CAs of its own, and does not read the usual variable.
+        if let Some(authorities) = std::env::var_os("MAMBA_SSL_VERIFY").or(std::env::var_os("SSL_CERT_FILE")) {
+            create.env("MAMBA_SSL_VERIFY", authorities);
+        }
         run(&mut create).await.with_context(|| format!("could not get Kubernetes {kubernetes} from conda-forge"))?;
 
         let mut versions = BTreeMap::new();

@@ -49,7 +49,8 @@ pub(super) async fn run(command: &mut Command) -> Result<String> {
     if output.status.success() {
         return Ok(stdout);
     }
-    let lines: Vec<_> = stdout.lines().chain(stderr.lines()).filter(|line| !line.trim().is_empty()).collect();
+    let complaint = if stderr.trim().is_empty() { stdout } else { stderr };
+    let lines: Vec<_> = complaint.lines().filter(|line| !line.trim().is_empty()).collect();
     let failure = Failure::new(format!("{program} failed ({})", output.status));
     Err(match &lines[lines.len().saturating_sub(LINES_SHOWN)..] {
         [] => failure,

@@ -1,0 +1,11 @@
+//! The crate as its callers see it, with small fake files, servers on loopback and stand-in package managers.
+
+#![allow(clippy::unwrap_used)]
+
+mod bundle;
+mod cache;
+mod https;
+mod image_archive;
+mod packages;
+mod support;
+mod upstream;

@@ -1,10 +1,10 @@
 //! Checks a tree against the subset of JSON Schema that this crate's types produce.
 
-use std::{collections::HashSet, fmt::Display, net::IpAddr};
+use std::{fmt::Display, net::IpAddr};
 
 use serde_json::{Map, Value};
 
-use super::{Report, field_path, names};
+use super::{Report, field_path, names, source::Gaps};
 use crate::{
     KubernetesVersion,
     kubeadm::Duration,
@@ -24,7 +24,7 @@ pub(super) struct Checker<'a> {
     pub(super) root: &'a Value,
     pub(super) blanks: Blanks,
     pub(super) report: &'a mut Report,
-    pub(super) refused: HashSet<String>,
+    pub(super) gaps: Gaps,
 }
 
 impl<'a> Checker<'a> {
@@ -34,10 +34,7 @@ impl<'a> Checker<'a> {
         let checked = match (type_of(schema), &node.content) {
             (None, _) => Ok(node.to_value()),
             (Some("object"), Content::Map(entries)) => self.object(entries, schema, path),
-            (Some("array"), Content::List(items)) => {
-                let item = |(index, item)| self.value(item, &schema["items"], &format!("{path}[{index}]"));
-                Ok(items.iter().enumerate().filter_map(item).collect())
-            }
+            (Some("array"), Content::List(items)) => Ok(self.list(items, &schema["items"], path)),
             (Some("string"), _) if let Some(text) = node.text() => self.string(text, schema).map_err(Some),
             (Some(expected), _) => scalar(node, expected, schema).map_err(Some),
         };
@@ -45,9 +42,18 @@ impl<'a> Checker<'a> {
             if let Some(message) = problem {
                 self.report.error(node.at, prefixed(path, message));
             }
-            self.refused.insert(path.to_owned());
+            self.gaps.refused.insert(path.to_owned());
         }
         checked.ok()
+    }
+
+    fn list(&mut self, items: &[Node], schema: &'a Value, path: &str) -> Value {
+        let item = |(index, item)| Some((index, self.value(item, schema, &format!("{path}[{index}]"))?));
+        let (indices, values): (Vec<usize>, Vec<Value>) = items.iter().enumerate().filter_map(item).unzip();
+        if indices.len() < items.len() {
+            self.gaps.kept_items.insert(path.to_owned(), indices);
+        }
+        values.into()
     }
 
     /// `Err(None)` if a required field was itself refused.
@@ -69,7 +75,7 @@ impl<'a> Checker<'a> {
         let missing: Vec<&str> =
             strings(&schema["required"]).filter(|name| fields.get(*name).is_none_or(Value::is_null)).collect();
         let unreported: Vec<&str> =
-            missing.iter().copied().filter(|name| !self.refused.contains(&field_path(path, name))).collect();
+            missing.iter().copied().filter(|name| !self.gaps.refused.contains(&field_path(path, name))).collect();
         match (&missing[..], &unreported[..]) {
             ([], _) => Ok(fields.into()),
             (_, []) => Err(None),

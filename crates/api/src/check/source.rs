@@ -1,6 +1,6 @@
 //! A document that has been checked against its schema.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
@@ -12,8 +12,15 @@ pub(crate) struct Source {
     /// What fitted the schema, without `apiVersion` and `kind`.
     pub(crate) value: Value,
     node: Node,
-    /// The paths of what did not fit.
-    refused: HashSet<String>,
+    gaps: Gaps,
+}
+
+/// What did not fit the schema, by its path in the file.
+#[derive(Default)]
+pub(super) struct Gaps {
+    pub(super) refused: HashSet<String>,
+    /// For each list that lost items, the indices of the others.
+    pub(super) kept_items: HashMap<String, Vec<usize>>,
 }
 
 /// Where a path into [`Source::value`] is in the file, or else its nearest parent.
@@ -31,15 +38,15 @@ impl Source {
     pub(crate) fn check(kind: Kind, mut node: Node, schema: &Value, blanks: Blanks, report: &mut Report) -> Self {
         node.remove("apiVersion");
         node.remove("kind");
-        let mut checker = Checker { root: schema, blanks, report, refused: HashSet::new() };
+        let mut checker = Checker { root: schema, blanks, report, gaps: Gaps::default() };
         let value = checker.value(&node, schema, "").unwrap_or_else(|| json!({}));
-        Self { kind, value, node, refused: checker.refused }
+        Self { kind, value, node, gaps: checker.gaps }
     }
 
     pub(crate) fn locate(&self, mut rest: &str) -> Place<'_> {
         let mut place = Place { node: &self.node, at: self.node.at, path: String::new(), depth: 0, is_reported: false };
         while let Some((node, at, path, after)) = self.step(&place, rest) {
-            let is_reported = place.is_reported || self.refused.contains(&path);
+            let is_reported = place.is_reported || self.gaps.refused.contains(&path);
             place = Place { node, at, path, depth: place.depth + 1, is_reported };
             rest = after;
         }
@@ -49,9 +56,10 @@ impl Source {
 
     fn step<'a, 'p>(&self, from: &Place<'a>, path: &'p str) -> Option<(&'a Node, Position, String, &'p str)> {
         if let Some((index, rest)) = path.strip_prefix('[').and_then(|path| path.split_once(']')) {
-            let items = from.node.items().iter().enumerate().map(|(i, item)| (format!("{}[{i}]", from.path), item));
-            let (path, item) = items.filter(|(path, _)| !self.refused.contains(path)).nth(index.parse().ok()?)?;
-            return Some((item, item.at, path, rest));
+            let index: usize = index.parse().ok()?;
+            let index = self.gaps.kept_items.get(&from.path).map_or(Some(index), |kept| kept.get(index).copied())?;
+            let item = from.node.items().get(index)?;
+            return Some((item, item.at, format!("{}[{index}]", from.path), rest));
         }
         // A key may hold dots itself, so the longest that fits is taken.
         let path = if from.depth == 0 { path } else { path.strip_prefix('.')? };

@@ -25,7 +25,8 @@ const TWINS: [(&str, &str); 3] =
     [(VERSION, "spec.kubernetesVersion"), (PODS, "spec.network.podSubnet"), (SERVICES, "spec.network.serviceSubnet")];
 
 /// What the fetched components hold.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Facts {
     pub etcd_tag: Option<String>,
     pub coredns_tag: Option<String>,

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{FullSpec, imply, json_schema};
 use crate::{
     check::{Kind, default_at, field_path},
+    kubeadm::read::prune,
     yaml,
 };
 
@@ -83,8 +84,8 @@ impl FullSpec {
             (Kind::KubeProxyConfiguration, self.kube_proxy.clone()),
         ];
         let others = others.map(|(kind, mut value)| {
-            // The taints of the nodes are in the Cluster document; null here would suggest kubeadm's default.
-            crate::kubeadm::read::prune(&mut value, &|_, field| field.is_null());
+            // `taints: null` would suggest kubeadm's default taint, which these nodes do not get.
+            prune(&mut value, &|_, field| field.is_null());
             Explained { full: self, kind, value, stated: imply::stated(&self.file, kind), schema: Value::Null }
         });
         Ok(std::iter::once(cluster).chain(others).collect())

@@ -10,7 +10,7 @@ use schemars::{JsonSchema, schema_for};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{API_VERSION, ClusterSpec, expand::expand_into, kind, read};
+use super::{API_VERSION, ClusterSpec, expand::expand_into, kind, paths, read};
 use crate::{
     Problem, Problems,
     check::{Findings, Kind, Report, Source, Strictness},
@@ -122,7 +122,7 @@ impl ClusterFile {
         };
         let Some(Draft { mut file, sources, translations }) = draft else { return Err(report.refuse()) };
         let mut findings = Findings::default();
-        super::paths::resolve(&mut file.spec.provider.local, &folders, &mut findings);
+        paths::resolve(&mut file.spec.provider.local, &folders, &mut findings);
         expand_into(&file, &Default::default(), &mut findings);
         findings.translate(Kind::Cluster, &translations);
         report.place(findings, &sources);

@@ -1,11 +1,11 @@
 //! The documents of a `Cluster` file.
 
+use schemars::schema_for;
 use serde::Deserialize;
 
 use super::{
     API_VERSION, ClusterFile, UserDocuments,
     file::{Document, Draft},
-    json_schema,
 };
 use crate::{
     check::{Blanks, Kind, Report, Source, suggestion},
@@ -47,7 +47,7 @@ pub(super) fn read(documents: Vec<Node>, report: &mut Report) -> Option<Draft> {
         report.error(at, format!("Cluster needs apiVersion: {API_VERSION}"));
     }
     refuse_unsupported(&mut cluster, report);
-    let source = Source::check(Kind::Cluster, cluster, &json_schema(), Blanks::Plain, report);
+    let source = Source::check(Kind::Cluster, cluster, schema_for!(Document).as_value(), Blanks::Plain, report);
     let Document { metadata, mut spec } =
         Document::deserialize(&source.value).map_err(|error| report.error(None, error)).ok()?;
     let patches = std::mem::take(&mut spec.patches).into_iter().enumerate();

@@ -2,6 +2,7 @@
 
 use super::read;
 use crate::{
+    Position,
     check::{Kind, Report, Source},
     yaml::{Content, Entry, Node},
 };
@@ -15,6 +16,18 @@ const ARG_LISTS: [&[&str]; 5] = [
     &["controllerManager", "extraArgs"],
     &["scheduler", "extraArgs"],
     &["etcd", "local", "extraArgs"],
+];
+
+/// The kind, parent and name of a field, then its kind and name under `timeouts`.
+const MOVED_TIMEOUTS: [(Kind, &str, &str, Kind, &str); 2] = [
+    (
+        Kind::ClusterConfiguration,
+        "apiServer",
+        "timeoutForControlPlane",
+        Kind::InitConfiguration,
+        "controlPlaneComponentHealthCheck",
+    ),
+    (Kind::JoinConfiguration, "discovery", "timeout", Kind::JoinConfiguration, "discovery"),
 ];
 
 const NEW_IN_V1BETA4: [(&[&str], &str); 12] = [
@@ -58,19 +71,14 @@ pub(crate) fn convert(kind: Kind, mut document: Node, report: &mut Report, sourc
             *args = arg_list(args);
         }
     }
-    let mut moved_timeout = |parent, old, to: Kind, new: &[&str]| {
-        let Entry { at, value, .. } = document.get_mut(&[parent])?.remove(old)?;
-        let timeouts = map_of(&value, new.iter().map(|name| (*name, value.clone())));
-        Some(read::source(to, Node { at, ..map_of(&value, [("timeouts", timeouts)]) }, report))
-    };
-    sources.extend(match kind {
-        Kind::ClusterConfiguration => {
-            let new = ["controlPlaneComponentHealthCheck"];
-            moved_timeout("apiServer", "timeoutForControlPlane", Kind::InitConfiguration, &new)
+    for (from, parent, old, to, new) in MOVED_TIMEOUTS {
+        if from == kind
+            && let Some(Entry { value, .. }) = document.get_mut(&[parent]).and_then(|parent| parent.remove(old))
+        {
+            let at = value.at;
+            sources.push(read::source(to, map_of(at, [("timeouts", map_of(at, [(new, value)]))]), report));
         }
-        Kind::JoinConfiguration => moved_timeout("discovery", "timeout", kind, &["discovery", "tlsBootstrap"]),
-        _ => None,
-    });
+    }
     sources.push(read::source(kind, document, report));
 }
 
@@ -78,13 +86,11 @@ pub(crate) fn convert(kind: Kind, mut document: Node, report: &mut Report, sourc
 fn arg_list(args: &Node) -> Node {
     let mut entries: Vec<&Entry> = args.entries().iter().collect();
     entries.sort_by_key(|entry| &entry.key);
-    let arg = |entry: &Entry| {
-        let name = Node::string(entry.at, &entry.key);
-        map_of(&name, [("name", name.clone()), ("value", entry.value.clone())])
-    };
+    let arg =
+        |Entry { key, at, value }: &Entry| map_of(*at, [("name", Node::string(*at, key)), ("value", value.clone())]);
     Node::list(args.at, entries.into_iter().map(arg).collect())
 }
 
-fn map_of<'a>(place: &Node, fields: impl IntoIterator<Item = (&'a str, Node)>) -> Node {
-    Node::map(place.at, fields.into_iter().map(|(key, value)| Entry { key: key.into(), at: value.at, value }).collect())
+fn map_of<const N: usize>(at: Position, fields: [(&str, Node); N]) -> Node {
+    Node::map(at, fields.map(|(key, value)| Entry { key: key.into(), at: value.at, value }).into())
 }

@@ -86,8 +86,11 @@ fn merge_fields(mut fields: Fields, patch: &Fields, name: &str) -> Result<Fields
             }
         } else if key == "$patch" || key == "$retainKeys" || key.starts_with("$setElementOrder/") {
             continue;
-        } else if value.is_null() || (value["$patch"] == "delete" && !fields.contains_key(key)) {
+        } else if value.is_null() {
             fields.shift_remove(key);
+        } else if value.get("$patch").is_some() && !fields.contains_key(key) {
+            // Kubernetes drops any directive for a field that is not there, even `replace`.
+            continue;
         } else {
             merge_value(fields.entry(key).or_insert(Value::Null), value, name, key)?;
         }

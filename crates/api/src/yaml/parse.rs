@@ -5,6 +5,7 @@ use std::{
     rc::Rc,
 };
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use granit_parser::{Event, Marker, Options, Parser, ScalarStyle, Tag};
 
 use super::{Content, Entry, Error, Node};
@@ -96,7 +97,8 @@ impl Builder<'_> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let size = Size { values: 1, bytes: text.len(), depth: 0 };
-                self.finish(Node { at, content: scalar(&text, style, tag.as_deref()) }, size, anchor);
+                let content = scalar(&text, style, tag.as_deref()).map_err(|message| Error::at(at, message))?;
+                self.finish(Node { at, content }, size, anchor);
             }
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
                 if self.open.len() == MAX_NESTING {
@@ -190,11 +192,16 @@ fn merge_sources(value: &Node) -> Result<&[Node], Error> {
     }
 }
 
-fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Content {
-    match (tag.and_then(Tag::core_suffix), style) {
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Content, &'static str> {
+    let standard_tag = tag.and_then(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
+    Ok(match (standard_tag.as_deref(), style) {
         (Some("int" | "float" | "bool" | "null"), _) => Content::Plain(text.into()),
+        (Some("binary"), _) => {
+            let bytes = BASE64_STANDARD.decode(text.replace(['\n', ' '], "")).map_err(|_| "!!binary takes base64")?;
+            Content::Text(String::from_utf8_lossy(&bytes).into())
+        }
         (_, ScalarStyle::Plain) if tag.is_none() => Content::Plain(text.into()),
         (_, ScalarStyle::Literal) => Content::Literal(text.into()),
         _ => Content::Text(text.into()),
-    }
+    })
 }

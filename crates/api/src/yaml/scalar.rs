@@ -8,13 +8,20 @@ pub(super) fn resolve(text: &str) -> Option<Value> {
         "" | "~" | "null" | "Null" | "NULL" => Some(Value::Null),
         "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => Some(true.into()),
         "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => Some(false.into()),
-        _ if text.starts_with('.') => float(&text.replace('_', "")).map(Value::Number),
+        _ if text.starts_with('.') && has_underscores_only_between_digits(text) => {
+            float(&text.replace('_', "")).map(Value::Number)
+        }
         _ if text.starts_with(|c: char| c.is_ascii_digit() || c == '+' || c == '-') => {
             let digits = text.replace('_', "");
             integer(&digits).or_else(|| float(&digits)).map(Value::Number)
         }
         _ => None,
     }
+}
+
+fn has_underscores_only_between_digits(text: &str) -> bool {
+    let is_digit = |c: char| c.is_ascii_digit();
+    text.match_indices('_').all(|(at, _)| text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit))
 }
 
 fn integer(text: &str) -> Option<Number> {
@@ -49,5 +56,6 @@ pub(super) fn is_ambiguous(text: &str) -> bool {
         year.chars().all(|c| c.is_ascii_digit()) && rest.starts_with('-') && rest.matches('-').count() >= 2
     });
     let is_special = [".inf", ".nan", "<<", "="].iter().any(|special| unsigned.eq_ignore_ascii_case(special));
-    resolve(text).is_some() || is_base_60 || is_date || is_special
+    let is_signed_binary = text.starts_with("0b-") || text.starts_with("0b+");
+    resolve(text).is_some() || is_signed_binary || is_base_60 || is_date || is_special
 }

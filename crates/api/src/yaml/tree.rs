@@ -95,7 +95,7 @@ impl Node {
         self.entry(key).map(|entry| &entry.value)
     }
 
-    /// The map or list at a path of keys.
+    /// The node at a path of keys.
     pub(crate) fn get_mut(&mut self, path: &[&str]) -> Option<&mut Node> {
         path.iter().try_fold(self, |node, key| {
             node.entries_mut()?.iter_mut().find(|entry| &*entry.key == *key).map(|entry| &mut entry.value)

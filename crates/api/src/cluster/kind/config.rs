@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::check::names;
+
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Config {
@@ -97,6 +99,6 @@ pub(super) fn subnet(text: &str) -> Result<Option<IpNet>, String> {
     match text {
         "" => Ok(None),
         _ if text.contains(',') => Err("local clusters are IPv4 only, with one range".into()),
-        _ => crate::check::names::range(text).map(Some),
+        _ => names::range(text).map(Some),
     }
 }

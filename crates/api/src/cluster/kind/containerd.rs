@@ -7,6 +7,7 @@ use crate::{check::names, cluster::Registry, yaml::Node};
 
 /// The plugin that holds the registry settings, in containerd 1 and in containerd 2.
 const PLUGINS: [&str; 2] = ["io.containerd.grpc.v1.cri", "io.containerd.cri.v1.images"];
+const HOSTS_FOLDER: &str = "/etc/containerd/certs.d";
 
 impl Translator<'_> {
     pub(super) fn containerd_patches(&mut self, config: &Config) {
@@ -33,26 +34,21 @@ impl Translator<'_> {
                 self.table(patch, inner, &keys);
                 continue;
             }
-            let at = std::cell::LazyCell::new(|| patch.position_of(key.span().start));
-            match self.setting(&keys, value.get_ref()) {
-                Ok(None) => {}
-                Ok(Some(warning)) => self.report.warn(*at, format!("containerdConfigPatches: {warning}")),
-                Err(error) => self.report.error(*at, format!("containerdConfigPatches: {error}")),
+            if let Err(error) = self.setting(&keys, value.get_ref()) {
+                self.report.error(patch.position_of(key.span().start), format!("containerdConfigPatches: {error}"));
             }
         }
     }
 
-    /// `Ok` may hold a warning.
-    fn setting(&mut self, keys: &[&str], value: &DeValue<'_>) -> Result<Option<&'static str>, String> {
+    fn setting(&mut self, keys: &[&str], value: &DeValue<'_>) -> Result<(), String> {
         let in_registry = match keys {
-            ["version"] => return Ok(None),
+            ["version"] => return Ok(()),
             ["plugins", plugin, "registry", rest @ ..] if PLUGINS.contains(plugin) => rest,
             _ => &[],
         };
         match (in_registry, value) {
-            (["config_path"], _) => {
-                return Ok(Some("config_path has no effect; careen configures registries from the mirrors given here"));
-            }
+            (["config_path"], _) if value.as_str().is_some_and(|path| path.trim_end_matches('/') == HOSTS_FOLDER) => {}
+            (["config_path"], _) => return Err(format!("config_path is always {HOSTS_FOLDER} in careen's nodes")),
             (["mirrors", name, "endpoint"], DeValue::Array(urls)) => {
                 let url = |url: &DeValue<'_>| {
                     let url = url.as_str().ok_or("an endpoint is a URL in quotes")?;
@@ -68,7 +64,7 @@ impl Translator<'_> {
             }
             _ => return Err(format!("careen cannot set {}; it takes only registry mirrors", keys.join("."))),
         }
-        Ok(None)
+        Ok(())
     }
 
     fn registry(&mut self, name: &str) -> Result<&mut Registry, String> {

@@ -1,5 +1,7 @@
 //! `kubeadmConfigPatches`: merge patches to the documents that kind would generate.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::{
@@ -107,7 +109,7 @@ impl Translator<'_> {
 
     /// `node-labels` becomes labels, which can change on a live node.
     fn kubelet_args(&mut self, args: Vec<Arg>, source: &Source, own: &mut NodeSettings) {
-        let replaced: std::collections::HashSet<&String> = args.iter().map(|arg| &arg.name).collect();
+        let replaced: HashSet<&String> = args.iter().map(|arg| &arg.name).collect();
         own.kubelet_extra_args.retain(|earlier| !replaced.contains(&earlier.name));
         for (index, arg) in args.into_iter().enumerate() {
             if arg.name != "node-labels" {

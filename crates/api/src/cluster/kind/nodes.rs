@@ -87,8 +87,8 @@ impl Translator<'_> {
         if mount.selinux_relabel {
             self.warn(&format!("{path}.selinuxRelabel"), "has no effect; careen does not relabel the host's files");
         }
-        if let Some(Propagation::HostToContainer | Propagation::Bidirectional) = mount.propagation {
-            self.error(&format!("{path}.propagation"), "careen does not pass later mounts between host and node");
+        if let Some(Propagation::Bidirectional) = mount.propagation {
+            self.error(&format!("{path}.propagation"), "what a node mounts never shows on the host");
         }
         let ours = format!("spec.provider.local.mounts[{}]", self.file.spec.provider.local.mounts.len());
         self.came_from(format!("{ours}.host"), format!("{path}.hostPath"));

@@ -1,0 +1,126 @@
+use careen_api::{
+    cluster::{ClusterFile, Facts, FullSpec, Origin, expand},
+    kubeadm::EncryptionAlgorithm,
+    patches::Target,
+};
+use serde_json::json;
+
+use crate::{CLUSTER, accepted, expanded, flags, in_repository};
+
+fn with_cluster_configuration(fields: &str) -> FullSpec {
+    expanded(&format!("{CLUSTER}---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n{fields}"))
+}
+
+fn example() -> FullSpec {
+    let text = std::fs::read_to_string(in_repository("examples/cluster.yaml")).unwrap();
+    let facts = Facts { etcd_tag: Some("3.6.5-0".into()), coredns_tag: Some("v1.12.1".into()) };
+    expand(&accepted(&text), &facts).unwrap()
+}
+
+#[test]
+fn the_full_spec_shows_each_origin() {
+    insta::assert_snapshot!(example().to_annotated_yaml().unwrap());
+}
+
+#[test]
+fn the_full_spec_is_a_file_that_means_the_same() {
+    let (full, again) = (example(), expanded(&example().to_annotated_yaml().unwrap()));
+    assert_eq!((full.nodes, full.local, full.patches), (again.nodes, again.local, again.patches));
+    assert_eq!((full.init, full.join, full.cluster), (again.init, again.join, again.cluster));
+    assert_eq!((full.kubelet, full.kube_proxy), (again.kubelet, again.kube_proxy));
+}
+
+#[test]
+fn origins_are_data_too() {
+    let origins = example().origins().unwrap();
+    let at = |path: &str| origins.iter().find(|origin| origin.path == path).unwrap();
+    assert_eq!(
+        json!(at("apiServer.extraArgs[0].value")),
+        json!({"document": "ClusterConfiguration", "path": "apiServer.extraArgs[0].value", "value": "7", "origin": "file"})
+    );
+    assert_eq!(at("networking.dnsDomain").origin, Origin::Default);
+    assert!(matches!(at("clusterName").origin, Origin::Implied { by: "metadata.name", .. }));
+}
+
+#[test]
+fn no_file_at_all_is_one_untainted_node() {
+    let full = expand(&ClusterFile::default(), &Facts::default()).unwrap();
+    assert_eq!(
+        json!(full.nodes),
+        json!([{"name": "control-plane-1", "role": "control-plane", "labels": {}, "taints": [], "kubeletExtraArgs": []}])
+    );
+}
+
+#[test]
+fn nodes_take_their_names_and_settings_from_their_groups() {
+    let full = expanded(&format!(
+        "{CLUSTER}spec:
+  controlPlane: {{count: 3}}
+  workers: [{{count: 1}}, {{name: idle, count: 0}}, {{name: gpu, count: 2, taints: [{{key: gpu, effect: NoExecute}}]}}]
+  nodes: [{{name: gpu-2, taints: []}}]
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+nodeRegistration: {{taints: [{{key: first, effect: NoSchedule}}]}}"
+    ));
+    let described = full.nodes.iter().map(|node| node.taints.iter().fold(node.name.clone(), |a, b| format!("{a} {b}")));
+    assert_eq!(
+        described.collect::<Vec<_>>().join(", "),
+        "control-plane-1 first:NoSchedule, control-plane-2, control-plane-3, worker-1, gpu-1 gpu:NoExecute, gpu-2"
+    );
+    assert!(!flags(&full.cluster.scheduler.extra_args).contains(&"leader-elect=false".into()));
+}
+
+#[test]
+fn the_users_values_hold_over_implied_ones() {
+    let full = with_cluster_configuration(
+        "kubernetesVersion: 1.33\nencryptionAlgorithm: RSA-3072\nnetworking: {podSubnet: 10.1.2.3/16}
+scheduler: {extraArgs: [{name: leader-elect, value: true}]}\napiServer: {certSANs: [example.com, localhost]}",
+    );
+    assert_eq!((full.kubernetes_version.bare(), full.pod_subnet.to_string()), ("1.33.4".into(), "10.1.0.0/16".into()));
+    assert_eq!(full.cluster.encryption_algorithm, EncryptionAlgorithm::Rsa3072);
+    assert_eq!(flags(&full.cluster.scheduler.extra_args), ["leader-elect=true"]);
+    assert_eq!(full.cluster.api_server.cert_sans, ["example.com", "localhost", "127.0.0.1"]);
+}
+
+#[test]
+fn null_unsets_an_implied_value() {
+    let full = with_cluster_configuration(
+        "encryptionAlgorithm: null\ncontrollerManager: {extraArgs: null}
+etcd: {local: {extraArgs: [{name: unsafe-no-fsync, value: null}]}}
+---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nevictionHard: {nodefs.available: null}",
+    );
+    assert_eq!(full.cluster.encryption_algorithm, EncryptionAlgorithm::Rsa2048);
+    assert_eq!(full.cluster.controller_manager.extra_args, []);
+    assert!(full.cluster.etcd.local.unwrap().extra_args.iter().all(|arg| arg.name != "unsafe-no-fsync"));
+    let eviction = &full.kubelet["evictionHard"];
+    assert_eq!((eviction.get("nodefs.available"), &eviction["imagefs.available"]), (None, &json!("0%")));
+}
+
+#[test]
+fn external_etcd_implies_no_local_one() {
+    assert_eq!(
+        with_cluster_configuration("etcd: {external: {endpoints: ['http://192.0.2.9']}}").cluster.etcd.local,
+        None
+    );
+}
+
+#[test]
+fn a_cni_of_ones_own_gets_node_ranges_from_kubernetes() {
+    let allocates = |network: &str| {
+        let full = expanded(&format!("{CLUSTER}spec: {{network: {{podNetwork: {network}}}}}"));
+        !flags(&full.cluster.controller_manager.extra_args).contains(&"allocate-node-cidrs=false".into())
+    };
+    assert_eq!((allocates("Builtin"), allocates("None")), (false, true));
+}
+
+#[test]
+fn the_users_patches_come_last() {
+    let full = expanded(&format!(
+        "{CLUSTER}spec: {{patches: [{{target: corednsdeployment, patch: 'spec: {{replicas: 3}}'}}]}}"
+    ));
+    let mut deployment = json!({});
+    careen_api::patches::apply(&full.patches, Target::CoreDnsDeployment, &mut deployment).unwrap();
+    assert_eq!(deployment["spec"]["replicas"], 3);
+    assert_eq!(deployment["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]["periodSeconds"], 1);
+}

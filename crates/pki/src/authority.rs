@@ -11,7 +11,7 @@ use yasna::models::{ObjectIdentifier, TaggedDerValue};
 use yasna::tags::{TAG_GENERALIZEDTIME, TAG_PRINTABLESTRING, TAG_UTCTIME};
 use yasna::{DERWriter, DERWriterSeq, Tag, construct_der};
 
-use crate::{AltName, Certificate, Error, PrivateKey, Validity, random};
+use crate::{AltName, Certificate, Error, PrivateKey, Validity, encode_pem, random};
 
 const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
 const ORGANIZATION: &[u64] = &[2, 5, 4, 10];
@@ -21,6 +21,7 @@ const SUBJECT_ALT_NAME: &[u64] = &[2, 5, 29, 17];
 const BASIC_CONSTRAINTS: &[u64] = &[2, 5, 29, 19];
 const AUTHORITY_KEY_IDENTIFIER: &[u64] = &[2, 5, 29, 35];
 const EXTENDED_KEY_USAGE: &[u64] = &[2, 5, 29, 37];
+const EXTENSION_REQUEST: &[u64] = &[1, 2, 840, 113549, 1, 9, 14];
 const SERVER_AUTH: &[u64] = &[1, 3, 6, 1, 5, 5, 7, 3, 1];
 const CLIENT_AUTH: &[u64] = &[1, 3, 6, 1, 5, 5, 7, 3, 2];
 
@@ -50,6 +51,28 @@ impl Profile {
     pub fn client(user: &str, groups: &[&str]) -> Self {
         let organizations = groups.iter().map(|&group| group.to_owned()).collect();
         Self { common_name: user.to_owned(), organizations, alt_names: Vec::new(), usage: Usage::Client }
+    }
+
+    /// A PEM request that another party certify `key` under these names. The signer chooses the usage.
+    pub fn signing_request(&self, key: &PrivateKey) -> Result<String, Error> {
+        let names = (!self.alt_names.is_empty()).then(|| alt_names(&self.alt_names)).transpose()?;
+        let request_names = |fields: &mut DERWriterSeq<'_>, names: &[u8]| {
+            write_oid(fields, EXTENSION_REQUEST);
+            fields.next().write_set_of(|set| set.next().write_sequence(|list| list.next().write_der(names)));
+        };
+        let body = sequence(|fields| {
+            fields.next().write_u8(0);
+            fields.next().write_der(&name(&self.common_name, &self.organizations));
+            fields.next().write_der(key.public_key_info());
+            fields.next().write_tagged_implicit(Tag::context(0), |writer| {
+                writer.write_set_of(|attributes| {
+                    if let Some(names) = &names {
+                        attributes.next().write_sequence(|fields| request_names(fields, names));
+                    }
+                });
+            });
+        });
+        Ok(encode_pem("CERTIFICATE REQUEST", &signed(&body, key)?))
     }
 }
 
@@ -143,13 +166,17 @@ impl Draft<'_> {
                 writer.write_sequence(|list| self.extensions.iter().for_each(|der| list.next().write_der(der)));
             });
         });
-        let signature = signer.sign(&body)?;
-        Certificate::from_der(&sequence(|fields| {
-            fields.next().write_der(&body);
-            signer.write_signature_algorithm(fields.next());
-            fields.next().write_bitvec_bytes(&signature, signature.len() * 8);
-        }))
+        Certificate::from_der(&signed(&body, signer)?)
     }
+}
+
+fn signed(body: &[u8], signer: &PrivateKey) -> Result<Vec<u8>, Error> {
+    let signature = signer.sign(body)?;
+    Ok(sequence(|fields| {
+        fields.next().write_der(body);
+        signer.write_signature_algorithm(fields.next());
+        fields.next().write_bitvec_bytes(&signature, signature.len() * 8);
+    }))
 }
 
 fn name(common_name: &str, organizations: &[String]) -> Vec<u8> {

@@ -113,6 +113,10 @@ impl Certificate {
         })
     }
 
+    pub fn der(&self) -> &[u8] {
+        &self.der
+    }
+
     pub fn pem(&self) -> String {
         encode_pem("CERTIFICATE", &self.der)
     }
@@ -124,6 +128,17 @@ impl Certificate {
 
     pub fn belongs_to(&self, key: &PrivateKey) -> bool {
         self.public_key_info == key.public_key_info()
+    }
+
+    /// A wildcard stands for one whole label.
+    pub fn is_valid_for(&self, name: &AltName) -> bool {
+        self.alt_names.iter().any(|own| match (own, name) {
+            (AltName::Dns(own), AltName::Dns(name)) => {
+                let parents = own.strip_prefix("*.").zip(name.split_once('.'));
+                own.eq_ignore_ascii_case(name) || parents.is_some_and(|(own, (_, name))| own.eq_ignore_ascii_case(name))
+            }
+            _ => own == name,
+        })
     }
 
     pub fn is_signed_by(&self, issuer: &Self) -> bool {

@@ -4,18 +4,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::BootstrapToken;
-
 #[derive(Clone, PartialEq, Eq)]
 pub enum Credentials {
     /// Both are PEM.
-    Inline {
-        certificate: String,
-        key: String,
-    },
+    Inline { certificate: String, key: String },
     /// The path of one file that holds the certificate and its key.
     File(String),
-    Token(BootstrapToken),
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -37,7 +31,6 @@ impl Kubeconfig {
                 json!({"client-certificate-data": STANDARD.encode(certificate), "client-key-data": STANDARD.encode(key)})
             }
             Credentials::File(path) => json!({"client-certificate": path, "client-key": path}),
-            Credentials::Token(token) => json!({"token": token.to_string()}),
         };
         let context = format!("{user}@{cluster}");
         let mut document = Self::cluster_info(server, authority);

@@ -84,3 +84,16 @@ fn parts_that_do_not_belong_together_are_refused() -> Outcome {
     assert_eq!(PrivateKey::from_pem("text").err(), Some(Error::NoPem("private key")));
     Ok(())
 }
+
+#[test]
+fn a_signing_request_carries_the_names_and_a_valid_signature() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256)?;
+    let cases = [(peer(), "DNS:node, IP Address:192.0.2.1"), (Profile::client("system:node:a", &[]), "system:node:a")];
+    for (profile, expected) in cases {
+        std::fs::write(folder.path().join("csr"), profile.signing_request(&key)?)?;
+        let text = openssl(folder.path(), "req -in csr -verify -noout -text")?;
+        assert!(text.contains(expected), "{text}");
+    }
+    Ok(())
+}

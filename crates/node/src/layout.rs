@@ -1,0 +1,46 @@
+//! Where kubeadm keeps things on a host, and the ports that its components use.
+
+use std::path::{Path, PathBuf};
+
+pub(crate) const KUBERNETES: &str = "/etc/kubernetes";
+pub(crate) const MANIFESTS: &str = "/etc/kubernetes/manifests";
+
+pub(crate) const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub(crate) const KUBELET_INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
+pub(crate) const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+pub(crate) const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
+
+pub(crate) const ETCD_CLIENT_PORT: u16 = 2379;
+pub(crate) const ETCD_PEER_PORT: u16 = 2380;
+pub(crate) const ETCD_METRICS_PORT: u16 = 2381;
+pub(crate) const KUBELET_HEALTH_PORT: u16 = 10248;
+pub(crate) const KUBELET_PORT: u16 = 10250;
+pub(crate) const CONTROLLER_MANAGER_PORT: u16 = 10257;
+pub(crate) const SCHEDULER_PORT: u16 = 10259;
+
+/// A static pod of the control plane. Each needs those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Component {
+    Etcd,
+    ApiServer,
+    ControllerManager,
+    Scheduler,
+}
+
+impl Component {
+    pub(crate) const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
+    pub(crate) const KUBERNETES: [Self; 3] = [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+        }
+    }
+
+    pub(crate) fn manifest(self) -> PathBuf {
+        Path::new(MANIFESTS).join(format!("{}.yaml", self.name()))
+    }
+}

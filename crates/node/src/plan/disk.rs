@@ -1,0 +1,72 @@
+//! The file system that plans read, and are applied to.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use careen_pki::{Certificate, PrivateKey};
+use careen_runtime::files::{if_found, write_atomically};
+use careen_runtime::{Context, Reporter, Result};
+
+use super::{Action, Plan};
+
+pub(crate) struct Disk {
+    root: PathBuf,
+}
+
+impl Disk {
+    pub(crate) fn at(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    pub(crate) fn exists(&self, path: &Path) -> bool {
+        self.locate(path).exists()
+    }
+
+    pub(crate) fn read(&self, path: &Path) -> Result<Option<String>> {
+        Ok(if_found(fs_err::read_to_string(self.locate(path)))?)
+    }
+
+    pub(crate) fn require(&self, path: &Path) -> Result<String> {
+        Ok(fs_err::read_to_string(self.locate(path))?)
+    }
+
+    pub(crate) fn key(&self, path: &Path) -> Result<Option<PrivateKey>> {
+        self.parse(path, PrivateKey::from_pem)
+    }
+
+    /// A certificate, then any others that its file holds.
+    pub(crate) fn certificates(&self, path: &Path) -> Result<Vec<Certificate>> {
+        Ok(self.parse(path, Certificate::bundle_from_pem)?.unwrap_or_default())
+    }
+
+    pub(crate) fn apply(&self, plan: Plan, reporter: &Reporter) -> Result<()> {
+        for action in plan.0 {
+            match action {
+                Action::Say(line) => reporter.detail(line),
+                Action::Warn(line) => reporter.warn(line),
+                Action::PrivateFolder(path) if self.exists(&path) => {}
+                Action::PrivateFolder(path) => {
+                    fs_err::create_dir_all(self.locate(&path))?;
+                    fs_err::set_permissions(self.locate(&path), Permissions::from_mode(0o700))?;
+                }
+                Action::Write { path, content, .. } if self.require(&path).is_ok_and(|old| old == content) => {}
+                Action::Write { path, content, mode } => write_atomically(&self.locate(&path), content, mode)?,
+                Action::Link { path, target } => {
+                    if_found(fs_err::remove_file(self.locate(&path)))?;
+                    fs_err::os::unix::fs::symlink(self.locate(&target), self.locate(&path))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn parse<T>(&self, path: &Path, parse: fn(&str) -> Result<T, careen_pki::Error>) -> Result<Option<T>> {
+        self.read(path)?.as_deref().map(parse).transpose().with_context(|| format!("could not use {}", path.display()))
+    }
+
+    /// A relative path stays relative to the working folder.
+    fn locate(&self, path: &Path) -> PathBuf {
+        path.strip_prefix("/").map_or_else(|_| path.to_owned(), |below_root| self.root.join(below_root))
+    }
+}

@@ -1,0 +1,76 @@
+//! The images that kubeadm chooses for a Kubernetes version.
+
+use careen_api::kubeadm::ClusterConfiguration;
+
+use crate::layout::Component;
+
+const UPSTREAM: &str = "registry.k8s.io";
+
+struct Tags {
+    etcd: &'static str,
+    coredns: &'static str,
+    pause: &'static str,
+}
+
+/// A version outside the table gets the nearest row.
+fn default_tags(cluster: &ClusterConfiguration) -> Tags {
+    let (etcd, coredns, pause) = match (cluster.kubernetes_version.minor, cluster.kubernetes_version.patch) {
+        (..=33, ..=5) => ("3.5.21-0", "v1.12.0", "3.10"),
+        (..=33, _) => ("3.5.24-0", "v1.12.0", "3.10"),
+        (34, ..=1) => ("3.6.4-0", "v1.12.1", "3.10.1"),
+        _ => ("3.6.5-0", "v1.12.1", "3.10.1"),
+    };
+    Tags { etcd, coredns, pause }
+}
+
+/// Every image that a control-plane node runs.
+pub(crate) fn all(cluster: &ClusterConfiguration) -> Vec<String> {
+    let mut images = Component::KUBERNETES.map(|component| kubernetes(cluster, component.name())).to_vec();
+    images.extend((!cluster.proxy.disabled).then(|| kubernetes(cluster, "kube-proxy")));
+    images.extend((!cluster.dns.disabled).then(|| coredns(cluster)));
+    images.push(pause(cluster));
+    images.extend(cluster.etcd.local.is_some().then(|| etcd(cluster)));
+    images
+}
+
+pub(super) fn kubernetes(cluster: &ClusterConfiguration, name: &str) -> String {
+    // A tag cannot hold the plus sign of a version's build part.
+    format!("{}/{name}:{}", cluster.image_repository, cluster.kubernetes_version.to_string().replace('+', "_"))
+}
+
+pub(super) fn pause(cluster: &ClusterConfiguration) -> String {
+    format!("{}/pause:{}", cluster.image_repository, default_tags(cluster).pause)
+}
+
+pub(super) fn etcd(cluster: &ClusterConfiguration) -> String {
+    let repository = cluster.etcd.local.as_ref().map_or("", |local| &local.image_repository);
+    format!("{}/etcd:{}", or(repository, &cluster.image_repository), or(etcd_tag(cluster), default_tags(cluster).etcd))
+}
+
+pub(super) fn coredns(cluster: &ClusterConfiguration) -> String {
+    let repository = or(&cluster.dns.image_repository, &cluster.image_repository);
+    let folder = if repository == UPSTREAM { "/coredns" } else { "" };
+    format!("{repository}{folder}/coredns:{}", or(&cluster.dns.image_tag, default_tags(cluster).coredns))
+}
+
+/// A tag that is no version counts as the default one.
+pub(super) fn etcd_version(cluster: &ClusterConfiguration) -> [u32; 3] {
+    version_of(etcd_tag(cluster)).or(version_of(default_tags(cluster).etcd)).unwrap_or_default()
+}
+
+pub(super) fn coredns_version(cluster: &ClusterConfiguration) -> [u32; 3] {
+    version_of(&cluster.dns.image_tag).or(version_of(default_tags(cluster).coredns)).unwrap_or_default()
+}
+
+fn etcd_tag(cluster: &ClusterConfiguration) -> &str {
+    cluster.etcd.local.as_ref().map_or("", |local| &local.image_tag)
+}
+
+fn version_of(tag: &str) -> Option<[u32; 3]> {
+    let mut numbers = tag.trim_start_matches('v').split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().ok());
+    Some([numbers.next()??, numbers.next()??, numbers.next()??])
+}
+
+fn or<'a>(given: &'a str, default: &'a str) -> &'a str {
+    if given.is_empty() { default } else { given }
+}

@@ -8,7 +8,7 @@ use std::time::Duration;
 use careen_pki::Certificate;
 use careen_runtime::kubernetes::FIELD_MANAGER;
 use careen_runtime::{Check, Context, Failure, Result, Wait};
-use futures::future::try_join_all;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use http::{Method, Request, StatusCode};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
@@ -17,6 +17,8 @@ use tokio::time::Instant;
 
 /// How long a refusal may last before it is believed. Tokens and roles reach the API server through caches.
 const CACHE_LAG: Duration = Duration::from_secs(6);
+/// Each call in flight takes a connection of its own, and so a TLS handshake.
+const CONNECTIONS: usize = 4;
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
@@ -63,7 +65,10 @@ impl ApiClient {
     }
 
     pub(crate) async fn apply_all(&self, objects: &[Value]) -> Result<()> {
-        try_join_all(objects.iter().map(|object| self.apply(object))).await.map(drop)
+        stream::iter(objects)
+            .map(Ok)
+            .try_for_each_concurrent(CONNECTIONS, |object| self.apply(object).map_ok(drop))
+            .await
     }
 
     pub(crate) async fn create(&self, collection: &str, object: &Value) -> Result<Value> {

@@ -21,6 +21,8 @@ pub(crate) struct Member {
     pub name: String,
     #[prost(string, repeated, tag = "3")]
     pub peer_urls: Vec<String>,
+    #[prost(string, repeated, tag = "4")]
+    pub client_urls: Vec<String>,
     #[prost(bool, tag = "5")]
     pub is_learner: bool,
 }

@@ -24,7 +24,7 @@ use crate::plan::bootstrap::{self, Token};
 use crate::plan::certificates::Issuer;
 use crate::plan::kubeconfigs::{self, User};
 use crate::plan::stored_config::{self, ComponentConfig};
-use crate::plan::{self, Disk, Keys, manifests, shared_certificates};
+use crate::plan::{self, Disk, Keys, controller_accounts, manifests, shared_certificates};
 use crate::settings::{self, ControlPlane, Node};
 use crate::{health, kubelet, preflight, registration};
 
@@ -136,6 +136,11 @@ impl Init {
             Task::Manifest(component) => disk.apply(manifests::for_component(plane, component, disk)?, step)?,
             Task::StartKubelet => self.start_kubelet(step).await?,
             Task::WaitForControlPlane => self.wait_for_control_plane(step).await?,
+            // This only saves time, so it is not worth a wait for a server that may be away.
+            Task::ControllerAccounts if !self.local_server_is_up.get() => {}
+            Task::ControllerAccounts => {
+                self.client().await?.apply_all(&controller_accounts::objects(plane.cluster)).await?
+            }
             Task::UploadClusterConfig => self.upload_cluster_config(step).await?,
             Task::UploadKubeletConfig => self.upload_kubelet_config(step).await?,
             Task::UploadCertificates => self.upload_certificates(step).await?,
@@ -155,6 +160,7 @@ impl Init {
         let cluster = &self.options.cluster;
         self.disk.apply(plan::kubelet::flags_file(&self.node, cluster, &[]), step)?;
         self.disk.apply(plan::kubelet::config_files(&self.node, cluster, &self.kubelet_config.document)?, step)?;
+        self.disk.apply(kubeconfigs::seed_kubelet_store(self.plane(), &self.disk, Timestamp::now())?, step)?;
         kubelet::start(&self.node, step).await?;
         self.kubelet_started.set(Timestamp::now());
         Ok(())

@@ -16,6 +16,7 @@ pub(super) enum Task {
     Manifest(Component),
     StartKubelet,
     WaitForControlPlane,
+    ControllerAccounts,
     UploadClusterConfig,
     UploadKubeletConfig,
     UploadCertificates,
@@ -62,6 +63,9 @@ pub(super) fn workflow() -> Workflow<Task> {
         ]),
         Phase::new("kubelet-start", "Configure and start the kubelet", Task::StartKubelet),
         Phase::new("wait-control-plane", "Wait for the control plane", Task::WaitForControlPlane),
+        Phase::new("controller-accounts", "Create the controllers' service accounts", Task::ControllerAccounts)
+            .hidden()
+            .concurrent(),
         Phase::group("upload-config", "Store the configuration in the cluster")
             .with([
                 Phase::new("kubeadm", "The ClusterConfiguration", Task::UploadClusterConfig),

@@ -7,18 +7,19 @@ use std::time::Duration;
 
 use careen_runtime::files::if_found;
 use careen_runtime::{Check, Failure, Reporter, Result, Wait};
-use k8s_openapi::api::core::v1::Pod;
-use kube::runtime::watcher;
-use kube::{Api, ResourceExt};
+use serde_json::Value;
 
 use crate::client::ApiClient;
 use crate::crashes::CrashWatch;
 use crate::cri::Runtime;
 use crate::etcd::{Etcd, Member};
-use crate::layout::Component;
+use crate::layout::{Component, ETCD_CLIENT_PORT};
 use crate::plan::Disk;
 use crate::plan::manifests::{self, CLIENT_URLS_ANNOTATION, Peer, peer_url};
-use crate::settings::ControlPlane;
+use crate::settings::{ControlPlane, join_endpoint};
+
+const ETCD_PODS: &str = "/api/v1/namespaces/kube-system/pods?labelSelector=component%3Detcd,tier%3Dcontrol-plane";
+const API_SERVERS: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
 
 /// A join that has failed should not take minutes to say so.
 const WITHDRAWAL_LIMIT: Duration = Duration::from_secs(30);
@@ -31,27 +32,19 @@ pub(super) struct Membership {
 }
 
 impl Membership {
-    /// Finds the members through their mirror pods, which appear a moment after their Nodes do.
+    /// Waits until some member names the others, which it can only with a quorum.
     pub(super) async fn find(plane: ControlPlane<'_>, client: &ApiClient, disk: &Disk) -> Result<Self> {
-        let annotated = |pods: &[&Pod]| {
-            let mut pods = pods.to_vec();
-            // This node's own member, from an earlier run, is the least likely to answer.
-            pods.sort_by_key(|pod| {
-                (pod.name_any() == format!("etcd-{}", plane.node.registered_name()), pod.name_any())
-            });
-            let lists = pods.iter().filter_map(|pod| pod.annotations().get(CLIENT_URLS_ANNOTATION));
-            let urls: Vec<String> = lists.flat_map(|list| list.split(',')).map(Into::into).collect();
-            let missing = format!("no pod in kube-system has the annotation {CLIENT_URLS_ANNOTATION}");
-            Ok(if urls.is_empty() { Check::Pending(missing) } else { Check::Ready(urls) })
-        };
-        let selection = watcher::Config::default().labels("component=etcd,tier=control-plane");
-        let wait = Wait::new("etcd's pods", plane.node.timeouts.etcd_api_call.0);
-        let urls = wait.watch(Api::namespaced(client.kube(), "kube-system"), selection, annotated).await?;
-        Ok(Self { etcd: Etcd::at(&urls, plane, disk)?, peer_url: peer_url(plane), provisional: Cell::new(false) })
+        let ask = async || Etcd::at(&likely_members(client).await?, plane, disk)?.members().await;
+        let wait = Wait::new("etcd to answer", plane.node.timeouts.etcd_api_call.0);
+        let mut members = wait.poll(async || Ok(Check::retrying(ask().await))).await?;
+        let peer_url = peer_url(plane);
+        // Learners, and this node's own member from an earlier run, are the least likely to answer.
+        members.sort_by_key(|member| (member.is_learner, member.peer_urls.contains(&peer_url)));
+        let urls: Vec<_> = members.into_iter().flat_map(|member| member.client_urls).collect();
+        Ok(Self { etcd: Etcd::at(&urls, plane, disk)?, peer_url, provisional: Cell::new(false) })
     }
 
-    /// Returns the members once a quorum answers.
-    pub(super) async fn check(&self, limit: Duration) -> Result<Vec<Member>> {
+    async fn members(&self, limit: Duration) -> Result<Vec<Member>> {
         Wait::new("etcd to answer", limit).poll(async || Ok(Check::retrying(self.etcd.members().await))).await
     }
 
@@ -63,7 +56,7 @@ impl Membership {
         step: &Reporter,
     ) -> Result<()> {
         let limit = plane.node.timeouts.etcd_api_call;
-        let before = self.check(limit.0).await?;
+        let before = self.members(limit.0).await?;
         let has_data =
             plane.cluster.etcd.local.as_ref().is_some_and(|local| disk.exists(&local.data_dir.join("member")));
         if self.own(&before).is_none() && has_data {
@@ -144,6 +137,27 @@ impl Membership {
     fn own<'a>(&self, members: &'a [Member]) -> Option<&'a Member> {
         members.iter().find(|member| member.peer_urls.contains(&self.peer_url))
     }
+}
+
+/// Client URLs from etcd's mirror pods. In a new cluster those can take many seconds to appear, so the addresses of
+/// the API servers, beside which etcd runs, follow. A wrong guess is harmless: only a member has the right certificate.
+async fn likely_members(client: &ApiClient) -> Result<Vec<String>> {
+    let (pods, servers) = tokio::try_join!(client.get(ETCD_PODS), client.find(API_SERVERS))?;
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let mut urls = Vec::new();
+    for pod in items(&pods["items"]) {
+        let annotation = pod["metadata"]["annotations"][CLIENT_URLS_ANNOTATION].as_str();
+        urls.extend(annotation.into_iter().flat_map(|list| list.split(',')).map(str::to_owned));
+    }
+    for server in items(&servers.unwrap_or_default()["endpoints"]) {
+        let url =
+            server["addresses"][0].as_str().map(|host| format!("https://{}", join_endpoint(host, ETCD_CLIENT_PORT)));
+        urls.extend(url.filter(|url| !urls.contains(url)));
+    }
+    if urls.is_empty() {
+        return Err(Failure::new(format!("no pod in kube-system has the annotation {CLIENT_URLS_ANNOTATION}")));
+    }
+    Ok(urls)
 }
 
 fn describe(members: &[Member]) -> String {

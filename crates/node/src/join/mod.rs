@@ -127,7 +127,7 @@ impl Join {
             }
             ControlPlaneTask::CheckEtcd => {
                 step.detail("[check-etcd] Checking that the etcd cluster is healthy");
-                self.membership(plane).await?.check(self.node.timeouts.etcd_api_call.0).await?;
+                self.membership(plane).await?;
             }
             ControlPlaneTask::JoinEtcd { early } => {
                 let is_due = early == Gate::KubeletLocalMode.is_on(plane.cluster) || self.options.only_phase.is_some();
@@ -257,7 +257,7 @@ impl Join {
         if !self.is_certified(&cluster.access) {
             let request = credentials::request(node, &cluster.client);
             let (certificate, key) = step.step("certificate", "Get the kubelet's certificate", |_| request).await?;
-            disk.apply(kubeconfigs::kubelet_store(node, &certificate, &key, Timestamp::now()), step)?;
+            disk.apply(kubeconfigs::kubelet_store(node, &certificate, key.pem(), Timestamp::now()), step)?;
         }
         let (mut access, mut taints) = (cluster.access.clone(), node.registration.taints.clone().unwrap_or_default());
         if let Some(settings) = &self.options.join.control_plane {

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use careen_api::kubeadm::ClusterConfiguration;
 use careen_api::yaml;
-use careen_pki::{Certificate, Credentials, Kubeconfig, PrivateKey, Profile};
+use careen_pki::{Certificate, Credentials, Kubeconfig, Profile};
 use careen_runtime::{Context, Failure, Result};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -95,8 +95,21 @@ pub(crate) fn for_user(issuer: Issuer<'_>, user: User) -> Result<Plan> {
     Ok(plan)
 }
 
-/// Points the first kubelet's kubeconfig at the store that it rotates. A running kubelet copied its certificate
-/// there when it started and already reads it from there, so it needs no restart.
+/// Copies the first kubelet's certificate from its kubeconfig into the store that it rotates. A kubelet that finds
+/// the store empty replaces that certificate at once, and then drops all its connections.
+pub(crate) fn seed_kubelet_store(plane: ControlPlane<'_>, disk: &Disk, now: Timestamp) -> Result<Plan> {
+    let document: Value = yaml::from_str(&disk.read(&User::Kubelet.kubeconfig())?.unwrap_or_default())?;
+    let inline =
+        |field: &str| String::from_utf8(STANDARD.decode(document["users"][0]["user"][field].as_str()?).ok()?).ok();
+    match (inline("client-certificate-data"), inline("client-key-data"), disk.read(&plane.pki("ca.crt"))?) {
+        (Some(certificate), Some(key), Some(authority)) if !kubelet_is_certified(plane.node, &authority, disk, now) => {
+            Ok(kubelet_store(plane.node, &certificate, &key, now))
+        }
+        _ => Ok(Plan::default()),
+    }
+}
+
+/// Points the first kubelet's kubeconfig at its store. The kubelet already reads from there, so it needs no restart.
 pub(crate) fn use_kubelet_store(plane: ControlPlane<'_>, disk: &Disk, now: Timestamp) -> Result<Plan> {
     if !kubelet_is_certified(plane.node, &disk.require(&plane.pki("ca.crt"))?, disk, now) {
         return Ok(Plan::default());
@@ -120,11 +133,11 @@ pub(crate) fn kubelet_is_certified(node: &Node, authority: &str, disk: &Disk, no
 }
 
 /// Fills the kubelet's store as the kubelet itself would.
-pub(crate) fn kubelet_store(node: &Node, certificate: &str, key: &PrivateKey, now: Timestamp) -> Plan {
+pub(crate) fn kubelet_store(node: &Node, certificate: &str, key: &str, now: Timestamp) -> Plan {
     let current = node.kubelet_certificate();
     let dated = current.with_file_name(now.strftime("kubelet-client-%Y-%m-%d-%H-%M-%S.pem").to_string());
     let mut plan = Plan::default();
-    plan.write(&dated, format!("{}\n{}", certificate.trim_end(), key.pem()), PRIVATE);
+    plan.write(&dated, format!("{}\n{key}", certificate.trim_end()), PRIVATE);
     plan.0.push(Action::Link { path: current, target: dated });
     plan
 }

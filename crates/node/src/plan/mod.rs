@@ -6,6 +6,7 @@
 pub(crate) mod addons;
 pub(crate) mod bootstrap;
 pub(crate) mod certificates;
+pub(crate) mod controller_accounts;
 mod disk;
 mod flags;
 pub(crate) mod images;

@@ -1,1 +1,22 @@
-//! Many hosts: the provider trait and a cluster's life on top of it.
+//! Many hosts: the [`Provider`] trait, and a cluster's life on top of it.
+
+mod bootstrap;
+pub mod child;
+mod converge;
+mod dump;
+pub mod kubeconfig;
+mod nodes;
+mod plan;
+mod probe;
+mod provider;
+mod status;
+mod store;
+mod usable;
+
+pub use converge::{Goal, converge, plan_for};
+pub use dump::dump_objects;
+pub use plan::{Action, Plan};
+pub use probe::{DnsCheck, probe_this_node};
+pub use provider::{Machine, MachineState, Provider};
+pub use status::{NodeStatus, State, Status};
+pub use store::{ClusterFolder, Home, Record};

@@ -1,1 +1,28 @@
 //! The provider whose machines are Linux namespaces.
+//!
+//! Three kinds of process take part, all of them the careen binary:
+//! - the user's command ([`commands`]), which hands what needs root to a child under sudo;
+//! - one keeper for each running cluster, which holds its network and is the parent of its nodes;
+//! - process 1 of each node, which builds the node's file system and supervises its services.
+
+mod cgroups;
+pub mod commands;
+pub mod doctor;
+mod dump;
+mod images;
+mod inventory;
+mod keeper;
+mod node;
+mod paths;
+mod presence;
+mod privileged;
+mod provider;
+mod system;
+mod template;
+
+/// The entry points of the processes that careen starts itself, as `careen internal NAME`.
+pub mod internal {
+    pub use crate::keeper::keeper;
+    pub use crate::node::{enter, node_init};
+    pub use crate::privileged::privileged;
+}

@@ -1,0 +1,234 @@
+//! The command line, apart from the commands that stand in for kubeadm's.
+
+use std::ffi::OsString;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use careen_api::KubernetesVersion;
+use careen_api::kubeadm::Duration;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+pub(crate) const DEFAULT_CLUSTER: &str = "default";
+
+/// One binary for the whole life of a Kubernetes cluster.
+#[derive(Parser)]
+#[command(name = "careen", version, max_term_width = 110)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// How to show progress, on standard error
+    #[arg(long, global = true, value_enum, default_value_t, value_name = "STYLE", display_order = 900)]
+    progress: Progress,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Progress {
+    #[default]
+    Auto,
+    Plain,
+    Verbose,
+    Json,
+    Quiet,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Create a local cluster, or bring one in line with its file
+    Up(Up),
+    /// Remove a cluster and all that it left
+    Down(Named),
+    /// Stop a cluster, keeping its data
+    Stop(Named),
+    /// Start a stopped cluster
+    Start {
+        #[command(flatten)]
+        cluster: Named,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// List the clusters
+    List(Output),
+    /// Show a cluster's nodes, ports and problems
+    Status {
+        #[command(flatten)]
+        cluster: Named,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Run a command on a node, as root
+    Exec {
+        name: String,
+        node: String,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Work with kubeconfigs
+    #[command(subcommand)]
+    Kubeconfig(Kubeconfig),
+    /// Work with container images
+    #[command(subcommand)]
+    Image(Image),
+    /// Collect a cluster's logs and objects, even if it is broken
+    Dump {
+        #[command(flatten)]
+        cluster: Named,
+        /// The folder to write to
+        #[arg(long, value_name = "DIR")]
+        to: PathBuf,
+    },
+    /// Check a cluster file and print it, without creating anything
+    Spec {
+        /// A Cluster file or a kind configuration; - is standard input
+        #[arg(short, long)]
+        file: Option<PathBuf>,
+        /// Print the expanded documents, with where each value came from
+        #[arg(long)]
+        full: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Fetch, list and bundle the programs and images that clusters run
+    #[command(subcommand)]
+    Components(Components),
+    /// Check that this machine can run local clusters
+    Doctor(Output),
+    /// Processes that careen starts itself. Not a stable interface.
+    #[command(subcommand, hide = true)]
+    Internal(Internal),
+}
+
+#[derive(Args)]
+pub(crate) struct Up {
+    /// The cluster's name [default: the file's, or "default"]
+    pub(crate) name: Option<String>,
+    /// A Cluster file or a kind configuration; - is standard input. Without one, an existing cluster keeps its own
+    #[arg(short, long)]
+    pub(crate) file: Option<PathBuf>,
+    /// The number of workers
+    #[arg(long, value_name = "N")]
+    pub(crate) workers: Option<u32>,
+    /// The number of control planes: 1, 3 or 5
+    #[arg(long, value_name = "N")]
+    pub(crate) control_planes: Option<u32>,
+    #[command(flatten)]
+    pub(crate) version: Version,
+    /// Write the cluster's context to this file instead of your usual kubeconfig
+    #[arg(long, value_name = "PATH")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// Print what would be done, and do nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    #[command(flatten)]
+    pub(crate) waiting: Waiting,
+    #[command(flatten)]
+    pub(crate) output: Output,
+}
+
+#[derive(Args)]
+pub(crate) struct Named {
+    /// The cluster's name
+    #[arg(default_value = DEFAULT_CLUSTER)]
+    pub(crate) name: String,
+}
+
+#[derive(Args)]
+pub(crate) struct Version {
+    /// Such as 1.34.3, or 1.33 for that minor's tested patch
+    #[arg(long, value_name = "V", value_parser = supported_version)]
+    pub(crate) kubernetes_version: Option<KubernetesVersion>,
+}
+
+fn supported_version(text: &str) -> Result<KubernetesVersion, careen_api::VersionError> {
+    let version = KubernetesVersion::from_label(text)?;
+    version.require_supported().map(|()| version)
+}
+
+#[derive(Args)]
+pub(crate) struct Waiting {
+    /// How long to wait for the cluster to become usable, such as 90s or 10m
+    #[arg(long, default_value = "5m", value_name = "DURATION")]
+    pub(crate) timeout: Duration,
+    /// Print where the time went
+    #[arg(long)]
+    pub(crate) timings: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Output {
+    /// Print data for programs
+    #[arg(short = 'o', long = "output", value_enum, value_name = "FORMAT")]
+    pub(crate) format: Option<Format>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Json,
+    Yaml,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Kubeconfig {
+    /// Print a cluster's kubeconfig
+    Get {
+        #[command(flatten)]
+        cluster: Named,
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Image {
+    /// Load an OCI or `docker save` archive into a cluster's nodes
+    Load {
+        name: String,
+        /// The archive, plain or gzipped; - is standard input
+        #[arg(value_name = "TAR")]
+        archive: PathBuf,
+        /// Only this node; may be repeated
+        #[arg(long = "node", value_name = "NODE")]
+        nodes: Vec<String>,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Components {
+    /// Put a Kubernetes version's components into the cache, and check every file's digest
+    Fetch {
+        #[command(flatten)]
+        version: Version,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List what the cache holds
+    List(Output),
+    /// Pack a version's components into one file, for CAREEN_BUNDLE on a machine with no network
+    Bundle {
+        #[command(flatten)]
+        version: Version,
+        /// The file to write
+        #[arg(long, value_name = "FILE")]
+        output: PathBuf,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Internal {
+    Privileged,
+    Keeper,
+    /// The name is there for `ps`.
+    NodeInit { name: String },
+    Enter {
+        pid: u32,
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
+    Probe {
+        #[arg(long)]
+        seconds: u64,
+        #[arg(long, requires = "domain")]
+        dns: Option<Ipv4Addr>,
+        #[arg(long)]
+        domain: Option<String>,
+    },
+}

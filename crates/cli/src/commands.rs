@@ -1,0 +1,76 @@
+//! From a parsed command to the library call that does it.
+
+mod components;
+mod report;
+mod up;
+
+use std::path::Path;
+use std::time::Duration;
+
+use careen_api::cluster::ClusterFile;
+use careen_cluster::{DnsCheck, Home, kubeconfig, probe_this_node};
+use careen_components::Settings;
+use careen_local::commands as local;
+use careen_runtime::{Failure, Reporter, Result};
+
+use crate::args::{Command, Image, Internal, Kubeconfig};
+use crate::output::{self, Printer};
+
+pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
+    let reporter = &printer.reporter();
+    let existing = |name: &str| Home::from_env()?.existing_cluster(name);
+    match command {
+        Command::Up(arguments) => up::run(arguments, printer).await,
+        Command::Down(cluster) => {
+            let folder = Home::from_env()?.cluster(&cluster.name)?;
+            if !folder.exists() {
+                reporter.note(format!("There is no cluster named {}, so nothing to remove", cluster.name));
+                return Ok(());
+            }
+            local::down(&folder, reporter).await
+        }
+        Command::Stop(cluster) => local::stop(&existing(&cluster.name)?, reporter).await,
+        Command::Start { cluster, waiting } => {
+            let outcome = local::start(&existing(&cluster.name)?, &Settings::from_env()?, waiting.timeout.0, reporter).await;
+            printer.timings_if(waiting.timings);
+            outcome.map(|_| reporter.note(format!("The cluster {} is ready, in the context {}", cluster.name, kubeconfig::context_name(&cluster.name))))
+        }
+        Command::List(output) => report::list(&Home::from_env()?, &output),
+        Command::Status { cluster, output } => report::status(&existing(&cluster.name)?, &output).await,
+        Command::Exec { name, node, command } => match local::exec(&existing(&name)?, &node, &command, reporter).await? {},
+        Command::Kubeconfig(Kubeconfig::Get { cluster, output }) => {
+            let text = existing(&cluster.name)?.kubeconfig()?;
+            output::data(&output, &careen_api::yaml::from_str::<serde_json::Value>(&text)?, || text)
+        }
+        Command::Image(Image::Load { name, archive, nodes }) => {
+            for image in local::load_image(&existing(&name)?, &archive, &nodes, reporter).await? {
+                if image.ends_with(":latest") {
+                    reporter.note(format!("Pods pull {image} again unless their imagePullPolicy is IfNotPresent or Never"));
+                }
+            }
+            Ok(())
+        }
+        Command::Dump { cluster, to } => local::dump(&existing(&cluster.name)?, &to, reporter).await,
+        Command::Spec { file, full, output } => {
+            let file = file.map(|path| read_cluster_file(&path, reporter)).transpose()?;
+            report::spec(file.unwrap_or_default(), full, &output)
+        }
+        Command::Components(command) => components::run(command, reporter).await,
+        Command::Doctor(output) => report::doctor(&Home::from_env()?, &Settings::from_env()?, &output),
+        Command::Internal(Internal::Privileged) => careen_local::internal::privileged(reporter).await,
+        Command::Internal(Internal::Probe { seconds, dns, domain }) => {
+            let dns = dns.zip(domain).map(|(server, domain)| DnsCheck { server, domain });
+            probe_this_node(dns, Duration::from_secs(seconds)).await
+        }
+        Command::Internal(_) => Err(Failure::new("this command must start before the async runtime")),
+    }
+}
+
+fn read_cluster_file(path: &Path, reporter: &Reporter) -> Result<ClusterFile> {
+    let (file, warnings) = ClusterFile::read(path).map_err(|problems| {
+        let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
+        Failure::from(problems).blame_input().within(format!("could not use {name}"))
+    })?;
+    warnings.iter().for_each(|warning| reporter.warn(warning.to_string()));
+    Ok(file)
+}

@@ -1,0 +1,55 @@
+use careen_api::cluster::Overrides;
+use careen_cluster::{Home, kubeconfig};
+use careen_components::Settings;
+use careen_local::commands::{self as local, UpOptions};
+use careen_runtime::{Failure, Result};
+
+use super::read_cluster_file;
+use crate::args::{DEFAULT_CLUSTER, Up};
+use crate::output::{self, Printer};
+
+pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
+    let reporter = &printer.reporter();
+    let given = arguments.file.as_deref().map(|path| read_cluster_file(path, reporter)).transpose()?;
+    let name = arguments.name.or_else(|| given.as_ref()?.name.clone()).unwrap_or_else(|| DEFAULT_CLUSTER.to_owned());
+    let home = Home::from_env()?;
+    let folder = home.cluster(&name)?;
+    let base = match given {
+        Some(file) => file,
+        None => folder.record()?.filter(|record| record.finished).map(|record| record.file).unwrap_or_default(),
+    };
+    let version = arguments.version.kubernetes_version;
+    if let Some(warning) = version.as_ref().and_then(|version| version.untested_warning()) {
+        reporter.warn(warning);
+    }
+    let overrides =
+        Overrides { name: Some(name.clone()), workers: arguments.workers, control_planes: arguments.control_planes, kubernetes_version: version };
+    let file = base.with_overrides(overrides).map_err(|problems| Failure::from(problems).blame_input())?;
+
+    if arguments.dry_run {
+        let plan = local::plan(&folder, file)?;
+        let lines = || plan.actions.iter().map(|action| format!("{action}\n")).collect();
+        if plan.actions.is_empty() {
+            reporter.note(format!("The cluster {name} already matches"));
+        }
+        return output::data(&arguments.output, &plan, lines);
+    }
+
+    let path = arguments.kubeconfig.clone().map_or_else(kubeconfig::default_path, Ok)?;
+    let options = UpOptions { components: Settings::from_env()?, kubeconfig: path.clone(), timeout: arguments.waiting.timeout.0 };
+    let outcome = local::up(&home, &folder, file, options, reporter).await;
+    printer.timings_if(arguments.waiting.timings);
+    let state = if outcome?.actions.is_empty() { "is ready, and needed no change" } else { "is ready" };
+    reporter.note(format!("The cluster {name} {state}: context {} in {}", kubeconfig::context_name(&name), path.display()));
+    reporter.note(format!("Try: {}", first_command(&name, arguments.kubeconfig.as_deref())));
+    output::data(&arguments.output, &local::status(&folder), String::new)
+}
+
+fn first_command(cluster: &str, own_kubeconfig: Option<&std::path::Path>) -> String {
+    let has_kubectl = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join("kubectl").is_file());
+    match own_kubeconfig {
+        _ if !has_kubectl => format!("careen exec {cluster} control-plane-1 -- kubectl get pods -A"),
+        Some(path) => format!("kubectl --kubeconfig {} get pods -A", path.display()),
+        None => format!("kubectl --context {} get pods -A", kubeconfig::context_name(cluster)),
+    }
+}

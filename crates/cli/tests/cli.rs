@@ -1,0 +1,90 @@
+//! The real binary's output for commands that make no cluster.
+#![expect(clippy::unwrap_used, reason = "the helpers of a test may panic as the test itself may")]
+
+use std::path::Path;
+use std::process::Command;
+
+use insta::assert_snapshot;
+
+const HEADER: &str = "apiVersion: careen.dev/v1alpha1\nkind: Cluster\n";
+
+fn careen(folder: &Path, arguments: &str) -> String {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_careen"));
+    command.args(arguments.split(' ')).current_dir(folder).env_clear().env("HOME", folder).env("CAREEN_OFFLINE", "1");
+    let output = command.output().unwrap();
+    let (data, messages) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    format!("exit {}\n--- stdout\n{data}--- stderr\n{messages}", output.status.code().unwrap())
+        .replace(folder.to_str().unwrap(), "~")
+}
+
+/// Runs careen beside one file, and checks that it made nothing.
+fn with_file(name: &str, content: &str, arguments: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), content).unwrap();
+    let output = careen(folder.path(), arguments);
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1, "{output}");
+    assert_eq!(std::fs::read_to_string(folder.path().join(name)).unwrap(), content);
+    output
+}
+
+#[test]
+fn a_wrong_file_gets_every_problem_at_once() {
+    let spec = "\
+metadata: {name: Dev}
+spec:
+  kubernetesVersion: 1.30
+  controlPlane: {count: 2}
+  wokers: []
+  provider:
+    local:
+      ports: [{host: 8080, node: http}]
+      mounts: [{host: ./absent, node: /src}]
+";
+    assert_snapshot!(with_file("dev.yaml", &format!("{HEADER}{spec}"), "up -f dev.yaml"));
+}
+
+#[test]
+fn a_kind_field_that_cannot_be_honoured_is_named() {
+    let file = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\nnetworking:\n  ipFamily: ipv6\n";
+    assert_snapshot!(with_file("kind.yaml", file, "up -f kind.yaml"));
+}
+
+#[test]
+fn the_way_a_file_was_saved_changes_nothing() {
+    let clean = format!("{HEADER}spec:\n  kubernetesVersion: \"1.33.4\"\n  workers:\n    - count: 2\n");
+    let expected = with_file("c.yaml", &clean, "spec -f c.yaml --full");
+    assert!(expected.contains("kubernetesVersion: v1.33.4"), "{expected}");
+    let variants = [
+        clean.replace('\n', "\r\n"),
+        format!("\u{feff}{clean}"),
+        format!("# Mine.\n---\n---\n{}---\n# Nothing.\n", clean.replace("spec:", "spec: # here")),
+        clean.replace("\"1.33.4\"", "v1.33.4"),
+        clean.replace("\"1.33.4\"", "1.33"),
+    ];
+    for variant in variants {
+        assert_eq!(with_file("c.yaml", &variant, "spec -f c.yaml --full"), expected, "{variant:?}");
+    }
+}
+
+#[test]
+fn a_dry_run_prints_the_plan() {
+    assert_snapshot!(with_file("c.yaml", HEADER, "up -f c.yaml --control-planes 3 --workers 1 --dry-run"));
+}
+
+#[test]
+fn a_kubeconfig_that_cannot_be_read_stops_up_before_it_starts() {
+    assert_snapshot!(with_file("config", "clusters: [\n", "up --kubeconfig config"));
+}
+
+#[test]
+fn mistakes_on_the_command_line_say_what_to_do() {
+    let commands = [
+        "status dev",
+        "up ../dev",
+        "up --kubernetes-version 1.30",
+        "up --control-planes 2",
+        "down dev",
+        "list -o json",
+    ];
+    assert_snapshot!(commands.map(|command| format!("$ careen {command}\n{}", with_file("x", "", command))).join("\n"));
+}

@@ -1,0 +1,221 @@
+//! A sandbox for one test: its own home folder and kubeconfig, and clusters that go when it does.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+pub(crate) const BUSYBOX: &str = "docker.io/library/busybox:lab";
+
+/// Clusters are heavy, and the check for leftovers looks at the whole machine.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+pub(crate) fn installed(variable: &str) -> PathBuf {
+    std::env::var_os(variable)
+        .unwrap_or_else(|| panic!("{variable} is not set: run these tests with scripts/test"))
+        .into()
+}
+
+pub(crate) fn busybox_archive() -> String {
+    installed("CAREEN_TEST_LAB").join("images/busybox.tar").display().to_string()
+}
+
+pub(crate) struct Sandbox {
+    folder: tempfile::TempDir,
+    /// A process whose network and mounts stand in for the host's. Only there may a cluster have a way out.
+    pub(crate) private_host: Option<Background>,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Sandbox {
+    pub(crate) fn new() -> Self {
+        let turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        // The characters that mount options, socket paths and shells trip over.
+        let folder = tempfile::Builder::new().prefix("a b,c:é$").tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        Self { folder, private_host: None, _turn: turn }
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Writes `cluster.yaml`.
+    pub(crate) fn cluster_file(&self, name: &str, spec: Value) {
+        let file =
+            json!({"apiVersion": "careen.dev/v1alpha1", "kind": "Cluster", "metadata": {"name": name}, "spec": spec});
+        self.write("cluster.yaml", careen_api::yaml::to_string(&file).unwrap());
+    }
+
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(if self.private_host.is_some() { "nsenter".as_ref() } else { program.as_ref() });
+        if let Some(host) = &self.private_host {
+            command
+                .args([
+                    "--net",
+                    "--mount",
+                    &format!("--target={}", host.0.id()),
+                    &format!("--wd={}", self.path("").display()),
+                ])
+                .arg(program);
+        }
+        command.current_dir(self.folder.path()).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        command
+            .env("HOME", self.path("user"))
+            .env("CAREEN_HOME", self.path("home"))
+            .env("CAREEN_CACHE", installed("CAREEN_CACHE"));
+        command
+            .env("KUBECONFIG", "kubeconfig")
+            .env("CAREEN_OFFLINE", if self.private_host.is_some() { "0" } else { "1" });
+        command
+    }
+
+    pub(crate) fn careen_command(&self, arguments: &str) -> Command {
+        let mut command = self.command(env!("CARGO_BIN_EXE_careen"));
+        command.args(arguments.split(' '));
+        command
+    }
+
+    /// Returns standard output.
+    pub(crate) fn careen(&self, arguments: &str) -> String {
+        succeeds(&mut self.careen_command(arguments), b"")
+    }
+
+    pub(crate) fn careen_json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.careen(&format!("{arguments} -o json"))).unwrap()
+    }
+
+    /// Returns standard error.
+    pub(crate) fn careen_fails(&self, code: i32, arguments: &str) -> String {
+        let output = self.careen_command(arguments).output().unwrap();
+        let errors = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert_eq!(output.status.code(), Some(code), "careen {arguments}:\n{errors}");
+        errors
+    }
+
+    pub(crate) fn on_node(&self, cluster: &str, node: &str, script: &str) -> String {
+        succeeds(self.careen_command(&format!("exec {cluster} {node} -- sh -ec")).arg(script), b"")
+    }
+
+    pub(crate) fn kubectl_command(&self, arguments: &str) -> Command {
+        let mut command = self.command(installed("CAREEN_TEST_LAB").join("bin/kubectl"));
+        command.args(arguments.split(' '));
+        command
+    }
+
+    pub(crate) fn kubectl(&self, arguments: &str) -> String {
+        succeeds(&mut self.kubectl_command(arguments), b"")
+    }
+
+    pub(crate) fn apply(&self, object: Value) {
+        succeeds(&mut self.kubectl_command("apply -f -"), object.to_string().as_bytes());
+    }
+
+    /// Creates a pod that runs `script`, with `changes` merged into its spec and its container.
+    pub(crate) fn pod(&self, name: &str, script: &str, spec_changes: Value, container_changes: Value) {
+        let mut container = json!({"name": "main", "image": BUSYBOX, "command": ["sh", "-ec", script]});
+        json_patch::merge(&mut container, &container_changes);
+        let mut spec = json!({"terminationGracePeriodSeconds": 0, "containers": [container]});
+        json_patch::merge(&mut spec, &spec_changes);
+        self.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}));
+    }
+
+    pub(crate) fn wait_for_pod(&self, name: &str) {
+        let waited =
+            self.kubectl_command(&format!("wait pod/{name} --for=condition=Ready --timeout=120s")).output().unwrap();
+        assert!(waited.status.success(), "{}", self.kubectl(&format!("describe pod/{name}")));
+    }
+
+    /// A new pod runs on `node`, resolves a Service and connects to it. The busybox image must be loaded.
+    pub(crate) fn assert_usable(&self, cluster: &str, node: &str) {
+        self.write("usable.conf", self.careen(&format!("kubeconfig get {cluster}")));
+        let mut usable = self.command(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../lab/usable"));
+        succeeds(usable.args(["usable.conf", "--node", node, "--timeout", "120"]), b"");
+    }
+
+    pub(crate) fn load_busybox(&self, cluster: &str) {
+        succeeds(self.careen_command(&format!("image load {cluster}")).arg(busybox_archive()), b"");
+    }
+
+    pub(crate) fn fetch(&self, port: u16) -> Result<String, String> {
+        attempt(self.command("curl").args(["-sSf", "--max-time", "2", &format!("http://127.0.0.1:{port}/")]))
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        for cluster in std::fs::read_dir(self.path("home/clusters")).into_iter().flatten().flatten() {
+            let name = cluster.file_name().display().to_string();
+            if std::thread::panicking() {
+                let dump = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("failed-{name}"));
+                let _ = self.careen_command(&format!("dump {name} --to")).arg(dump).output();
+            }
+            let _ = self.careen_command(&format!("down {name}")).output();
+        }
+    }
+}
+
+/// A process that ends with the test.
+pub(crate) struct Background(pub(crate) Child);
+
+impl Background {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub(crate) fn succeeds(command: &mut Command, input: &[u8]) -> String {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let arguments: Vec<_> = command.get_args().collect();
+    assert!(output.status.success(), "{arguments:?}: {}\n{}", output.status, String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+pub(crate) fn attempt(command: &mut Command) -> Result<String, String> {
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}
+
+/// The deadline only ends a test that would hang.
+pub(crate) fn eventually<T>(what: &str, mut check: impl FnMut() -> Result<T, String>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        match check() {
+            Ok(value) => return value,
+            Err(reason) => assert!(Instant::now() < deadline, "waiting for {what}: {reason}"),
+        }
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
+pub(crate) fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A script for a pod that serves `text` on port 80.
+pub(crate) fn web_server(text: &str) -> String {
+    format!("mkdir -p /www; printf {text} >/www/index.html; echo serving {text}; exec httpd -f -p 80 -h /www")
+}

@@ -1,0 +1,81 @@
+//! Image pulls, from a real registry that asks for a password.
+//!
+//! The "host" here is a pair of namespaces that the test makes. Its only interface is loopback, so a
+//! cluster can be given its way out and still reach nothing but the test's own servers.
+
+use serde_json::json;
+
+use crate::harness::{BUSYBOX, Background, Sandbox, attempt, busybox_archive, eventually, installed, succeeds};
+
+const PASSWORD: &str = "s3cret \"'$x";
+/// bcrypt of the password.
+const ACCOUNTS: &str = "ci:$2b$04$N4kxY6Yrhm5p.GCeSpJFSeju4ywe1lihQ.05EqVq2CBrJp6x0BPga\n";
+
+const PRIVATE_HOST: &str = r#"
+    ip link set lo up
+    ip address add 192.0.2.10/32 dev lo
+    mount --bind resolv.conf /etc/resolv.conf
+    touch ready
+    exec sleep 3600"#;
+
+fn registry(sandbox: &Sandbox, address: &str, tls: serde_json::Value) -> Background {
+    let config = json!({
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": sandbox.path("registry")}},
+        "http": {"addr": address, "tls": tls},
+        "auth": {"htpasswd": {"realm": "test", "path": "accounts"}},
+    });
+    let file = format!("registry-{address}.json");
+    sandbox.write(&file, config.to_string());
+    let server = Background::start(
+        sandbox.command(installed("CAREEN_TEST_TOOLS").join("usr/bin/docker-registry")).args(["serve", &file]),
+    );
+    eventually("the registry", || attempt(sandbox.command("curl").args(["-sS", address])));
+    server
+}
+
+#[test]
+fn images_are_pulled_through_the_way_out_and_from_mirrors_on_loopback() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("resolv.conf", "nameserver 127.0.0.53\n");
+    let host = Background::start(sandbox.command("unshare").args(["--net", "--mount", "sh", "-ec", PRIVATE_HOST]));
+    eventually("the private host", || sandbox.path("ready").metadata().map_err(|error| error.to_string()));
+    sandbox.private_host = Some(host);
+
+    sandbox.write("names", "images.test 192.0.2.10\n");
+    let _dns = Background::start(sandbox.command("busybox").args(["dnsd", "-c", "names", "-i", "127.0.0.53"]));
+    let certificate = "req -x509 -newkey rsa:2048 -nodes -subj /CN=images.test -addext subjectAltName=DNS:images.test -keyout tls.key -out tls.crt";
+    succeeds(sandbox.command("openssl").args(certificate.split(' ')), b"");
+    sandbox.write("accounts", ACCOUNTS);
+    sandbox.write("password", format!("{PASSWORD}\r\n"));
+    let _remote = registry(&sandbox, "192.0.2.10:5443", json!({"certificate": "tls.crt", "key": "tls.key"}));
+    let _local = registry(&sandbox, "127.0.0.1:5000", json!({}));
+
+    let registries = json!([
+        {"name": "images.test:5443", "caFile": "tls.crt", "username": "ci", "passwordFile": "password"},
+        {"name": "docker.io", "mirrors": ["http://localhost:5000"], "username": "ci", "passwordFile": "password"},
+        {"name": "localhost:5000"},
+    ]);
+    sandbox.cluster_file(
+        "pulls",
+        json!({"provider": {"local": {"registries": registries, "images": [busybox_archive()]}}}),
+    );
+    sandbox.careen("up -f cluster.yaml");
+    let mut push =
+        sandbox.careen_command("exec pulls control-plane-1 -- ctr -n k8s.io images push --plain-http --user");
+    succeeds(push.args([&format!("ci:{PASSWORD}"), "localhost:5000/team/app:1", BUSYBOX]), b"");
+
+    let images =
+        [("remote", "images.test:5443/team/app:1"), ("mirrored", "team/app:1"), ("local", "localhost:5000/team/app:1")];
+    for (name, image) in images {
+        sandbox.pod(name, "sleep 1000", json!({}), json!({"image": image, "imagePullPolicy": "Always"}));
+    }
+    images.iter().for_each(|(name, _)| sandbox.wait_for_pod(name));
+    assert!(!sandbox.careen("spec -f cluster.yaml --full").contains("s3cret"));
+    assert!(!sandbox.read("home/clusters/pulls/cluster.json").contains("s3cret"));
+
+    // Pods have the way out too, by name, but not to the host's loopback.
+    assert!(sandbox.kubectl("exec remote -- nslookup -type=a images.test.").contains("192.0.2.10"));
+    sandbox.kubectl("exec remote -- nc -w 5 192.0.2.10 5443 -e true");
+    assert!(attempt(&mut sandbox.kubectl_command("exec remote -- nc -w 2 169.254.213.2 5000 -e true")).is_err());
+}

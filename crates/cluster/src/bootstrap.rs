@@ -1,0 +1,116 @@
+//! Turns a machine into a node, by running `careen init` or `careen join` on it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use careen_api::cluster::{FullSpec, NodeSpec, Role};
+use careen_api::kubeadm::{self, Documents, NodeRegistration};
+use careen_api::patches;
+use careen_pki::{BootstrapToken, CertificateKey, ca_cert_hash};
+use careen_runtime::{Context, Reporter, Result};
+use kube::Client;
+
+use crate::{Provider, child};
+
+const CONFIG: &str = "/etc/careen/kubeadm.yaml";
+const PATCHES: &str = "/etc/careen/patches";
+const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
+/// A token serves one run of `up`.
+const TOKEN_LIFE: Duration = Duration::from_secs(3600);
+
+pub(crate) struct Bootstrap<'a, P> {
+    provider: &'a P,
+    spec: &'a FullSpec,
+    first: &'a NodeSpec,
+    token: BootstrapToken,
+    certificate_key: CertificateKey,
+}
+
+impl<'a, P: Provider> Bootstrap<'a, P> {
+    pub(crate) fn new(provider: &'a P, spec: &'a FullSpec) -> Result<Self> {
+        let first = spec.nodes.first().context("the cluster has no control plane")?;
+        Ok(Self {
+            provider,
+            spec,
+            first,
+            token: BootstrapToken::generate()?,
+            certificate_key: CertificateKey::generate()?,
+        })
+    }
+
+    pub(crate) async fn init(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
+        let mut init = self.spec.init.clone();
+        register(&mut init.node_registration, node);
+        init.patches = self.write_patches(node)?;
+        init.bootstrap_tokens.push(kubeadm::BootstrapToken {
+            token: self.token.to_string(),
+            ttl: kubeadm::Duration(TOKEN_LIFE),
+            ..Default::default()
+        });
+        let shares_keys = self.spec.nodes.iter().filter(|node| node.role == Role::ControlPlane).count() > 1;
+        if shares_keys {
+            init.certificate_key = self.certificate_key.to_string();
+        }
+        let documents = Documents {
+            init: Some(init),
+            cluster: Some(self.spec.cluster.clone()),
+            kubelet: Some(self.spec.kubelet.clone()),
+            kube_proxy: Some(self.spec.kube_proxy.clone()),
+            ..Default::default()
+        };
+        let arguments = ["init", "--skip-token-print", "--skip-certificate-key-print", "--upload-certs"];
+        self.run(node, &arguments[..if shares_keys { 4 } else { 3 }], &documents, reporter).await
+    }
+
+    /// Lets this run's token into a cluster that an earlier run made.
+    pub(crate) async fn publish_token(&self, client: &Client) -> Result<()> {
+        careen_node::tokens::create(client, &self.token, TOKEN_LIFE).await
+    }
+
+    pub(crate) async fn join(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
+        let ca = self
+            .provider
+            .read_file(&self.first.name, &Path::new(&self.spec.cluster.certificates_dir).join("ca.crt"))?;
+        let mut join = self.spec.join.clone();
+        register(&mut join.node_registration, node);
+        join.patches = self.write_patches(node)?;
+        join.discovery = kubeadm::Discovery {
+            bootstrap_token: Some(kubeadm::BootstrapTokenDiscovery {
+                token: self.token.to_string(),
+                api_server_endpoint: self.spec.cluster.control_plane_endpoint.clone(),
+                ca_cert_hashes: vec![ca_cert_hash(&ca)?],
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        join.control_plane = (node.role == Role::ControlPlane).then(|| kubeadm::JoinControlPlane {
+            certificate_key: self.certificate_key.to_string(),
+            local_api_endpoint: self.spec.init.local_api_endpoint.clone(),
+        });
+        self.run(node, &["join"], &Documents { join: Some(join), ..Default::default() }, reporter).await
+    }
+
+    pub(crate) fn admin_kubeconfig(&self) -> Result<String> {
+        self.provider.read_file(&self.first.name, Path::new(ADMIN_KUBECONFIG))
+    }
+
+    fn write_patches(&self, node: &NodeSpec) -> Result<Option<kubeadm::Patches>> {
+        for (name, content) in patches::to_files(&self.spec.patches) {
+            self.provider.write_file(&node.name, &Path::new(PATCHES).join(name), &content)?;
+        }
+        Ok((!self.spec.patches.is_empty()).then(|| kubeadm::Patches { directory: PATCHES.into() }))
+    }
+
+    async fn run(&self, node: &NodeSpec, arguments: &[&str], documents: &Documents, reporter: &Reporter) -> Result<()> {
+        self.provider.write_file(&node.name, Path::new(CONFIG), &documents.to_yaml()?)?;
+        let mut command = self.provider.careen_on(&node.name)?;
+        command.args(arguments).args(["--config", CONFIG]);
+        child::run(command, None, reporter).await.map(drop).with_context(|| format!("could not set up {}", node.name))
+    }
+}
+
+fn register(registration: &mut NodeRegistration, node: &NodeSpec) {
+    registration.name.clone_from(&node.name);
+    registration.taints = Some(node.taints.clone());
+    registration.kubelet_extra_args.extend(node.kubelet_extra_args.iter().cloned());
+}

@@ -1,0 +1,49 @@
+//! Runs another careen, on a node or under sudo, as if its work were done in this process.
+
+use std::process::Stdio;
+
+use careen_runtime::{Context, Event, Failure, Reporter, Result};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::Command;
+
+/// Passes the child's events to `reporter`, and returns its output or its own failure.
+///
+/// The child's standard input carries `input` as one line and then stays open, so the child can
+/// take its end as the sign that this process is gone.
+pub async fn run(mut command: Command, input: Option<&str>, reporter: &Reporter) -> Result<Vec<u8>> {
+    command.args(["--progress", "json"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let program = command.as_std().get_program().display().to_string();
+    let mut child = command.kill_on_drop(true).spawn().with_context(|| format!("could not run {program}"))?;
+    let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let (Some(mut stdin), Some(mut stdout), Some(stderr)) = pipes else {
+        return Err(Failure::new(format!("could not connect to {program}")));
+    };
+
+    let write = async {
+        if let Some(input) = input {
+            // A child that does not read has failed, and says why itself.
+            let _ = stdin.write_all(format!("{input}\n").as_bytes()).await;
+        }
+        Ok(())
+    };
+    let (mut failure, mut other_lines, mut output) = (None, Vec::new(), Vec::new());
+    let relay = async {
+        let mut lines = BufReader::new(stderr).split(b'\n');
+        while let Some(line) = lines.next_segment().await? {
+            match serde_json::from_slice(&line) {
+                Ok(Event::Failed { failure: own, .. }) => failure = Some(own),
+                Ok(event) => reporter.emit(event),
+                Err(_) => other_lines.push(String::from_utf8_lossy(&line).into_owned()),
+            }
+        }
+        Ok(())
+    };
+    futures::try_join!(write, relay, stdout.read_to_end(&mut output))?;
+    let status = child.wait().await?;
+    match failure {
+        Some(failure) => Err(failure),
+        None if status.success() => Ok(output),
+        None if other_lines.is_empty() => Err(Failure::new(format!("{program} ended with {status}"))),
+        None => Err(Failure::new(format!("{program} ended with {status}")).because(other_lines.join("\n"))),
+    }
+}

@@ -1,0 +1,197 @@
+//! `up`: observe, plan, and apply the plan.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use careen_api::cluster::{ClusterFile, Facts, FullSpec, NodeSpec, expand};
+use careen_runtime::kubernetes::direct_client;
+use careen_runtime::{Failure, Reporter, Result};
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream, try_join};
+use jiff::Timestamp;
+use kube::Client;
+
+use crate::bootstrap::Bootstrap;
+use crate::plan::{Existing, find, plan_change, plan_creation};
+use crate::{Action, ClusterFolder, Machine, Plan, Provider, Record, kubeconfig, nodes, usable};
+
+/// More at once only makes each slower, until their waits time out.
+const NODES_AT_ONCE: usize = 8;
+
+/// What a cluster should be.
+pub struct Goal {
+    pub file: ClusterFile,
+    pub facts: Facts,
+    pub spec: FullSpec,
+}
+
+impl Goal {
+    pub fn new(file: ClusterFile, facts: Facts) -> Result<Self> {
+        let spec = expand(&file, &facts).map_err(|problems| Failure::from(problems).blame_input())?;
+        Ok(Self { file, facts, spec })
+    }
+}
+
+/// What [`converge`] would do.
+pub fn plan_for(folder: &ClusterFolder, machines: &[Machine], goal: &Goal) -> Result<Plan> {
+    match folder.record()? {
+        Some(record) if record.finished => {
+            let existing = Existing { name: folder.name(), spec: &record.spec()?, joined: &record.nodes };
+            plan_change(&existing, machines, &goal.spec)
+        }
+        unfinished => Ok(plan_creation(&goal.spec, unfinished.is_some() || !machines.is_empty())),
+    }
+}
+
+/// Makes the cluster match `goal`, waits until it is usable, and returns what it did. The caller
+/// holds the folder's lock. After an interruption, calling it again finishes the job.
+pub async fn converge(
+    provider: &impl Provider,
+    folder: &ClusterFolder,
+    goal: &Goal,
+    timeout: Duration,
+    reporter: &Reporter,
+) -> Result<Plan> {
+    let plan = plan_for(folder, &provider.machines()?, goal)?;
+    let record = if plan.creates_cluster() {
+        provider.destroy_all().await?;
+        let (file, facts) = (goal.file.clone(), goal.facts.clone());
+        Record { created: Timestamp::now(), finished: false, file, facts, nodes: Vec::new() }
+    } else {
+        folder.finished_record()?
+    };
+    folder.save(&record)?;
+    let bootstrap = Bootstrap::new(provider, &goal.spec)?;
+    let run =
+        Run { provider, folder, spec: &goal.spec, plan: &plan, bootstrap, record: RefCell::new(record), reporter };
+
+    let server = provider.prepare(reporter).await?;
+    run.start_existing_nodes().await?;
+    run.initialize().await?;
+    let client = run.connect(&server, timeout).await?;
+    run.remove_nodes(&client).await?;
+    try_join!(run.join_nodes(&client), run.furnish_cluster(&client))?;
+    run.label_nodes(&client, timeout).await?;
+    let wait = async |step| usable::wait(provider, &client, &goal.spec, plan.creates_cluster(), timeout, &step).await;
+    reporter.step("usable", "Waiting until pods can run and use DNS", wait).await?;
+
+    run.update_record(|record| (record.finished, record.file) = (true, goal.file.clone()))?;
+    Ok(plan)
+}
+
+struct Run<'a, P> {
+    provider: &'a P,
+    folder: &'a ClusterFolder,
+    spec: &'a FullSpec,
+    plan: &'a Plan,
+    bootstrap: Bootstrap<'a, P>,
+    record: RefCell<Record>,
+    reporter: &'a Reporter,
+}
+
+impl<P: Provider> Run<'_, P> {
+    fn planned(&self, action: fn(String) -> Action) -> Vec<&NodeSpec> {
+        self.plan.select(&self.spec.nodes, action)
+    }
+
+    fn update_record(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        change(&mut self.record.borrow_mut());
+        self.folder.save(&self.record.borrow())
+    }
+
+    async fn start_existing_nodes(&self) -> Result<()> {
+        let nodes = [self.planned(Action::Start), self.planned(Action::Restart)].concat();
+        let start = async |node: &NodeSpec| {
+            let step = self.reporter.start(&node.name, format!("Starting {}", node.name));
+            self.provider.halt(&node.name).await?;
+            self.provider.boot(node, &step).await?;
+            step.finish();
+            Ok(())
+        };
+        each(nodes, start).await
+    }
+
+    async fn initialize(&self) -> Result<()> {
+        for node in self.planned(Action::Initialize) {
+            let step = self.reporter.start(&node.name, format!("Starting the control plane on {}", node.name));
+            self.provider.boot(node, &step).await?;
+            self.bootstrap.init(node, &step).await?;
+            step.finish();
+        }
+        Ok(())
+    }
+
+    async fn connect(&self, server: &str, timeout: Duration) -> Result<Client> {
+        let kubeconfig = kubeconfig::for_user(&self.bootstrap.admin_kubeconfig()?, self.folder.name(), server)?;
+        self.folder.save_kubeconfig(&kubeconfig)?;
+        let client = direct_client(&kubeconfig).await?;
+        if !self.plan.creates_cluster() {
+            let wait = async |_| usable::wait_for_api(&client, timeout).await;
+            self.reporter.step("api-server", "Reaching the API server", wait).await?;
+        }
+        Ok(client)
+    }
+
+    async fn remove_nodes(&self, client: &Client) -> Result<()> {
+        let names = self.plan.actions.iter().filter_map(|action| match action {
+            Action::Remove(name) => Some(name),
+            _ => None,
+        });
+        // The machine goes last: while it exists, an interrupted removal is planned again.
+        let remove = async |name: &String| {
+            let step = self.reporter.start(&format!("remove-{name}"), format!("Removing {name}"));
+            self.update_record(|record| record.nodes.retain(|node| node.name != *name))?;
+            self.provider.halt(name).await?;
+            nodes::delete(client, name, &step).await?;
+            self.provider.destroy(name).await?;
+            step.finish();
+            Ok(())
+        };
+        each(names, remove).await
+    }
+
+    async fn join_nodes(&self, client: &Client) -> Result<()> {
+        let workers = self.planned(Action::JoinWorker);
+        if !workers.is_empty() && !self.plan.creates_cluster() {
+            self.bootstrap.publish_token(client).await?;
+        }
+        let join = async |node: &NodeSpec| {
+            let step = self.reporter.start(&node.name, format!("Joining {}", node.name));
+            self.provider.boot(node, &step).await?;
+            self.bootstrap.join(node, &step).await?;
+            step.finish();
+            Ok(())
+        };
+        // etcd takes one new member at a time.
+        let control_planes = stream::iter(self.planned(Action::JoinControlPlane)).map(Ok).try_for_each(&join);
+        try_join!(control_planes, each(workers, &join)).map(drop)
+    }
+
+    async fn furnish_cluster(&self, client: &Client) -> Result<()> {
+        if self.plan.creates_cluster() { self.provider.install(client).await } else { Ok(()) }
+    }
+
+    /// Finishes each node. A node is put on record only after this.
+    async fn label_nodes(&self, client: &Client, timeout: Duration) -> Result<()> {
+        let finish = async |node: &NodeSpec| {
+            self.provider.furnish(&node.name, self.reporter).await?;
+            let old = find(&self.record.borrow().nodes, &node.name).cloned();
+            if old.as_ref() == Some(node) {
+                return Ok(());
+            }
+            nodes::configure(client, old.as_ref(), node, self.provider.pod_range(&node.name), timeout).await?;
+            self.update_record(|record| {
+                record.nodes.retain(|other| other.name != node.name);
+                record.nodes.push(node.clone());
+            })
+        };
+        try_join_all(self.spec.nodes.iter().map(finish)).await.map(drop)
+    }
+}
+
+async fn each<T, F: Future<Output = Result<()>>>(
+    items: impl IntoIterator<Item = T>,
+    work: impl FnMut(T) -> F,
+) -> Result<()> {
+    stream::iter(items).map(Ok).try_for_each_concurrent(NODES_AT_ONCE, work).await
+}

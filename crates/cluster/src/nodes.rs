@@ -1,0 +1,95 @@
+//! The Node objects of a cluster's machines.
+
+use std::time::Duration;
+
+use careen_api::cluster::NodeSpec;
+use careen_runtime::kubernetes::unless_status;
+use careen_runtime::{Check, Context, Reporter, Result, Wait};
+use futures::future::try_join_all;
+use ipnet::Ipv4Net;
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, Pod, Taint};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use kube::runtime::watcher;
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Map, Value, json};
+
+/// Gives a Node its labels, taints and pod range, taking away only what `old` had put there.
+pub(crate) async fn configure(
+    client: &Client,
+    old: Option<&NodeSpec>,
+    new: &NodeSpec,
+    pod_range: Option<Ipv4Net>,
+    timeout: Duration,
+) -> Result<()> {
+    let nodes = Api::<Node>::all(client.clone());
+    let selection = watcher::Config::default().fields(&format!("metadata.name={}", new.name));
+    let registered = |found: &[&Node]| match found {
+        [] => Ok(Check::Pending("its kubelet has not created the Node".to_owned())),
+        _ => Ok(Check::Ready(())),
+    };
+    Wait::new(format!("{} to register", new.name), timeout).watch(nodes.clone(), selection, registered).await?;
+
+    // Controllers change a young Node's taints too, so a conflict is to be expected.
+    let update = async || -> Result<()> {
+        let patch = patch_for(&nodes.get(&new.name).await?, old, new, pod_range)?;
+        nodes.patch(&new.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        Ok(())
+    };
+    let wait = Wait::new(format!("{} to take its labels and taints", new.name), Duration::from_secs(30));
+    wait.poll(async || Ok(Check::retrying(update().await))).await
+}
+
+fn patch_for(node: &Node, old: Option<&NodeSpec>, new: &NodeSpec, pod_range: Option<Ipv4Net>) -> Result<Value> {
+    let dropped = old.iter().flat_map(|old| old.labels.keys()).map(|key| (key.clone(), Value::Null));
+    let labels: Map<_, _> = dropped.chain(new.labels.iter().map(|(key, value)| (key.clone(), json!(value)))).collect();
+    let mut patch = json!({"metadata": {"labels": labels}, "spec": {}});
+    let current = node.spec.clone().unwrap_or_default();
+
+    // A new node registers with its taints.
+    if let Some(old) = old.filter(|old| old.taints != new.taints) {
+        let convert = |spec: &NodeSpec| serde_json::from_value::<Vec<Taint>>(json!(spec.taints));
+        let (before, after) = (convert(old)?, convert(new)?);
+        let ours =
+            |taint: &Taint| before.iter().chain(&after).any(|own| own.key == taint.key && own.effect == taint.effect);
+        let others = current.taints.iter().flatten().filter(|taint| !ours(taint));
+        patch["spec"]["taints"] = json!(others.chain(&after).collect::<Vec<_>>());
+        patch["metadata"]["resourceVersion"] = json!(node.resource_version());
+    }
+    if let Some(range) = pod_range.filter(|_| current.pod_cidr.is_none()) {
+        patch["spec"]["podCIDR"] = json!(range);
+        patch["spec"]["podCIDRs"] = json!([range]);
+    }
+    Ok(patch)
+}
+
+/// Removes a halted machine from the cluster. Its pods go at once, so that their controllers
+/// replace them without waiting for the garbage collector.
+pub(crate) async fn delete(client: &Client, name: &str, reporter: &Reporter) -> Result<()> {
+    let delete = async {
+        for volume in Api::<PersistentVolume>::all(client.clone()).list(&ListParams::default()).await? {
+            if let Some(claim) = claim_pinned_to(&volume, name) {
+                reporter.warn(format!("the data of the claim {claim} is on {name}, and goes with it"));
+            }
+        }
+        unless_status(404, Api::<Node>::all(client.clone()).delete(name, &DeleteParams::default()).await)?;
+        let pods = Api::<Pod>::all(client.clone())
+            .list(&ListParams::default().fields(&format!("spec.nodeName={name}")))
+            .await?;
+        let delete_pod = async |pod: &Pod| {
+            let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+            unless_status(404, pods.delete(&pod.name_any(), &DeleteParams::default().grace_period(0)).await)
+        };
+        try_join_all(pods.iter().map(delete_pod)).await
+    };
+    delete.await.map(drop).with_context(|| format!("could not take {name} out of the cluster"))
+}
+
+fn claim_pinned_to(volume: &PersistentVolume, node: &str) -> Option<String> {
+    let spec = volume.spec.as_ref()?;
+    let terms = &spec.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
+    let mut requirements = terms.iter().flat_map(|term| term.match_expressions.iter().flatten());
+    requirements
+        .find(|rule| rule.key == "kubernetes.io/hostname" && rule.values.as_deref() == Some(&[node.to_owned()]))?;
+    let claim = spec.claim_ref.as_ref()?;
+    Some(format!("{}/{}", claim.namespace.as_ref()?, claim.name.as_ref()?))
+}

@@ -1,0 +1,232 @@
+//! From what exists and what is wanted to a list of actions. No I/O.
+
+use std::fmt;
+
+use careen_api::cluster::{FullSpec, NodeSpec, Role};
+use careen_runtime::{Failure, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::{Machine, MachineState};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "action", content = "node", rename_all = "camelCase")]
+pub enum Action {
+    /// Remove what an interrupted or failed creation left.
+    DiscardUnfinished,
+    SetPorts,
+    SetImages,
+    Start(String),
+    Restart(String),
+    Remove(String),
+    Initialize(String),
+    JoinControlPlane(String),
+    JoinWorker(String),
+    Relabel(String),
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DiscardUnfinished => write!(formatter, "discard what an unfinished creation left"),
+            Self::SetPorts => write!(formatter, "change the forwarded ports"),
+            Self::SetImages => write!(formatter, "load the declared images"),
+            Self::Start(node) => write!(formatter, "start {node}"),
+            Self::Restart(node) => write!(formatter, "restart {node} with its new mounts and registries"),
+            Self::Remove(node) => write!(formatter, "remove {node}"),
+            Self::Initialize(node) => write!(formatter, "create {node} and initialize the cluster on it"),
+            Self::JoinControlPlane(node) => write!(formatter, "create {node} and join it as a control plane"),
+            Self::JoinWorker(node) => write!(formatter, "create {node} and join it as a worker"),
+            Self::Relabel(node) => write!(formatter, "change the labels and taints of {node}"),
+        }
+    }
+}
+
+/// Actions in the order in which they begin. It is empty when the cluster matches its spec.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    pub actions: Vec<Action>,
+}
+
+impl Plan {
+    pub fn creates_cluster(&self) -> bool {
+        self.actions.iter().any(|action| matches!(action, Action::Initialize(_)))
+    }
+
+    /// Those of `nodes` that `action` is planned for.
+    pub(crate) fn select<'a>(&self, nodes: &'a [NodeSpec], action: fn(String) -> Action) -> Vec<&'a NodeSpec> {
+        nodes.iter().filter(|node| self.actions.contains(&action(node.name.clone()))).collect()
+    }
+}
+
+/// A cluster that has been usable.
+pub(crate) struct Existing<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) spec: &'a FullSpec,
+    pub(crate) joined: &'a [NodeSpec],
+}
+
+pub(crate) fn plan_creation(wanted: &FullSpec, has_remains: bool) -> Plan {
+    let discard = has_remains.then_some(Action::DiscardUnfinished);
+    let nodes = wanted.nodes.iter().enumerate().map(|(index, node)| match node.role {
+        Role::ControlPlane if index == 0 => Action::Initialize(node.name.clone()),
+        Role::ControlPlane => Action::JoinControlPlane(node.name.clone()),
+        Role::Worker => Action::JoinWorker(node.name.clone()),
+    });
+    Plan { actions: discard.into_iter().chain(nodes).collect() }
+}
+
+pub(crate) fn plan_change(existing: &Existing<'_>, machines: &[Machine], wanted: &FullSpec) -> Result<Plan> {
+    refuse_fixed_changes(existing, wanted)?;
+    let mut actions = Vec::new();
+    let (old, new) = (&existing.spec.local, &wanted.local);
+    actions.extend((old.ports != new.ports || old.api_server != new.api_server).then_some(Action::SetPorts));
+    actions.extend((old.images != new.images).then_some(Action::SetImages));
+
+    // A machine that is not on record was being added or removed when careen was interrupted.
+    let kept = |name: &str| find(existing.joined, name).zip(find(&wanted.nodes, name));
+    for machine in machines.iter().filter(|machine| kept(&machine.name).is_some()) {
+        match machine.state {
+            MachineState::Running => {}
+            MachineState::Outdated => actions.push(Action::Restart(machine.name.clone())),
+            MachineState::Stopped => actions.push(Action::Start(machine.name.clone())),
+        }
+    }
+    let unwanted = machines.iter().filter(|machine| kept(&machine.name).is_none());
+    actions.extend(unwanted.map(|machine| Action::Remove(machine.name.clone())));
+    for node in &wanted.nodes {
+        match find(existing.joined, &node.name) {
+            None => actions.push(Action::JoinWorker(node.name.clone())),
+            Some(old) if old != node => actions.push(Action::Relabel(node.name.clone())),
+            Some(_) => {}
+        }
+    }
+    Ok(Plan { actions })
+}
+
+pub(crate) fn find<'a>(nodes: &'a [NodeSpec], name: &str) -> Option<&'a NodeSpec> {
+    nodes.iter().find(|node| node.name == name)
+}
+
+fn refuse_fixed_changes(existing: &Existing<'_>, new: &FullSpec) -> Result<()> {
+    let old = existing.spec;
+    let control_planes = |spec: &FullSpec| spec.nodes.iter().filter(|node| node.role == Role::ControlPlane).count();
+    let mut changes = Vec::new();
+    let mut compare = |what: &str, old: String, new: String| {
+        changes.extend((old != new).then(|| format!("{what}: {old} would become {new}")));
+    };
+    compare("the Kubernetes version", old.kubernetes_version.to_string(), new.kubernetes_version.to_string());
+    compare("the number of control planes", control_planes(old).to_string(), control_planes(new).to_string());
+    compare("the pod network", format!("{:?}", old.pod_network), format!("{:?}", new.pod_network));
+    compare("the pod subnet", old.pod_subnet.to_string(), new.pod_subnet.to_string());
+    compare("the service subnet", old.service_subnet.to_string(), new.service_subnet.to_string());
+    // The fields above imply deep values, which would only repeat them.
+    if changes.is_empty() {
+        let flags_differ = |node: &NodeSpec| {
+            find(&old.nodes, &node.name).is_some_and(|old| old.kubelet_extra_args != node.kubelet_extra_args)
+        };
+        let documents = [
+            ("the ClusterConfiguration", old.cluster != new.cluster),
+            ("the InitConfiguration", old.init != new.init),
+            ("the JoinConfiguration", old.join != new.join),
+            ("the KubeletConfiguration", old.kubelet != new.kubelet),
+            ("the KubeProxyConfiguration", old.kube_proxy != new.kube_proxy),
+            ("the list of patches", old.patches != new.patches),
+            ("a node's list of kubelet flags", new.nodes.iter().any(flags_differ)),
+        ];
+        changes.extend(documents.iter().filter(|(_, differs)| *differs).map(|(what, _)| format!("{what} differs")));
+    }
+    if changes.is_empty() {
+        return Ok(());
+    }
+    let name = existing.name;
+    Err(Failure::bad_input(format!(
+        "the cluster {name} exists, with settings that cannot be changed on a live cluster"
+    ))
+    .because(changes.join("\n"))
+    .hint(format!("replace it with `careen down {name}` and `careen up`, or give the new cluster another name")))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use careen_api::cluster::{ClusterFile, Facts, expand};
+
+    use super::*;
+
+    fn spec(body: &str) -> FullSpec {
+        let text = format!("apiVersion: careen.dev/v1alpha1\nkind: Cluster\nmetadata: {{name: dev}}\nspec: {body}\n");
+        expand(&ClusterFile::parse("dev.yaml", &text, Path::new("/")).unwrap().0, &Facts::default()).unwrap()
+    }
+
+    fn workers(count: u32) -> FullSpec {
+        spec(&format!("{{workers: [{{name: default, count: {count}}}]}}"))
+    }
+
+    fn machines(spec: &FullSpec, state: MachineState) -> Vec<Machine> {
+        spec.nodes.iter().map(|node| Machine { name: node.name.clone(), state }).collect()
+    }
+
+    fn change(old: &FullSpec, machines: &[Machine], new: &FullSpec) -> Result<Vec<String>> {
+        let plan = plan_change(&Existing { name: "dev", spec: old, joined: &old.nodes }, machines, new)?;
+        Ok(plan.actions.iter().map(ToString::to_string).collect())
+    }
+
+    fn change_running(old: &FullSpec, new: &FullSpec) -> Result<Vec<String>> {
+        change(old, &machines(old, MachineState::Running), new)
+    }
+
+    #[test]
+    fn creation_initializes_one_node_and_joins_the_rest() {
+        let plan = plan_creation(&spec("{controlPlane: {count: 3}, workers: [{name: gpu, count: 1}]}"), true);
+        assert_eq!(
+            plan.actions,
+            [
+                Action::DiscardUnfinished,
+                Action::Initialize("control-plane-1".into()),
+                Action::JoinControlPlane("control-plane-2".into()),
+                Action::JoinControlPlane("control-plane-3".into()),
+                Action::JoinWorker("gpu-1".into()),
+            ]
+        );
+    }
+
+    #[test]
+    fn a_matching_cluster_needs_nothing() {
+        assert!(change_running(&workers(2), &workers(2)).unwrap().is_empty());
+    }
+
+    #[test]
+    fn only_the_difference_in_workers_is_touched() {
+        assert_eq!(change_running(&workers(1), &workers(2)).unwrap(), ["create worker-2 and join it as a worker"]);
+        assert_eq!(change_running(&workers(2), &workers(1)).unwrap(), ["remove worker-2"]);
+    }
+
+    #[test]
+    fn a_stopped_node_is_not_started_just_to_be_removed() {
+        let stopped = machines(&workers(1), MachineState::Stopped);
+        assert_eq!(change(&workers(1), &stopped, &workers(0)).unwrap(), ["start control-plane-1", "remove worker-1"]);
+    }
+
+    #[test]
+    fn a_worker_whose_join_was_interrupted_is_made_again() {
+        let actions = change(&workers(0), &machines(&workers(1), MachineState::Running), &workers(1)).unwrap();
+        assert_eq!(actions, ["remove worker-1", "create worker-1 and join it as a worker"]);
+    }
+
+    #[test]
+    fn ports_and_labels_change_live() {
+        let new = spec("{controlPlane: {labels: {a: b}}, provider: {local: {ports: [{host: 8080, node: 30080}]}}}");
+        let actions = change_running(&spec("{}"), &new).unwrap();
+        assert_eq!(actions, ["change the forwarded ports", "change the labels and taints of control-plane-1"]);
+    }
+
+    #[test]
+    fn every_fixed_setting_that_differs_is_named() {
+        let new = spec("{kubernetesVersion: '1.33.4', controlPlane: {count: 3}}");
+        assert_eq!(
+            change_running(&spec("{}"), &new).unwrap_err().chain[1],
+            "the Kubernetes version: v1.34.3 would become v1.33.4\nthe number of control planes: 1 would become 3"
+        );
+    }
+}

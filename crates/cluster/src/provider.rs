@@ -1,0 +1,65 @@
+//! What a cluster needs from whoever supplies its machines.
+
+use std::path::Path;
+
+use careen_api::cluster::NodeSpec;
+use careen_runtime::{Reporter, Result};
+use ipnet::Ipv4Net;
+use kube::Client;
+use tokio::process::Command;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Machine {
+    pub name: String,
+    pub state: MachineState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MachineState {
+    Running,
+    /// Running, with settings that differ from the spec and that take a restart to change.
+    Outdated,
+    Stopped,
+}
+
+/// Makes, lists, reaches and destroys the machines of one cluster, to one spec. It knows nothing of
+/// how they become Kubernetes nodes.
+///
+/// Every method may be killed at any point and called again.
+#[expect(async_fn_in_trait, reason = "callers drive these futures on their own task")]
+pub trait Provider {
+    fn machines(&self) -> Result<Vec<Machine>>;
+
+    /// Brings what the machines share in line with the spec, and returns the API server's URL as
+    /// seen from this machine.
+    async fn prepare(&self, reporter: &Reporter) -> Result<String>;
+
+    /// Makes the machine if it does not exist, and starts it if it is stopped.
+    async fn boot(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()>;
+
+    /// Puts what the spec wants on a booted machine, beyond Kubernetes itself.
+    async fn furnish(&self, machine: &str, reporter: &Reporter) -> Result<()>;
+
+    /// Stops a machine and keeps its disk.
+    async fn halt(&self, machine: &str) -> Result<()>;
+
+    /// Removes a halted machine and its disk.
+    async fn destroy(&self, machine: &str) -> Result<()>;
+
+    /// Removes every machine and all that they share.
+    async fn destroy_all(&self) -> Result<()>;
+
+    /// Creates the provider's own objects, such as a storage class, in a new cluster.
+    async fn install(&self, client: &Client) -> Result<()>;
+
+    /// The addresses of a machine's pods, if the provider is the one that routes them.
+    fn pod_range(&self, machine: &str) -> Option<Ipv4Net>;
+
+    /// A command that runs careen on the machine, as root.
+    fn careen_on(&self, machine: &str) -> Result<Command>;
+
+    /// Writes a file that only root can read.
+    fn write_file(&self, machine: &str, path: &Path, content: &str) -> Result<()>;
+
+    fn read_file(&self, machine: &str, path: &Path) -> Result<String>;
+}

@@ -1,0 +1,137 @@
+//! What `list` and `status` report.
+
+use std::time::Duration;
+
+use careen_api::cluster::Role;
+use careen_runtime::kubernetes::direct_client;
+use careen_runtime::{Failure, Result};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+use serde::Serialize;
+
+use crate::usable::{not_ready_because, pod_trouble};
+use crate::{ClusterFolder, Machine, MachineState, kubeconfig};
+
+const API_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    Running,
+    /// Some of it runs, and something is wrong.
+    Degraded,
+    Stopped,
+    /// It is being created, or its creation failed or was interrupted.
+    Unfinished,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub name: String,
+    pub state: State,
+    pub kubernetes_version: Option<String>,
+    pub created: Option<Timestamp>,
+    pub server: Option<String>,
+    pub nodes: Vec<NodeStatus>,
+    /// Forwarded ports, as `ADDRESS:PORT -> PORT/PROTOCOL`.
+    pub ports: Vec<String>,
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub name: String,
+    pub role: Role,
+    pub running: bool,
+    /// Unknown unless the API server was asked and answered.
+    pub ready: Option<bool>,
+}
+
+impl Status {
+    /// What can be told without the API server. A folder that cannot be read is a problem in the
+    /// report, so that it does not hide the other clusters.
+    pub fn of(folder: &ClusterFolder, machines: Result<Vec<Machine>>) -> Self {
+        let mut status = Self {
+            name: folder.name().to_owned(),
+            state: State::Unfinished,
+            kubernetes_version: None,
+            created: None,
+            server: folder.kubeconfig().ok().and_then(|text| kubeconfig::server(&text)),
+            nodes: Vec::new(),
+            ports: Vec::new(),
+            problems: Vec::new(),
+        };
+        if let Err(failure) = machines.and_then(|machines| status.read(folder, &machines)) {
+            status.state = State::Degraded;
+            status.problems.push(failure.to_string());
+        }
+        status
+    }
+
+    fn read(&mut self, folder: &ClusterFolder, machines: &[Machine]) -> Result<()> {
+        let Some(record) = folder.record()? else { return Ok(()) };
+        let spec = record.spec()?;
+        self.kubernetes_version = Some(spec.kubernetes_version.to_string());
+        self.created = Some(record.created);
+        for port in &spec.local.ports {
+            let address = std::net::SocketAddr::new(port.listen_address, port.host);
+            self.ports.push(format!("{address} -> {}/{}", port.node, port.protocol));
+        }
+        for node in spec.nodes {
+            let running =
+                machines.iter().any(|machine| machine.name == node.name && machine.state != MachineState::Stopped);
+            self.nodes.push(NodeStatus { name: node.name, role: node.role, running, ready: None });
+        }
+        self.state = match self.nodes.iter().filter(|node| node.running).count() {
+            _ if !record.finished => State::Unfinished,
+            0 => State::Stopped,
+            running if running == self.nodes.len() => State::Running,
+            _ => State::Degraded,
+        };
+        if self.state == State::Degraded {
+            self.problems
+                .extend(self.nodes.iter().filter(|node| !node.running).map(|node| format!("{} is stopped", node.name)));
+        }
+        Ok(())
+    }
+
+    /// Adds what the API server knows about the nodes and the system's pods.
+    pub async fn ask_cluster(&mut self, folder: &ClusterFolder) {
+        if !self.nodes.iter().any(|node| node.running) {
+            return;
+        }
+        let answer = tokio::time::timeout(API_PATIENCE, self.read_cluster(folder)).await;
+        if let Err(failure) = answer.unwrap_or_else(|_| Err(Failure::new(format!("no answer in {API_PATIENCE:?}")))) {
+            self.problems.push(format!("the API server is not available: {failure}"));
+        }
+        if self.state == State::Running && !self.problems.is_empty() {
+            self.state = State::Degraded;
+        }
+    }
+
+    async fn read_cluster(&mut self, folder: &ClusterFolder) -> Result<()> {
+        let client = direct_client(&folder.kubeconfig()?).await?;
+        let nodes = Api::<Node>::all(client.clone()).list(&ListParams::default()).await?;
+        for status in self.nodes.iter_mut().filter(|node| node.running) {
+            let node = nodes.iter().find(|node| node.name_any() == status.name);
+            let obstacle = node.map_or(Some("it has not registered".to_owned()), not_ready_because);
+            status.ready = Some(obstacle.is_none());
+            self.problems.extend(obstacle.map(|reason| format!("{}: {reason}", status.name)));
+        }
+        for pod in Api::<Pod>::namespaced(client, "kube-system").list(&ListParams::default()).await? {
+            // The kubelet first probes a control-plane pod ten seconds after it starts to serve.
+            let trouble = pod_trouble(&pod).filter(|_| !all_containers_run(&pod));
+            self.problems.extend(trouble.map(|trouble| format!("kube-system/{}: {trouble}", pod.name_any())));
+        }
+        Ok(())
+    }
+}
+
+fn all_containers_run(pod: &Pod) -> bool {
+    let containers = pod.status.as_ref().and_then(|status| status.container_statuses.as_ref());
+    containers.is_some_and(|all| all.iter().all(|one| one.state.as_ref().is_some_and(|state| state.running.is_some())))
+}

@@ -1,0 +1,250 @@
+//! What careen remembers about each cluster, under `CAREEN_HOME`.
+
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use careen_api::cluster::{ClusterFile, Facts, FullSpec, NodeSpec, expand, validate_name};
+use careen_runtime::files::{Lock, if_found, write_atomically};
+use careen_runtime::{Context, Failure, Reporter, Result};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The version of every JSON file in a cluster's folder.
+const FORMAT: u64 = 1;
+const RECORD: &str = "cluster.json";
+const KUBECONFIG: &str = "kubeconfig";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Home {
+    path: PathBuf,
+}
+
+impl Home {
+    pub fn from_env() -> Result<Self> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let path = variable("CAREEN_HOME")
+            .or_else(|| variable("XDG_STATE_HOME").filter(|path| path.is_absolute()).map(|state| state.join("careen")))
+            .or_else(|| std::env::home_dir().map(|home| home.join(".local/state/careen")))
+            .ok_or_else(|| Failure::bad_input("there is no folder to keep clusters in").hint("set CAREEN_HOME"))?;
+        Ok(Self { path: std::path::absolute(path)? })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Call this before gaining root: everything below takes this folder's owner.
+    pub fn create(&self) -> Result<()> {
+        fs_err::create_dir_all(&self.path)?;
+        let clusters = self.path.join("clusters");
+        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&clusters);
+        created.with_context(|| format!("could not create {}", clusters.display()))
+    }
+
+    /// The place of a cluster, which need not exist.
+    pub fn cluster(&self, name: &str) -> Result<ClusterFolder> {
+        validate_name(name).map_err(|problems| Failure::from(problems).blame_input())?;
+        Ok(ClusterFolder { name: name.to_owned(), path: self.path.join("clusters").join(name) })
+    }
+
+    pub fn existing_cluster(&self, name: &str) -> Result<ClusterFolder> {
+        let folder = self.cluster(name)?;
+        if folder.exists() {
+            return Ok(folder);
+        }
+        let names: Vec<_> = self.clusters()?.into_iter().map(|cluster| cluster.name).collect();
+        let hint = match names.as_slice() {
+            [] => format!("create it with `careen up {name}`"),
+            _ => format!("the clusters are: {}", names.join(", ")),
+        };
+        Err(Failure::bad_input(format!("there is no cluster named {name}")).hint(hint))
+    }
+
+    pub fn clusters(&self) -> Result<Vec<ClusterFolder>> {
+        let mut clusters = Vec::new();
+        for entry in if_found(fs_err::read_dir(self.path.join("clusters")))?.into_iter().flatten() {
+            clusters.extend(self.cluster(&entry?.file_name().to_string_lossy()).ok().filter(ClusterFolder::exists));
+        }
+        clusters.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(clusters)
+    }
+}
+
+/// A cluster's own folder. Only its owner and root can enter it, so the files in it need no
+/// narrower mode, and its owner can read those that root wrote.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterFolder {
+    name: String,
+    path: PathBuf,
+}
+
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    format: u64,
+    #[serde(flatten)]
+    content: &'a T,
+}
+
+impl ClusterFolder {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.is_dir()
+    }
+
+    /// Creates the folder if need be, and keeps other commands away from the cluster.
+    pub async fn lock(&self, reporter: &Reporter) -> Result<Lock> {
+        loop {
+            let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path);
+            created.with_context(|| format!("could not create {}", self.path.display()))?;
+            inherit_owner(&self.path)?;
+            let waiting = || reporter.note(format!("Waiting for another careen command on {}", self.name));
+            let lock = Lock::acquire(&self.path, waiting).await?;
+            // The command that held the lock may have been `down`.
+            if lock.still_covers(&self.path) {
+                return Ok(lock);
+            }
+        }
+    }
+
+    pub fn record(&self) -> Result<Option<Record>> {
+        self.read(RECORD)
+    }
+
+    /// The record of a cluster that has been usable.
+    pub fn finished_record(&self) -> Result<Record> {
+        self.record()?.filter(|record| record.finished).ok_or_else(|| {
+            Failure::new(format!("the cluster {} was never finished", self.name))
+                .hint(format!("run `careen up` for it again, or remove it with `careen down {}`", self.name))
+        })
+    }
+
+    pub(crate) fn save(&self, record: &Record) -> Result<()> {
+        self.write(RECORD, record)
+    }
+
+    /// After this, whatever else is in the folder counts as the remains of an unfinished cluster.
+    pub fn forget(&self) -> Result<()> {
+        if_found(fs_err::remove_file(self.path.join(RECORD)))?;
+        Ok(())
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> Result<String> {
+        if_found(fs_err::read_to_string(self.path.join(KUBECONFIG)))?.ok_or_else(|| {
+            Failure::new(format!("the cluster {} has no API server yet", self.name))
+                .hint("run `careen up` for it again")
+        })
+    }
+
+    pub(crate) fn save_kubeconfig(&self, kubeconfig: &str) -> Result<()> {
+        self.write_text(KUBECONFIG, kubeconfig)
+    }
+
+    pub fn read<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>> {
+        let path = self.path.join(file);
+        let Some(bytes) = if_found(fs_err::read(&path))? else { return Ok(None) };
+        let damaged = |error| {
+            let hint = format!("`careen down {}` removes the cluster", self.name);
+            Failure::from(error).within(format!("{} is damaged", path.display())).hint(hint)
+        };
+        let value: serde_json::Value = serde_json::from_slice(&bytes).map_err(damaged)?;
+        match value["format"].as_u64() {
+            Some(format) if format > FORMAT => {
+                let message = format!("{} has format {format}, and this careen reads up to {FORMAT}", path.display());
+                Err(Failure::new(message).hint("use the newer careen that wrote it"))
+            }
+            _ => serde_json::from_value(value).map(Some).map_err(damaged),
+        }
+    }
+
+    pub fn write<T: Serialize>(&self, file: &str, content: &T) -> Result<()> {
+        self.write_text(file, &serde_json::to_string_pretty(&Versioned { format: FORMAT, content })?)
+    }
+
+    fn write_text(&self, file: &str, text: &str) -> Result<()> {
+        let path = self.path.join(file);
+        if std::fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
+            return Ok(());
+        }
+        write_atomically(&path, text, 0o644)?;
+        inherit_owner(&path)
+    }
+}
+
+/// Keeps what root makes in a user's folder theirs.
+fn inherit_owner(path: &Path) -> Result<()> {
+    if let Some(parent) = path.parent().filter(|_| rustix::process::geteuid().is_root()) {
+        let owner = fs_err::metadata(parent)?;
+        fs_err::os::unix::fs::lchown(path, Some(owner.uid()), Some(owner.gid()))?;
+    }
+    Ok(())
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub created: Timestamp,
+    /// It has been usable once. Until then nobody has had its kubeconfig, so it holds nothing of theirs.
+    pub finished: bool,
+    /// The last file that the cluster fully matched, or the one that it is being made from.
+    pub file: ClusterFile,
+    pub facts: Facts,
+    /// The nodes that have joined, as they were last set up.
+    pub nodes: Vec<NodeSpec>,
+}
+
+impl Record {
+    pub fn spec(&self) -> Result<FullSpec> {
+        expand(&self.file, &self.facts).context("the cluster's stored file is not valid")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn folder(root: &Path) -> ClusterFolder {
+        let home = Home { path: root.to_owned() };
+        home.create().unwrap();
+        home.cluster("dev").unwrap()
+    }
+
+    #[test]
+    fn a_name_cannot_leave_the_home_folder() {
+        let home = Home { path: "/home/user/state".into() };
+        for name in ["../other", "a/b", "", ".", "UPPER"] {
+            assert!(home.cluster(name).is_err(), "{name:?}");
+        }
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_by_name() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = folder(root.path());
+        write_atomically(&folder.path.join(RECORD), r#"{"format": 2}"#, 0o644).unwrap();
+        assert!(folder.record().unwrap_err().to_string().contains("has format 2"));
+    }
+
+    #[tokio::test]
+    async fn a_command_that_waited_for_down_locks_a_new_folder() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = folder(root.path());
+        let reporter = Reporter::silent();
+        let first = folder.lock(&reporter).await.unwrap();
+        let down = async {
+            tokio::task::yield_now().await;
+            fs_err::remove_dir(folder.path()).unwrap();
+            drop(first);
+        };
+        let (second, ()) = futures::join!(folder.lock(&reporter), down);
+        assert!(second.unwrap().still_covers(folder.path()));
+    }
+}

@@ -1,0 +1,154 @@
+//! What "usable" means: a new pod would be scheduled, run, and reach Services by name, on every node.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use careen_api::cluster::{FullSpec, NodeSpec, PodNetwork};
+use careen_runtime::{Check, Context, Failure, Reporter, Result, Wait};
+use futures::future::{Either, select, try_join_all};
+use futures::try_join;
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, ServiceAccount};
+use kube::api::{ListParams, LogParams};
+use kube::runtime::watcher;
+use kube::{Api, Client, ResourceExt};
+
+use crate::{Provider, child};
+
+const NETWORK_ADDONS: &str = "k8s-app in (kube-dns,kube-proxy)";
+
+pub(crate) async fn wait_for_api(client: &Client, timeout: Duration) -> Result<()> {
+    let ready =
+        async || -> Result<String> { Ok(client.request_text(http::Request::get("/readyz").body(Vec::new())?).await?) };
+    Wait::new("the API server", timeout).poll(async || Ok(Check::retrying(ready().await))).await.map(drop)
+}
+
+/// In a `new` cluster a crash loop is a fault. After a restart it can be the kubelet's leftover back-off.
+pub(crate) async fn wait(
+    provider: &impl Provider,
+    client: &Client,
+    spec: &FullSpec,
+    new: bool,
+    timeout: Duration,
+    reporter: &Reporter,
+) -> Result<()> {
+    let probes = try_join_all(spec.nodes.iter().map(|node| probe(provider, spec, node, timeout, reporter)));
+    let usable = async {
+        try_join!(
+            reporter.step("nodes", "Nodes", |_| nodes_accept_pods(client, spec, timeout)),
+            reporter.step("default-namespace", "Default account", |_| default_namespace_is_set_up(client, timeout)),
+            probes,
+        )
+    };
+    let crash = async {
+        match crashing_addon(client, timeout).await {
+            Ok(failure) if new => failure,
+            _ => std::future::pending().await,
+        }
+    };
+    match select(pin!(usable), pin!(crash)).await {
+        Either::Left((Ok(_), _)) => Ok(()),
+        Either::Left((Err(failure), _)) => Err(with_unready_addons(client, failure).await),
+        Either::Right((failure, _)) => Err(failure),
+    }
+}
+
+/// Tries the path that a pod's traffic takes from this node. The API's view is not enough: after a
+/// restart it still shows the readiness of before.
+async fn probe(
+    provider: &impl Provider,
+    spec: &FullSpec,
+    node: &NodeSpec,
+    timeout: Duration,
+    reporter: &Reporter,
+) -> Result<()> {
+    let step = reporter.start(&format!("dns-from-{}", node.name), format!("DNS and Services from {}", node.name));
+    let mut command = provider.careen_on(&node.name)?;
+    command.args(["internal", "probe", "--seconds", &timeout.as_secs().to_string()]);
+    let has_dns = spec.pod_network == PodNetwork::Builtin && !spec.cluster.dns.disabled && !spec.cluster.proxy.disabled;
+    if let Some(server) = spec.service_subnet.hosts().nth(9).filter(|_| has_dns) {
+        command.args(["--dns", &server.to_string(), "--domain", &spec.cluster.networking.dns_domain]);
+    }
+    child::run(command, None, &step).await.with_context(|| format!("{} is not usable", node.name))?;
+    step.finish();
+    Ok(())
+}
+
+async fn nodes_accept_pods(client: &Client, spec: &FullSpec, timeout: Duration) -> Result<()> {
+    let obstacle = |wanted: &NodeSpec, nodes: &[&Node]| match nodes.iter().find(|node| node.name_any() == wanted.name) {
+        None => Some(format!("{} has not registered", wanted.name)),
+        // Without a pod network, no node can be ready until its user brings one.
+        Some(_) if spec.pod_network == PodNetwork::None => None,
+        Some(node) => not_ready_because(node).map(|reason| format!("{}: {reason}", wanted.name)),
+    };
+    let check = |nodes: &[&Node]| {
+        Ok(spec.nodes.iter().find_map(|node| obstacle(node, nodes)).map_or(Check::Ready(()), Check::Pending))
+    };
+    Wait::new("the nodes to be ready", timeout).watch(Api::all(client.clone()), watcher::Config::default(), check).await
+}
+
+pub(crate) fn not_ready_because(node: &Node) -> Option<String> {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let Some(ready) = conditions.find(|condition| condition.type_ == "Ready") else {
+        return Some("it has reported no status".to_owned());
+    };
+    if ready.status != "True" {
+        return Some(ready.message.clone().unwrap_or_else(|| "it is not ready".to_owned()));
+    }
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    let blocking =
+        taints.find(|taint| ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&&*taint.key));
+    blocking.map(|taint| format!("it still has the taint {}", taint.key))
+}
+
+/// A pod is refused without the default account, and does not start without the CA's ConfigMap.
+async fn default_namespace_is_set_up(client: &Client, timeout: Duration) -> Result<()> {
+    fn exists<K>(found: &[&K]) -> Result<Check<()>> {
+        Ok(found
+            .first()
+            .map_or(Check::Pending("the controller manager has not made it".to_owned()), |_| Check::Ready(())))
+    }
+    let named = |name: &str| watcher::Config::default().fields(&format!("metadata.name={name}"));
+    let (account, ca) = (Wait::new("the default service account", timeout), Wait::new("kube-root-ca.crt", timeout));
+    try_join!(
+        account.watch(Api::<ServiceAccount>::namespaced(client.clone(), "default"), named("default"), exists),
+        ca.watch(Api::<ConfigMap>::namespaced(client.clone(), "default"), named("kube-root-ca.crt"), exists),
+    )
+    .map(drop)
+}
+
+async fn crashing_addon(client: &Client, timeout: Duration) -> Result<Failure> {
+    let pods = Api::<Pod>::namespaced(client.clone(), "kube-system");
+    let crashing = |pods: &[&Pod]| {
+        let found = pods.iter().find(|pod| waiting_reason(pod).as_deref() == Some("CrashLoopBackOff"));
+        Ok(found.map_or(Check::Pending(String::new()), |pod| Check::Ready(pod.name_any())))
+    };
+    let name = Wait::new("a crash", timeout)
+        .watch(pods.clone(), watcher::Config::default().labels(NETWORK_ADDONS), crashing)
+        .await?;
+    let log = pods.logs(&name, &LogParams { tail_lines: Some(8), ..Default::default() }).await;
+    let log = log.unwrap_or_else(|error| format!("its log could not be read: {error}"));
+    Ok(Failure::new(format!("{name} keeps crashing")).because(log.trim_end()))
+}
+
+/// Adds what is wrong with CoreDNS and kube-proxy, the usual cause of a failed probe.
+async fn with_unready_addons(client: &Client, failure: Failure) -> Failure {
+    let pods = Api::<Pod>::namespaced(client.clone(), "kube-system");
+    let selection = ListParams::default().labels(NETWORK_ADDONS);
+    let Ok(Ok(pods)) = tokio::time::timeout(Duration::from_secs(3), pods.list(&selection)).await else {
+        return failure;
+    };
+    let troubles = pods.iter().filter_map(|pod| Some(format!("{}: {}", pod.name_any(), pod_trouble(pod)?)));
+    troubles.fold(failure, Failure::because)
+}
+
+/// Why a pod is not ready, if it is not.
+pub(crate) fn pod_trouble(pod: &Pod) -> Option<String> {
+    let conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let mut unmet = conditions.filter(|condition| condition.status != "True");
+    waiting_reason(pod).or_else(|| unmet.find_map(|condition| condition.message.clone()))
+}
+
+fn waiting_reason(pod: &Pod) -> Option<String> {
+    let mut containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    containers.find_map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.clone())
+}

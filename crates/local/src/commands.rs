@@ -1,0 +1,221 @@
+//! What a user can ask of local clusters. These run as the user, and use sudo for the parts that need root.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use careen_api::cluster::{ClusterFile, Facts};
+use careen_cluster::{ClusterFolder, Goal, Home, MachineState, Plan, Status, dump_objects, kubeconfig, plan_for};
+use careen_components::image_archive::{self, PreparedArchive};
+use careen_components::{Cache, Settings};
+use careen_runtime::{Context, Failure, Reporter, Result};
+
+use crate::doctor;
+use crate::images::Archive;
+use crate::inventory::{self, FileVersion};
+use crate::node::{containerd, enter_arguments};
+use crate::paths::Paths;
+use crate::privileged::{Convergence, Operation, Root, Supplies};
+
+pub struct UpOptions {
+    pub components: Settings,
+    pub kubeconfig: PathBuf,
+    /// For each of the waits that follow the bootstrap.
+    pub timeout: Duration,
+}
+
+/// What [`up`] would do. It fetches nothing, and needs no root.
+pub fn plan(folder: &ClusterFolder, file: ClusterFile) -> Result<Plan> {
+    let goal = Goal::new(file, stored_facts(folder)?.unwrap_or_default())?;
+    plan_for(folder, &inventory::machines(folder, Some(&goal.spec.local))?, &goal)
+}
+
+/// Makes the cluster match `file`, puts its context into the kubeconfig, and returns what it did.
+pub async fn up(
+    home: &Home,
+    folder: &ClusterFolder,
+    file: ClusterFile,
+    options: UpOptions,
+    reporter: &Reporter,
+) -> Result<Plan> {
+    // Everything that can be refused is refused before anything is fetched or made.
+    plan(folder, file.clone())?;
+    let spec = Goal::new(file.clone(), Facts::default())?.spec;
+    kubeconfig::check(&options.kubeconfig)?;
+    let images: Vec<_> = spec.local.images.iter().map(|path| prepare_image(path)).collect::<Result<_>>()?;
+    home.create()?;
+
+    let mut supplies = supplies(&options.components);
+    supplies.images = images.iter().map(|(_, archive)| archive.clone()).collect();
+    let facts = match stored_facts(folder)? {
+        Some(facts) => facts,
+        None => {
+            doctor::require(home, spec.nodes.len(), reporter)?;
+            let components = Cache::new(options.components).ensure(&spec.kubernetes_version, reporter).await?;
+            let facts = Facts {
+                etcd_tag: Some(components.etcd_tag().into()),
+                coredns_tag: Some(components.coredns_tag().into()),
+            };
+            supplies.components = Some(components);
+            facts
+        }
+    };
+    let plan = converge(folder, Convergence { file, facts, supplies, timeout: options.timeout }, reporter).await?;
+    kubeconfig::export(folder, &options.kubeconfig).await?;
+    Ok(plan)
+}
+
+/// Starts a stopped cluster as it was.
+pub async fn start(
+    folder: &ClusterFolder,
+    settings: &Settings,
+    timeout: Duration,
+    reporter: &Reporter,
+) -> Result<Plan> {
+    let record = folder.finished_record()?;
+    converge(
+        folder,
+        Convergence { file: record.file, facts: record.facts, supplies: supplies(settings), timeout },
+        reporter,
+    )
+    .await
+}
+
+async fn converge(folder: &ClusterFolder, convergence: Convergence, reporter: &Reporter) -> Result<Plan> {
+    let root = Root::obtain(reporter).await?;
+    if root.is_through_sudo() {
+        reporter.note("Using sudo: nodes are namespaces and cgroups, which only root can make");
+    }
+    let plan = root.perform(folder, Operation::Converge(Box::new(convergence)), reporter).await.map_err(|failure| {
+        let name = folder.name();
+        failure.hint(format!(
+            "`careen dump {name} --to DIR` collects the cluster's logs, and `careen down {name}` removes it"
+        ))
+    })?;
+    kubeconfig::refresh(folder, reporter).await?;
+    Ok(plan)
+}
+
+fn stored_facts(folder: &ClusterFolder) -> Result<Option<Facts>> {
+    Ok(folder.record()?.filter(|record| record.finished).map(|record| record.facts))
+}
+
+fn supplies(settings: &Settings) -> Supplies {
+    let proxy_environment = containerd::proxy_environment(|name| std::env::var(name).ok());
+    Supplies {
+        components: None,
+        cache: settings.cache.clone(),
+        images: Vec::new(),
+        offline: settings.offline,
+        proxy_environment,
+    }
+}
+
+pub async fn stop(folder: &ClusterFolder, reporter: &Reporter) -> Result<()> {
+    let root = Root::obtain(reporter).await?;
+    let stop = async |step| root.perform(folder, Operation::Stop, &step).await.map(drop);
+    reporter.step("stop", format!("Stopping {}", folder.name()), stop).await
+}
+
+/// Removes the cluster and all that it left anywhere.
+pub async fn down(folder: &ClusterFolder, reporter: &Reporter) -> Result<()> {
+    let root = Root::obtain(reporter).await?;
+    let down = async |step: Reporter| {
+        if let Err(failure) = kubeconfig::withdraw(folder, &step).await {
+            step.warn(format!("the cluster's context may stay in your kubeconfig: {failure}"));
+        }
+        root.perform(folder, Operation::Down, &step).await.map(drop)
+    };
+    reporter.step("down", format!("Removing {}", folder.name()), down).await
+}
+
+/// What can be told without asking the cluster. It needs no root.
+pub fn status(folder: &ClusterFolder) -> Status {
+    Status::of(folder, inventory::machines(folder, None))
+}
+
+/// Replaces this process with `command`, run on a node. It returns only if that fails.
+pub async fn exec(
+    folder: &ClusterFolder,
+    node: &str,
+    command: &[OsString],
+    reporter: &Reporter,
+) -> Result<std::convert::Infallible> {
+    running_nodes(folder, &[node.to_owned()])?;
+    let arguments = enter_arguments(&Paths::new(folder.path()), node)?;
+    Err(Root::obtain(reporter).await?.careen()?.args(arguments).args(command).exec().into())
+}
+
+/// Loads an archive into `nodes`, or into all if none is named, and returns its images' names.
+pub async fn load_image(
+    folder: &ClusterFolder,
+    source: &Path,
+    nodes: &[String],
+    reporter: &Reporter,
+) -> Result<Vec<String>> {
+    let nodes = running_nodes(folder, nodes)?;
+    let spool = (source == Path::new("-")).then(spool_standard_input).transpose()?;
+    let (_prepared, archive) = prepare_image(spool.as_ref().map_or(source, |spool| spool.path()))?;
+    let names = archive.names.clone();
+    let root = Root::obtain(reporter).await?;
+    let title = format!("Loading {} into {}", names.join(", "), nodes.join(", "));
+    reporter
+        .step("load", title, async |step| root.perform(folder, Operation::LoadImage { archive, nodes }, &step).await)
+        .await?;
+    Ok(names)
+}
+
+/// Every node reads the archive, and a pipe can be read only once.
+fn spool_standard_input() -> Result<tempfile::NamedTempFile> {
+    let mut spool = tempfile::Builder::new().prefix("standard-input-").tempfile()?;
+    std::io::copy(&mut std::io::stdin(), &mut spool).context("could not read the archive from standard input")?;
+    Ok(spool)
+}
+
+/// The archive stays valid while the first of the pair is kept.
+fn prepare_image(path: &Path) -> Result<(PreparedArchive, Archive)> {
+    let source = FileVersion::of(path);
+    let prepared = image_archive::prepare(path)?;
+    let archive = Archive { source, path: std::path::absolute(prepared.path())?, names: prepared.names().to_vec() };
+    Ok((prepared, archive))
+}
+
+fn running_nodes(folder: &ClusterFolder, wanted: &[String]) -> Result<Vec<String>> {
+    let machines = inventory::machines(folder, None)?;
+    let all: Vec<_> = machines.iter().map(|machine| machine.name.clone()).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !all.contains(name)) {
+        let failure = Failure::bad_input(format!("the cluster {} has no node named {unknown}", folder.name()));
+        return Err(failure.hint(format!("its nodes are: {}", all.join(", "))));
+    }
+    let chosen = if wanted.is_empty() { all } else { wanted.to_vec() };
+    match machines.iter().find(|machine| machine.state == MachineState::Stopped && chosen.contains(&machine.name)) {
+        Some(stopped) => Err(Failure::new(format!("the node {} is stopped", stopped.name))
+            .hint(format!("run `careen start {}`", folder.name()))),
+        None if chosen.is_empty() => folder.finished_record().map(|_| chosen),
+        None => Ok(chosen),
+    }
+}
+
+/// Collects logs and objects in `target`. An API server that is away costs only its own share.
+pub async fn dump(folder: &ClusterFolder, target: &Path, reporter: &Reporter) -> Result<()> {
+    let nodes = std::path::absolute(target.join("nodes"))?;
+    fs_err::create_dir_all(&nodes).map_err(|error| Failure::from(error).blame_input())?;
+    let root = Root::obtain(reporter).await?;
+    let step = reporter.start("dump", format!("Collecting the logs of {}", folder.name()));
+    let status = status(folder);
+    fs_err::write(target.join("status.yaml"), careen_api::yaml::to_string(&status)?)?;
+    let objects = async {
+        if !status.nodes.iter().any(|node| node.running) {
+            return Err(Failure::new("the cluster is stopped"));
+        }
+        dump_objects(folder, &target.join("objects")).await
+    };
+    let (logs, objects) = futures::join!(root.perform(folder, Operation::Dump { to: nodes }, &step), objects);
+    if let Err(failure) = objects {
+        step.warn(format!("the dump has the nodes' logs but not the API server's objects: {failure}"));
+    }
+    logs?;
+    step.finish();
+    Ok(())
+}

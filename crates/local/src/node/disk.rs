@@ -1,0 +1,78 @@
+//! The files of a node's own disk.
+
+use std::net::Ipv4Addr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use careen_api::cluster::GATEWAY;
+use careen_runtime::Result;
+use ipnet::Ipv4Net;
+use serde_json::json;
+
+use crate::paths::Paths;
+use crate::system::link_tree;
+
+pub(crate) const CONTAINERD_ROOT: &str = "/var/lib/containerd";
+
+/// Lays out a new disk. Without `image_store`, its containerd starts empty.
+pub(crate) fn create(paths: &Paths, node: &str, address: Ipv4Addr, image_store: Option<&Path>) -> Result<()> {
+    for folder in ["/etc/cni/net.d", "/etc/kubernetes/manifests", "/root", "/tmp", "/var/lib", "/var/log", "/var/tmp"] {
+        fs_err::create_dir_all(paths.on_node(node, folder))?;
+    }
+    for folder in ["/tmp", "/var/tmp"] {
+        fs_err::set_permissions(paths.on_node(node, folder), std::fs::Permissions::from_mode(0o1777))?;
+    }
+    fs_err::os::unix::fs::symlink("../run", paths.on_node(node, "/var/run"))?;
+    fs_err::os::unix::fs::symlink("../proc/self/mounts", paths.on_node(node, "/etc/mtab"))?;
+    let files = [
+        ("/etc/hostname", format!("{node}\n")),
+        ("/etc/hosts", format!("127.0.0.1 localhost\n::1 localhost\n{address} {node}\n")),
+        ("/etc/machine-id", format!("{:032x}\n", fastrand::u128(..))),
+        ("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n".to_owned()),
+        ("/etc/group", "root:x:0:\n".to_owned()),
+        ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".to_owned()),
+    ];
+    files.iter().try_for_each(|(path, content)| write(paths, node, path, content, 0o644))?;
+    image_store.map_or(Ok(()), |store| clone_image_store(store, &paths.on_node(node, CONTAINERD_ROOT)))
+}
+
+/// containerd never changes a blob or an unpacked layer, so those are shared. Its databases are not.
+fn clone_image_store(store: &Path, target: &Path) -> Result<()> {
+    link_tree(store, target)?;
+    for entry in walkdir::WalkDir::new(target).min_depth(2).max_depth(2) {
+        let entry = entry?;
+        if entry.file_type().is_file() {
+            fs_err::remove_file(entry.path())?;
+            fs_err::copy(store.join(entry.path().strip_prefix(target)?), entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+/// Without a resolver the gateway stands in. It refuses at once, so that lookups fail rather than hang.
+pub(crate) fn set_resolver(paths: &Paths, node: &str, resolver: Option<Ipv4Addr>) -> Result<()> {
+    write(paths, node, "/etc/resolv.conf", &format!("nameserver {}\n", resolver.unwrap_or(GATEWAY)), 0o644)
+}
+
+/// The built-in pod network: each pod is a routed neighbour of its node, and the gateway routes between nodes.
+pub(crate) fn set_pod_network(paths: &Paths, node: &str, range: Ipv4Net) -> Result<()> {
+    // Leases are kept under /run, so that a restart frees those of the pods that it ended.
+    let addresses = json!({"type": "host-local", "dataDir": "/run/cni-leases", "ranges": [[{"subnet": range}]], "routes": [{"dst": "0.0.0.0/0"}]});
+    let network = json!({
+        "cniVersion": "1.0.0",
+        "name": "careen",
+        "plugins": [{"type": "ptp", "ipam": addresses}, {"type": "portmap", "capabilities": {"portMappings": true}}],
+    });
+    write(paths, node, "/etc/cni/net.d/10-careen.conflist", &format!("{network:#}\n"), 0o644)
+}
+
+/// Not synced: a boot writes it again, or the machine is made again if it never joined.
+pub(crate) fn write(paths: &Paths, node: &str, path: impl AsRef<Path>, content: &str, mode: u32) -> Result<()> {
+    use fs_err::os::unix::fs::OpenOptionsExt;
+    let path = paths.on_node(node, path);
+    fs_err::create_dir_all(path.parent().unwrap_or(&path))?;
+    // A link that the node has put there would be followed on the host.
+    careen_runtime::files::if_found(fs_err::remove_file(&path))?;
+    let mut file = fs_err::OpenOptions::new().write(true).create_new(true).mode(mode).open(&path)?;
+    Ok(std::io::Write::write_all(&mut file, content.as_bytes())?)
+}

@@ -1,0 +1,159 @@
+//! The work that needs root, and the hand-over to sudo when this process does not have it.
+//!
+//! Files are read, components fetched and kubeconfigs written before and after, as the user.
+
+use std::io::{Read, Write};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use careen_api::cluster::{ClusterFile, Facts};
+use careen_cluster::{ClusterFolder, Goal, Plan, child, converge};
+use careen_components::ComponentSet;
+use careen_runtime::{Failure, Reporter, Result};
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+use tokio::process::Command;
+
+use crate::images::Archive;
+use crate::inventory::Inventory;
+use crate::keeper::Keeper;
+use crate::paths::Paths;
+use crate::provider::{Local, halt};
+use crate::system::{remove_tree, this_program};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Operation {
+    Converge(Box<Convergence>),
+    Stop,
+    Down,
+    LoadImage { archive: Archive, nodes: Vec<String> },
+    Dump { to: PathBuf },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Convergence {
+    pub(crate) file: ClusterFile,
+    pub(crate) facts: Facts,
+    pub(crate) supplies: Supplies,
+    pub(crate) timeout: Duration,
+}
+
+/// What the provider needs from the user's side, since sudo passes no environment on.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Supplies {
+    /// Only for a new cluster.
+    pub(crate) components: Option<ComponentSet>,
+    pub(crate) cache: PathBuf,
+    pub(crate) images: Vec<Archive>,
+    pub(crate) offline: bool,
+    pub(crate) proxy_environment: Vec<(String, String)>,
+}
+
+/// Proof that this process is root or can become it.
+pub(crate) struct Root {
+    through_sudo: bool,
+}
+
+impl Root {
+    /// Any password is asked for here, while no progress is being drawn.
+    pub(crate) async fn obtain(reporter: &Reporter) -> Result<Self> {
+        if rustix::process::geteuid().is_root() {
+            return Ok(Self { through_sudo: false });
+        }
+        let refusal = |cause: String| {
+            Failure::new("local clusters need root, to create namespaces, mounts and cgroups").because(cause).hint(
+                "use an account that may run sudo, from a terminal if it asks for a password, or run careen as root",
+            )
+        };
+        let quiet = Command::new("sudo").args(["-n", "true"]).stdin(Stdio::null()).stderr(Stdio::null()).status().await;
+        if !quiet.map_err(|error| refusal(format!("could not run sudo: {error}")))?.success() {
+            let prompt = "careen needs root for the cluster's namespaces and cgroups. Password for %p: ";
+            let asked = Command::new("sudo").args(["-p", prompt, "true"]).stdin(Stdio::null()).output().await?;
+            if !asked.status.success() {
+                return Err(refusal(String::from_utf8_lossy(&asked.stderr).trim().to_owned()));
+            }
+        }
+        reporter.detail("Using sudo for the cluster's namespaces and cgroups");
+        Ok(Self { through_sudo: true })
+    }
+
+    pub(crate) fn is_through_sudo(&self) -> bool {
+        self.through_sudo
+    }
+
+    /// careen, as root.
+    pub(crate) fn careen(&self) -> Result<std::process::Command> {
+        if !self.through_sudo {
+            return Ok(std::process::Command::new(this_program()?));
+        }
+        let mut sudo = std::process::Command::new("sudo");
+        sudo.arg("--").arg(this_program()?);
+        Ok(sudo)
+    }
+
+    /// Returns the plan that was applied, which is empty for all but a convergence.
+    pub(crate) async fn perform(
+        &self,
+        folder: &ClusterFolder,
+        operation: Operation,
+        reporter: &Reporter,
+    ) -> Result<Plan> {
+        if !self.through_sudo {
+            return perform(folder, operation, reporter).await;
+        }
+        let mut command = Command::from(self.careen()?);
+        command.args(["internal", "privileged"]);
+        let answer = child::run(command, Some(&serde_json::to_string(&(folder, operation))?), reporter).await?;
+        Ok(serde_json::from_slice(&answer)?)
+    }
+}
+
+/// The far side of sudo: one request on standard input, its answer on standard output.
+pub async fn privileged(reporter: &Reporter) -> Result<()> {
+    let mut request = String::new();
+    std::io::stdin().read_line(&mut request)?;
+    let (folder, operation): (ClusterFolder, Operation) = serde_json::from_str(&request)?;
+    // A user cannot signal root's process, so it ends by itself when the user's command is gone.
+    // Every step is safe to abandon.
+    std::thread::spawn(|| {
+        let _ = std::io::stdin().read(&mut [0]);
+        std::process::exit(1);
+    });
+    let plan = perform(&folder, operation, reporter).await?;
+    Ok(std::io::stdout().write_all(&serde_json::to_vec(&plan)?)?)
+}
+
+async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Reporter) -> Result<Plan> {
+    // The nodes' folders must be open to their unprivileged services, whatever the user's own habit is.
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    match operation {
+        Operation::Converge(convergence) => {
+            let Convergence { file, facts, supplies, timeout } = *convergence;
+            let goal = Goal::new(file, facts)?;
+            let _lock = folder.lock(reporter).await?;
+            return converge(&Local::new(folder, &goal.spec, &supplies), folder, &goal, timeout, reporter).await;
+        }
+        Operation::Stop => {
+            let _lock = folder.lock(reporter).await?;
+            let machines = Inventory::load(folder)?.machines;
+            try_join_all(machines.keys().map(|node| halt(folder, node))).await?;
+            Keeper::end(folder).await?;
+            // The nodes do not sync their writes, and a stopped cluster should survive a power cut.
+            rustix::fs::syncfs(fs_err::File::open(folder.path())?.file())?;
+        }
+        Operation::Down => {
+            let _lock = folder.lock(reporter).await?;
+            folder.forget()?;
+            Keeper::end(folder).await?;
+            remove_tree(folder.path())?;
+        }
+        // These two take no lock: they are wanted most while another command is stuck.
+        Operation::LoadImage { archive, nodes } => {
+            let paths = Paths::new(folder.path());
+            try_join_all(nodes.iter().map(|node| archive.load(&paths, node))).await?;
+        }
+        Operation::Dump { to } => crate::dump::collect(folder, &to, reporter).await?,
+    }
+    Ok(Plan::default())
+}

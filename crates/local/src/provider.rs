@@ -1,0 +1,237 @@
+//! [`Provider`] for machines that are namespaces. All of it runs as root.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use careen_api::cluster::{FullSpec, NodeSpec, PodNetwork, Role};
+use careen_cluster::{ClusterFolder, Machine, Provider};
+use careen_components::ComponentSet;
+use careen_node::supervisor;
+use careen_runtime::files::if_found;
+use careen_runtime::{Check, Context, Failure, Reporter, Result, Wait};
+use futures::future::try_join_all;
+use ipnet::Ipv4Net;
+use rustix::process::Signal;
+
+use crate::inventory::{self, BootSettings, Inventory, MachineEntry, Slot};
+use crate::keeper::{self, Boot, Keeper, Listeners, PortForward};
+use crate::node::{self, CAREEN_ON_NODE, NodeSetup, containerd, disk};
+use crate::paths::Paths;
+use crate::privileged::Supplies;
+use crate::system::remove_tree;
+use crate::{dump, images, presence, template};
+
+/// The machine that unpacks the system's images. Every real node's name ends in a number.
+const UNPACKER: &str = "unpacker";
+const BOOT_LIMIT: Duration = Duration::from_secs(120);
+const HALT_LIMIT: Duration = Duration::from_secs(20);
+
+pub(crate) struct Local<'a> {
+    folder: &'a ClusterFolder,
+    paths: Paths,
+    keeper: Keeper,
+    spec: &'a FullSpec,
+    supplies: &'a Supplies,
+}
+
+impl<'a> Local<'a> {
+    pub(crate) fn new(folder: &'a ClusterFolder, spec: &'a FullSpec, supplies: &'a Supplies) -> Self {
+        Self { folder, paths: Paths::new(folder.path()), keeper: Keeper::of(folder), spec, supplies }
+    }
+
+    /// Returns the API server's address on the host.
+    async fn listen(&self) -> Result<SocketAddr> {
+        let (local, first) = (&self.spec.local, self.spec.nodes.first().context("the cluster has no node")?);
+        let api_may_move = local.api_server.port == 0;
+        let port = if api_may_move { Inventory::load(self.folder)?.api_port } else { local.api_server.port };
+        let ports = local.ports.iter().map(|port| PortForward {
+            protocol: port.protocol,
+            host: SocketAddr::new(port.listen_address, port.host),
+            node: port.node_name.clone().unwrap_or_else(|| first.name.clone()),
+            node_port: port.node,
+        });
+        let api = SocketAddr::new(local.api_server.listen_address, port);
+        let api = self.keeper.listen(Listeners { api, api_may_move, ports: ports.collect() }).await?;
+        Inventory::update(self.folder, |inventory| inventory.api_port = api.port())?;
+        Ok(api)
+    }
+
+    /// Has a machine with an empty containerd import the images, and keeps its store.
+    async fn unpack_images(&self, components: &ComponentSet) -> Result<()> {
+        disk::create(&self.paths, UNPACKER, Slot::SPARE.address(), None)?;
+        self.power_on(UNPACKER, Slot::SPARE, &BootSettings::default(), None).await?;
+        let import = async |image: &careen_components::Image| {
+            images::import(&self.paths, UNPACKER, &image.archive)
+                .await
+                .with_context(|| format!("could not unpack {}", image.reference))
+        };
+        try_join_all(components.images.iter().map(import)).await?;
+        self.halt(UNPACKER).await?;
+        fs_err::rename(self.paths.on_node(UNPACKER, disk::CONTAINERD_ROOT), self.paths.image_store())?;
+        self.destroy(UNPACKER).await
+    }
+
+    /// Returns once the machine's containerd serves.
+    async fn power_on(&self, name: &str, slot: Slot, settings: &BootSettings, api_port: Option<u16>) -> Result<()> {
+        let offline = self.keeper.is_offline().await?;
+        disk::set_resolver(&self.paths, name, (!offline).then_some(keeper::RESOLVER))?;
+        let pod_range = self.pod_range(name);
+        pod_range.map_or(Ok(()), |range| disk::set_pod_network(&self.paths, name, range))?;
+        let pause_image = Inventory::load(self.folder)?.pause_image;
+        for (path, content) in
+            containerd::files(&pause_image, &settings.registries, |path| fs_err::read_to_string(path))?
+        {
+            disk::write(&self.paths, name, path, &content, 0o600)?;
+        }
+
+        let proxy_environment = if offline { Vec::new() } else { self.supplies.proxy_environment.clone() };
+        let shared_loopback = containerd::loopback_endpoints(&settings.registries, &proxy_environment);
+        let setup = NodeSetup { name: name.to_owned(), mounts: settings.mounts.clone(), proxy_environment };
+        self.keeper.boot(Boot { setup, slot, pod_range, api_port, shared_loopback }).await?;
+        Wait::new(format!("containerd on {name}"), BOOT_LIMIT).poll(async || self.check_containerd(name).await).await
+    }
+
+    async fn check_containerd(&self, name: &str) -> Result<Check<()>> {
+        let Some(pid) = presence::holder(&self.paths.node_lock(name))? else {
+            return Err(
+                Failure::new(format!("{name} ended while it booted")).because(dump::tail(&self.paths.keeper_log(), 5))
+            );
+        };
+        match supervisor::Client::under(&presence::root_of(pid)).status("containerd").await {
+            Ok(status) if status.ready => Ok(Check::Ready(())),
+            Ok(status) if status.failures >= 2 => {
+                let log = dump::tail(&self.paths.on_node(name, supervisor::log_path("containerd")), 3);
+                let failure = Failure::new(format!("containerd does not start on {name}"))
+                    .because(status.last_exit.unwrap_or_default());
+                Err(failure.because(log).hint("run `careen doctor`"))
+            }
+            Ok(_) => Ok(Check::Pending("it is starting".to_owned())),
+            Err(failure) => Ok(Check::Pending(failure.to_string())),
+        }
+    }
+}
+
+impl Provider for Local<'_> {
+    fn machines(&self) -> Result<Vec<Machine>> {
+        inventory::machines(self.folder, Some(&self.spec.local))
+    }
+
+    async fn prepare(&self, reporter: &Reporter) -> Result<String> {
+        let step = reporter.start("network", "Setting up the cluster's network");
+        let is_new = !self.paths.disks().exists();
+        let components = self.supplies.components.as_ref().filter(|_| is_new);
+        if is_new {
+            let gone = || Failure::new("the cluster was removed while this command started").hint("run it again");
+            let components = components.ok_or_else(gone)?;
+            template::install_programs(&self.paths, components)?;
+            Inventory::update(self.folder, |inventory| inventory.pause_image = components.pause_image().to_owned())?;
+        }
+        if !self.keeper.serves().await? {
+            Keeper::end(self.folder).await?;
+            template::install_careen(&self.paths)?;
+            Keeper::start(self.folder, self.spec.service_subnet, self.supplies.offline).await?;
+        } else if self.supplies.offline && !self.keeper.is_offline().await? {
+            reporter
+                .warn("this cluster was started with a way out, and keeps it until `careen stop` and `careen start`");
+        }
+        let mut api = self.listen().await?;
+        step.finish();
+
+        if let Some(components) = components {
+            let unpack = async |_: &Reporter| self.unpack_images(components).await;
+            template::install_image_store(&self.paths, &self.supplies.cache, components, reporter, unpack).await?;
+        }
+        match api.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) | IpAddr::V6(Ipv6Addr::UNSPECIFIED) => {
+                api.set_ip(Ipv4Addr::LOCALHOST.into())
+            }
+            _ => {}
+        }
+        Ok(format!("https://{api}"))
+    }
+
+    async fn boot(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
+        let step = reporter.start("boot", format!("Booting {}", node.name));
+        let settings = BootSettings::new(&self.spec.local, &node.name);
+        let (slot, before) = Inventory::update(self.folder, |inventory| {
+            let fresh =
+                MachineEntry { slot: inventory.free_slot(), booted_with: BootSettings::default(), images: Vec::new() };
+            let entry = inventory.machines.entry(node.name.clone()).or_insert(fresh);
+            (entry.slot, std::mem::replace(&mut entry.booted_with, settings.clone()))
+        })?;
+        if !self.paths.disk(&node.name).exists() {
+            disk::create(&self.paths, &node.name, slot.address(), Some(&self.paths.image_store()))?;
+        }
+        for registry in before.registries {
+            remove_tree(&self.paths.on_node(&node.name, containerd::HOSTS_FOLDER).join(registry.name))?;
+        }
+        let api_port = (node.role == Role::ControlPlane).then_some(self.spec.init.local_api_endpoint.bind_port);
+        self.power_on(&node.name, slot, &settings, api_port).await?;
+        step.finish();
+        Ok(())
+    }
+
+    async fn furnish(&self, machine: &str, reporter: &Reporter) -> Result<()> {
+        let loaded =
+            Inventory::load(self.folder)?.machines.remove(machine).map(|entry| entry.images).unwrap_or_default();
+        if self.supplies.images.iter().all(|archive| loaded.contains(&archive.source)) {
+            return Ok(());
+        }
+        let step = reporter.start(&format!("images-{machine}"), format!("Loading images into {machine}"));
+        for archive in self.supplies.images.iter().filter(|archive| !loaded.contains(&archive.source)) {
+            archive.load(&self.paths, machine).await?;
+        }
+        let images = self.supplies.images.iter().map(|archive| archive.source.clone()).collect();
+        Inventory::update(self.folder, |inventory| {
+            inventory.machines.get_mut(machine).map(|entry| entry.images = images)
+        })?;
+        step.finish();
+        Ok(())
+    }
+
+    async fn halt(&self, machine: &str) -> Result<()> {
+        halt(self.folder, machine).await
+    }
+
+    async fn destroy(&self, machine: &str) -> Result<()> {
+        remove_tree(&self.paths.disk(machine))?;
+        if_found(fs_err::remove_file(self.paths.node_lock(machine)))?;
+        Inventory::update(self.folder, |inventory| drop(inventory.machines.remove(machine)))
+    }
+
+    async fn destroy_all(&self) -> Result<()> {
+        Keeper::end(self.folder).await?;
+        remove_tree(&self.paths.disks())?;
+        remove_tree(&self.paths.run())?;
+        Inventory::reset(self.folder)
+    }
+
+    async fn install(&self, client: &kube::Client) -> Result<()> {
+        keeper::install_storage_class(client).await
+    }
+
+    fn pod_range(&self, machine: &str) -> Option<Ipv4Net> {
+        let slot = Inventory::load(self.folder).ok()?.machines.get(machine)?.slot;
+        slot.pod_range(self.spec.pod_subnet).filter(|_| self.spec.pod_network == PodNetwork::Builtin)
+    }
+
+    fn careen_on(&self, machine: &str) -> Result<tokio::process::Command> {
+        node::command_on(&self.paths, machine, CAREEN_ON_NODE)
+    }
+
+    fn write_file(&self, machine: &str, path: &Path, content: &str) -> Result<()> {
+        disk::write(&self.paths, machine, path, content, 0o600)
+    }
+
+    fn read_file(&self, machine: &str, path: &Path) -> Result<String> {
+        Ok(fs_err::read_to_string(self.paths.on_node(machine, path))?)
+    }
+}
+
+/// Asks a node to shut down, and then makes sure of it.
+pub(crate) async fn halt(folder: &ClusterFolder, node: &str) -> Result<()> {
+    // One that does not listen is killed by the next line.
+    let _ = presence::end(&Paths::new(folder.path()).node_lock(node), Signal::TERM, HALT_LIMIT).await;
+    Keeper::end_node(folder, node).await.with_context(|| format!("could not stop {node}"))
+}

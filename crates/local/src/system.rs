@@ -1,0 +1,110 @@
+//! The few system calls that need `unsafe`, and the helpers built directly on them.
+#![expect(unsafe_code, reason = "namespaces and code that runs between fork and exec")]
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use careen_runtime::files::if_found;
+use careen_runtime::{Context, Failure, Result};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
+
+/// Gives the calling thread new namespaces.
+pub(crate) fn unshare(namespaces: UnshareFlags) -> Result<()> {
+    // SAFETY: only unsharing the descriptor table can break Rust's rules, and that is masked out.
+    let outcome = unsafe { unshare_unsafe(namespaces - UnshareFlags::FILES) };
+    outcome.context("could not create a namespace").map_err(|failure| {
+        failure.hint("local clusters need root with CAP_SYS_ADMIN; inside a container, it must be a privileged one")
+    })
+}
+
+/// A command whose process is killed when the thread that spawned it ends, however that ends.
+pub(crate) fn tied_command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    command
+}
+
+pub(crate) fn this_program() -> Result<PathBuf> {
+    std::env::current_exe().context("could not find careen's own program file")
+}
+
+pub(crate) fn find_program(name: &str, search_path: &OsStr) -> Option<PathBuf> {
+    std::env::split_paths(search_path).map(|folder| folder.join(name)).find(|program| program.is_file())
+}
+
+pub(crate) fn remove_tree(path: &Path) -> Result<()> {
+    if_found(fs_err::remove_dir_all(path))?;
+    Ok(())
+}
+
+/// Makes `to` a copy of `from` that shares its files, or a full copy if they are on two file systems.
+/// Whoever uses it must replace files rather than write into them.
+pub(crate) fn link_tree(from: &Path, to: &Path) -> Result<()> {
+    if let Some(parent) = to.parent() {
+        fs_err::create_dir_all(parent)?;
+    }
+    let copy = |options: &str| {
+        tied_command("cp").arg(options).arg("--").arg(from).arg(to).output().context("could not run cp")
+    };
+    if copy("-alT")?.status.success() {
+        return Ok(());
+    }
+    let output = copy("-aT")?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let reason = String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or_default().to_owned();
+    Err(Failure::new(format!("could not copy {} to {}", from.display(), to.display())).because(reason))
+}
+
+/// Sets a network setting of the calling thread's namespace, such as `ipv4/ip_forward`.
+pub(crate) fn set_network_option(name: &str, value: &str) -> io::Result<()> {
+    fs_err::write(Path::new("/proc/sys/net").join(name), value)
+}
+
+pub(crate) struct NetworkNamespace(OwnedFd);
+
+impl NetworkNamespace {
+    pub(crate) fn current() -> Result<Self> {
+        Ok(Self(fs_err::File::open("/proc/thread-self/ns/net")?.into_file().into()))
+    }
+
+    pub(crate) fn create() -> Result<Self> {
+        on_new_thread(|| unshare(UnshareFlags::NEWNET).and_then(|()| Self::current()))
+    }
+
+    /// Moves the calling thread into this namespace for good.
+    pub(crate) fn join(&self) -> Result<()> {
+        move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network))
+            .context("could not enter a network namespace")
+    }
+
+    /// Runs `work` inside. A socket stays in the namespace that it was made in, whoever uses it later.
+    pub(crate) fn run<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> Result<T> {
+        let runtime = tokio::runtime::Handle::current();
+        on_new_thread(|| {
+            self.join()?;
+            let _reactor = runtime.enter();
+            Ok(work()?)
+        })
+    }
+}
+
+impl AsFd for NetworkNamespace {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn on_new_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, work)?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

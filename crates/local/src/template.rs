@@ -1,0 +1,110 @@
+//! What a cluster's nodes are made from: their programs, and a containerd store with the system's
+//! images unpacked. Both are hard links into the cache, so they cost almost nothing, and the cluster
+//! lives on if the cache is emptied.
+
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use careen_components::ComponentSet;
+use careen_runtime::files::{Lock, if_found};
+use careen_runtime::{Reporter, Result};
+use rustix::fs::XattrFlags;
+use walkdir::WalkDir;
+
+use crate::node::CAREEN_ON_NODE;
+use crate::paths::{Paths, under};
+use crate::system::{link_tree, remove_tree, this_program};
+
+/// The host may have no iptables, and kube-proxy's is the one whose rules must be understood.
+const IPTABLES: &str = "#!/bin/sh\nexec chroot /opt/careen/iptables /usr/sbin/xtables-nft-multi \"${0##*/}\" \"$@\"\n";
+
+pub(crate) fn install_programs(paths: &Paths, components: &ComponentSet) -> Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(paths.disks())?;
+    let places = [
+        ("bin", "usr/local/bin"),
+        ("lib", "usr/local/lib"),
+        ("cni", "opt/cni/bin"),
+        ("iptables", "opt/careen/iptables"),
+    ];
+    for (from, to) in places.map(|(from, to)| (components.root.join(from), paths.programs().join(to))) {
+        if from.exists() {
+            link_tree(&from, &to)?;
+        }
+    }
+    for family in ["iptables", "ip6tables"] {
+        for verb in ["", "-save", "-restore"] {
+            let wrapper = paths.programs().join(format!("usr/local/bin/{family}{verb}"));
+            fs_err::write(&wrapper, IPTABLES)?;
+            fs_err::set_permissions(&wrapper, std::fs::Permissions::from_mode(0o755))?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives the nodes the careen that is starting them. No node may be running.
+pub(crate) fn install_careen(paths: &Paths) -> Result<()> {
+    let (program, target) = (this_program()?, under(&paths.programs(), CAREEN_ON_NODE));
+    if_found(fs_err::remove_file(&target))?;
+    if std::fs::hard_link(&program, &target).is_err() {
+        fs_err::copy(&program, &target)?;
+    }
+    Ok(())
+}
+
+/// Takes the image store from the cache. The first cluster of a component set has `unpack` make
+/// it, and leaves it there for the others.
+pub(crate) async fn install_image_store(
+    paths: &Paths,
+    cache: &Path,
+    components: &ComponentSet,
+    reporter: &Reporter,
+    unpack: impl AsyncFnOnce(&Reporter) -> Result<()>,
+) -> Result<()> {
+    let family = cache.join("unpacked").join(format!("{}-{}", components.kubernetes, components.arch));
+    let cached = family.join(&components.id);
+    if cached.exists() {
+        return link_tree(&cached, &paths.image_store());
+    }
+    let owner = fs_err::metadata(cache)?;
+    fs_err::create_dir_all(&family)?;
+    family
+        .ancestors()
+        .take(2)
+        .try_for_each(|folder| fs_err::os::unix::fs::lchown(folder, Some(owner.uid()), Some(owner.gid())))?;
+    let _lock = Lock::acquire(&family, || reporter.note("Waiting for another careen to unpack the images")).await?;
+    if cached.exists() {
+        return link_tree(&cached, &paths.image_store());
+    }
+
+    let step = reporter.start("unpack", "Unpacking the images, once for all clusters");
+    unpack(&step).await?;
+    hand_over(&paths.image_store(), owner.uid(), owner.gid())?;
+    // What is there belongs to a set that has been replaced, or to an interrupted run.
+    fs_err::read_dir(&family)?.try_for_each(|stale| remove_tree(&stale?.path()))?;
+    let partial = family.join("partial");
+    link_tree(&paths.image_store(), &partial)?;
+    // Every later cluster starts from these files, so a power cut must not leave them empty.
+    rustix::fs::syncfs(fs_err::File::open(&partial)?.file())?;
+    fs_err::rename(&partial, &cached)?;
+    step.finish();
+    Ok(())
+}
+
+/// Makes root's files the user's, so that they can delete their cache. The system's images do not
+/// depend on who owns their programs.
+fn hand_over(tree: &Path, user: u32, group: u32) -> Result<()> {
+    const CAPABILITIES: &str = "security.capability";
+    for entry in WalkDir::new(tree).into_iter().filter(|_| user != 0) {
+        let entry = entry?;
+        if entry.metadata()?.uid() == 0 {
+            // A change of owner drops them, and upstream's CoreDNS binds port 53 with one.
+            let mut buffer = [0; 64];
+            let capabilities = rustix::fs::lgetxattr(entry.path(), CAPABILITIES, &mut buffer);
+            fs_err::os::unix::fs::lchown(entry.path(), Some(user), Some(group))?;
+            if let Ok(length) = capabilities {
+                rustix::fs::lsetxattr(entry.path(), CAPABILITIES, &buffer[..length], XattrFlags::empty())?;
+            }
+        }
+    }
+    Ok(())
+}

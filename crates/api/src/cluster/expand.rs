@@ -1,6 +1,7 @@
 //! From a `Cluster` file to the full spec, with the rules that span its documents.
 
 use ipnet::{IpNet, Ipv4Net};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
@@ -25,9 +26,11 @@ const TWINS: [(&str, &str); 3] =
     [(VERSION, "spec.kubernetesVersion"), (PODS, "spec.network.podSubnet"), (SERVICES, "spec.network.serviceSubnet")];
 
 /// What the fetched components hold.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Facts {
+    /// It stands in where the file names none, so that a cluster is not outdated by a new default.
+    pub kubernetes_version: Option<KubernetesVersion>,
     pub etcd_tag: Option<String>,
     pub coredns_tag: Option<String>,
 }

@@ -37,6 +37,7 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
         (Cluster, "networking/podSubnet", json!(spec.network.pod_subnet), Some("network.podSubnet"), "the same range"),
         (Cluster, "networking/serviceSubnet", json!(spec.network.service_subnet), Some("network.serviceSubnet"), "the same range"),
 
+        (Cluster, "kubernetesVersion", json!(facts.kubernetes_version), LOCAL, "the Kubernetes that was fetched"),
         (Cluster, "networking/podSubnet", json!(POD_SUBNET), LOCAL, "a /24 for each node"),
         (Cluster, "networking/serviceSubnet", json!(SERVICE_SUBNET), LOCAL, "the same range as in kind"),
         (Cluster, "controlPlaneEndpoint", json!(format!("{GATEWAY}:{API_SERVER_PORT}")), LOCAL, "the gateway forwards to the control planes"),

@@ -13,7 +13,7 @@ fn with_cluster_configuration(fields: &str) -> FullSpec {
 
 fn example() -> FullSpec {
     let text = std::fs::read_to_string(in_repository("examples/cluster.yaml")).unwrap();
-    let facts = Facts { etcd_tag: Some("3.6.5-0".into()), coredns_tag: Some("v1.12.1".into()) };
+    let facts = Facts { etcd_tag: Some("3.6.5-0".into()), coredns_tag: Some("v1.12.1".into()), ..Facts::default() };
     expand(&accepted(&text), &facts).unwrap()
 }
 

@@ -19,6 +19,9 @@ pub async fn create(client: &kube::Client, token: &BootstrapToken, ttl: Duration
     let settings = kubeadm::BootstrapToken { ttl: kubeadm::Duration(ttl), ..kubeadm::BootstrapToken::default() };
     let secret = Token { value: token.clone(), settings }.secret(Timestamp::now())?;
     client.apply(&secret).await.context("could not create the bootstrap token")?;
-    let sign = |info: &Value| json!({"data": {signature_key(token): token.sign(info["data"]["kubeconfig"].as_str().unwrap_or_default())}});
+    let sign = |info: &Value| {
+        let kubeconfig = info["data"]["kubeconfig"].as_str().unwrap_or_default();
+        json!({"data": {signature_key(token): token.sign(kubeconfig)}})
+    };
     client.update(CLUSTER_INFO_PATH, sign).await.context("could not sign cluster-info").map(drop)
 }

@@ -28,7 +28,8 @@ impl Kubeconfig {
         let Self { cluster, server, authority, user, credentials } = self;
         let credentials = match credentials {
             Credentials::Inline { certificate, key } => {
-                json!({"client-certificate-data": STANDARD.encode(certificate), "client-key-data": STANDARD.encode(key)})
+                let [certificate, key] = [certificate, key].map(|pem| STANDARD.encode(pem));
+                json!({"client-certificate-data": certificate, "client-key-data": key})
             }
             Credentials::File(path) => json!({"client-certificate": path, "client-key": path}),
         };

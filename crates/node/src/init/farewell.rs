@@ -37,7 +37,8 @@ impl Farewell<'_> {
         let control_planes = match &self.certificate_key {
             _ if !self.takes_control_planes => String::new(),
             Some(key) => format!(
-                "\nYou can now join any number of control-plane nodes running the following command on each as root:\n\n  \
+                "\nYou can now join any number of control-plane nodes running the following command on each as \
+                 root:\n\n  \
                  {join}\\\n\t--control-plane --certificate-key {key}\n\n\
                  Please note that the certificate-key gives access to cluster sensitive data, keep it secret!\n\
                  As a safeguard, uploaded-certs will be deleted in two hours; If necessary, you can use\n\

@@ -198,7 +198,8 @@ impl Init {
 
     async fn upload_cluster_config(&self, step: &Reporter) -> Result<()> {
         step.detail(
-            r#"[upload-config] Storing the configuration used in ConfigMap "kubeadm-config" in the "kube-system" Namespace"#,
+            "[upload-config] Storing the configuration used in ConfigMap \"kubeadm-config\" in the \"kube-system\" \
+             Namespace",
         );
         self.client().await?.apply_all(&stored_config::cluster_objects(self.plane())?).await
     }

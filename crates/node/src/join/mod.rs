@@ -162,7 +162,10 @@ impl Join {
             let (join, timeouts) = (&self.options.join, &self.node.timeouts);
             let discovery = discovery::discover(&join.discovery, timeouts.discovery.0, &self.disk);
             let Discovered { access, config } = step.step("discovery", "Find the cluster", |_| discovery).await?;
-            step.detail(r#"[preflight] Reading configuration from the "kubeadm-config" ConfigMap in namespace "kube-system"..."#);
+            step.detail(
+                "[preflight] Reading configuration from the \"kubeadm-config\" ConfigMap in namespace \
+                 \"kube-system\"...",
+            );
             let client = ApiClient::new(config, timeouts.kubernetes_api_call.0)?;
             let (config, kubelet_config, ()) = tokio::try_join!(
                 stored(&client, stored_config::CLUSTER),

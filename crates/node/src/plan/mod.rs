@@ -9,6 +9,8 @@ pub(crate) mod certificates;
 pub(crate) mod controller_accounts;
 mod disk;
 mod flags;
+#[cfg(test)]
+mod golden;
 pub(crate) mod images;
 mod keys;
 pub(crate) mod kubeconfigs;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use careen_api::kubeadm::{Arg, ControlPlaneComponent, ExternalEtcd, HostPathMount};
 use serde_json::json;
@@ -113,7 +113,7 @@ pub(super) fn controller_manager(plane: ControlPlane<'_>, disk: &Disk) -> Static
     }
     let can_sign = !Ca::Cluster.is_external(plane, disk);
     for (name, file) in [("cluster-signing-cert-file", "ca.crt"), ("cluster-signing-key-file", "ca.key")] {
-        flags.set(name, can_sign.then(|| plane.pki(file)).unwrap_or_default().display());
+        flags.set(name, if can_sign { plane.pki(file) } else { PathBuf::new() }.display());
     }
     if !cluster.networking.pod_subnet.is_empty() {
         flags.set("allocate-node-cidrs", true);

@@ -41,8 +41,7 @@ impl StaticPod {
         let version = &plane.cluster.kubernetes_version;
         let name = self.component.name();
         let mounts: BTreeMap<_, _> = self.mounts.iter().map(|mount| (&mount.name, mount)).collect();
-        let volume = |mount: &&HostPathMount| json!({"name": mount.name, "hostPath": {"path": mount.host_path, "type": mount.path_type}});
-        let mut volume_mounts: Vec<_> = mounts.values().map(|mount| volume_mount(mount)).collect();
+        let mut volume_mounts: Vec<_> = mounts.values().copied().map(volume_mount).collect();
         if self.component == Component::Etcd {
             // kubeadm lists etcd's data before its certificates.
             volume_mounts.reverse();
@@ -73,7 +72,7 @@ impl StaticPod {
                 "priority": 2_000_001_000,
                 "priorityClassName": "system-node-critical",
                 "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-                "volumes": mounts.values().map(volume).collect::<Vec<_>>(),
+                "volumes": mounts.values().copied().map(volume).collect::<Vec<_>>(),
             },
             "status": {},
         });
@@ -114,6 +113,10 @@ impl Probes {
             container["readinessProbe"] = probe(path, 1, 3);
         }
     }
+}
+
+fn volume(mount: &HostPathMount) -> Value {
+    json!({"name": mount.name, "hostPath": {"path": mount.host_path, "type": mount.path_type}})
 }
 
 fn volume_mount(mount: &HostPathMount) -> Value {

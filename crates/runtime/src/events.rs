@@ -10,17 +10,39 @@ use crate::{Failure, Result};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "camelCase")]
 pub enum Event {
-    Started { step: String, title: String },
+    Started {
+        step: String,
+        title: String,
+    },
     /// Bytes transferred so far.
-    Progress { step: String, done: u64, total: Option<u64> },
-    Finished { step: String, ok: bool },
+    Progress {
+        step: String,
+        done: u64,
+        total: Option<u64>,
+    },
+    Finished {
+        step: String,
+        ok: bool,
+    },
     /// Detail that is shown on request, and by the commands that print as kubeadm does.
-    Detail { step: String, message: String },
+    Detail {
+        step: String,
+        message: String,
+    },
     /// Something that the user should always see.
-    Note { step: String, message: String },
-    Warning { step: String, message: String },
+    Note {
+        step: String,
+        message: String,
+    },
+    Warning {
+        step: String,
+        message: String,
+    },
     /// The last event of a command that failed.
-    Failed { step: String, failure: Failure },
+    Failed {
+        step: String,
+        failure: Failure,
+    },
 }
 
 impl Event {

@@ -49,7 +49,9 @@ pub(crate) fn kill(sandbox: &Sandbox, cluster: &str, pattern: &str) {
 pub(crate) fn machine_state(sandbox: &Sandbox, cluster: &str) -> Vec<String> {
     let walk = |root: &Path| WalkDir::new(root).sort_by_file_name().into_iter().flatten();
     let mut state: Vec<_> = processes(sandbox, cluster).iter().map(|process| format!("process {process:?}")).collect();
-    state.extend(read_to_string("/proc/self/mountinfo").unwrap().lines().map(|mount| format!("mount {mount}")));
+    // Lab hosts, which may be running meanwhile, name their networks there.
+    let mounts = read_to_string("/proc/self/mountinfo").unwrap();
+    state.extend(mounts.lines().filter(|mount| !mount.contains(" /run/netns")).map(|mount| format!("mount {mount}")));
     let cgroups = walk("/sys/fs/cgroup".as_ref())
         .filter(|entry| entry.file_name().to_string_lossy().starts_with(&format!("careen-{cluster}-")));
     state.extend(cgroups.map(|entry| format!("cgroup {}", entry.path().display())));

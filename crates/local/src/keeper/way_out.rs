@@ -3,7 +3,6 @@
 
 use std::io::Read;
 use std::net::Ipv4Addr;
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use careen_runtime::{Context, Failure, Result};
@@ -23,17 +22,14 @@ pub(crate) const RESOLVER: Ipv4Addr = Ipv4Addr::new(169, 254, 213, 3);
 pub(super) async fn open(paths: &Paths, host: &NetworkNamespace, network: &Network) -> Result<Child> {
     // On a cloud machine, pods have no business with the host's instance credentials.
     network.block(LINK_LOCAL).await?;
-    let installed = paths.programs().join("usr/local");
-    let mut command = Command::new(installed.join("bin/slirp4netns"));
+    // Relative, because it finds its libraries from its own path, and a library path cannot hold a colon.
+    let mut command = Command::new("./bin/slirp4netns");
     command
-        .arg0("slirp4netns")
         .args(["--configure", "--disable-host-loopback", "--cidr", SUBNET, "--exit-fd=0", "--ready-fd=1"])
         .arg("--netns-type=path")
         .arg(format!("/proc/{}/ns/net", std::process::id()))
         .arg("out")
-        // Relative, because the variable cannot hold a path with a colon in it.
-        .current_dir(&installed)
-        .env("LD_LIBRARY_PATH", "lib/slirp4netns")
+        .current_dir(paths.programs().join("usr/local"))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
     let mut child = host.run(|| command.spawn()).context("could not run slirp4netns")?;

@@ -5,8 +5,9 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Sandbox, eventually};
+use crate::harness::Sandbox;
 use crate::leftovers::machine_state;
+use crate::support::eventually;
 
 fn with_document(sandbox: &Sandbox, name: &str, document: &Value) {
     sandbox.cluster_file(name, json!({}));

@@ -6,7 +6,8 @@ use std::path::Path;
 use rustix::process::{Pid, Signal, kill_process};
 use walkdir::WalkDir;
 
-use crate::harness::{Sandbox, eventually};
+use crate::harness::Sandbox;
+use crate::support::eventually;
 
 const KERNEL_SETTINGS: [&str; 8] = [
     "vm/overcommit_memory",

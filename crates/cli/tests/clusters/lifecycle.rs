@@ -4,8 +4,9 @@ use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Sandbox, attempt, busybox_archive, eventually, free_port, web_server};
+use crate::harness::{Sandbox, busybox_archive, free_port, web_server};
 use crate::leftovers::{kill, machine_state, processes};
+use crate::support::{attempt, eventually};
 
 fn node_names(sandbox: &Sandbox) -> String {
     sandbox.kubectl("get nodes -o jsonpath={.items[*].metadata.name}")

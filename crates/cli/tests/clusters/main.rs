@@ -6,4 +6,6 @@ mod harness;
 mod leftovers;
 mod lifecycle;
 mod registries;
+#[path = "../support/mod.rs"]
+mod support;
 mod workloads;

@@ -16,6 +16,12 @@ pub(crate) const DEFAULT_CLUSTER: &str = "default";
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
+    #[command(flatten)]
+    progress: ProgressFlag,
+}
+
+#[derive(Args)]
+pub(crate) struct ProgressFlag {
     /// How to show progress, on standard error
     #[arg(long, global = true, value_enum, default_value_t, value_name = "STYLE", display_order = 900)]
     progress: Progress,

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
-/// Whose fault a failure is, which decides the exit code.
+/// Whose fault a failure is. It decides the exit code, except in the kubeadm commands: as kubeadm 1.34 does, they
+/// exit with 1 for every kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum FailureKind {
@@ -15,6 +16,8 @@ pub enum FailureKind {
     Failed,
     /// A flag or a file is wrong.
     BadInput,
+    /// The host failed a check, before anything was changed.
+    Preflight,
 }
 
 /// Plain data, because a failure travels from a node, through sudo, to the user's terminal.
@@ -42,6 +45,12 @@ impl Failure {
     #[must_use]
     pub fn blame_input(mut self) -> Self {
         self.kind = FailureKind::BadInput;
+        self
+    }
+
+    #[must_use]
+    pub fn preflight(mut self) -> Self {
+        self.kind = FailureKind::Preflight;
         self
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use careen_api::kubeadm::{Documents, NodeRegistration, Patches, Purpose};
 use careen_api::{Problem, Problems};
 use careen_runtime::{Failure, Reporter, Result};
-use clap::{ArgMatches, Args};
+use clap::Args;
 
 /// Each is global, because callers put flags both before and after the name of a phase.
 #[derive(Args)]
@@ -22,9 +22,6 @@ pub(super) struct Common {
     /// A folder of patches, each named target[suffix][+type].yaml
     #[arg(long, global = true, value_name = "DIR")]
     patches: Option<PathBuf>,
-    /// From 1 up, show when each step starts and ends
-    #[arg(short, long, global = true, default_value_t, value_name = "LEVEL")]
-    v: u32,
 }
 
 impl Common {
@@ -56,10 +53,6 @@ impl Common {
 pub(super) fn validated(mut documents: Documents, reporter: &Reporter) -> Result<Documents> {
     warn(&documents.validate().map_err(refusal)?, reporter);
     Ok(documents)
-}
-
-pub(super) fn verbosity(matches: &ArgMatches) -> u32 {
-    matches.get_one("v").copied().unwrap_or_default()
 }
 
 fn warn(warnings: &[Problem], reporter: &Reporter) {

@@ -1,7 +1,5 @@
 //! The command line of `init`.
 
-use std::path::Path;
-
 use careen_api::kubeadm::Purpose;
 use careen_node::init::{self, Options};
 use careen_runtime::{Failure, Reporter, Result};
@@ -52,12 +50,6 @@ pub(super) fn options(matches: &ArgMatches, reporter: &Reporter) -> Result<Optio
         upload_certs: flags.upload_certs,
         print_token: !flags.skip_token_print,
         print_certificate_key: !flags.skip_certificate_key_print,
-        program: program().to_owned(),
+        program: super::program().to_owned(),
     })
-}
-
-/// Scripts that call careen through a link named `kubeadm` look for that word in the join command.
-fn program() -> &'static str {
-    let is_kubeadm = std::env::args_os().next().is_some_and(|path| Path::new(&path).ends_with("kubeadm"));
-    if is_kubeadm { "kubeadm" } else { "careen" }
 }

@@ -3,20 +3,87 @@
 mod common;
 mod init;
 mod join;
+mod pflag;
 mod phases;
 mod render;
+mod version;
 
-use careen_runtime::{Failure, Reporter, Result};
-use clap::{ArgMatches, Command};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-pub(crate) fn commands() -> Vec<Command> {
-    vec![init::command(), join::command()]
+use careen_runtime::{Context, Failure, Reporter, Result};
+use clap::{ArgMatches, Args, Command, FromArgMatches};
+
+use crate::args::ProgressFlag;
+
+/// The flags that every kubeadm command takes.
+#[derive(Args)]
+struct Globals {
+    /// Treat this folder as the host's root, by chroot
+    #[arg(long, global = true, value_name = "DIR", display_order = 901)]
+    rootfs: Option<PathBuf>,
+    /// From 1 up, show when each step starts and ends
+    #[arg(short, long, global = true, default_value_t, value_name = "LEVEL", display_order = 902)]
+    v: u32,
+    /// Accepted for kubeadm's sake: it names Go source files, so it selects nothing
+    #[arg(long, global = true, value_name = "PATTERNS", display_order = 903)]
+    vmodule: Option<String>,
+}
+
+fn commands() -> Vec<Command> {
+    vec![init::command(), join::command(), version::command()]
+}
+
+/// Whether careen was called through a link named `kubeadm`.
+fn is_kubeadm() -> bool {
+    std::env::args_os().next().is_some_and(|path| Path::new(&path).ends_with("kubeadm"))
+}
+
+/// The name for usage lines and printed commands. Scripts look for the word `kubeadm` in the join command.
+fn program() -> &'static str {
+    if is_kubeadm() { "kubeadm" } else { "careen" }
+}
+
+fn root() -> Command {
+    ProgressFlag::augment_args(Globals::augment_args(Command::new(program())))
+        .about("Bootstrap a Kubernetes cluster. This is careen, standing in for kubeadm.")
+        .max_term_width(110)
+        .args_override_self(true)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommands(commands())
+}
+
+/// Lists the kubeadm commands in the help of careen's own command line.
+pub(crate) fn add_to(careen: Command) -> Command {
+    commands().into_iter().fold(careen, |careen, command| {
+        if careen.find_subcommand(command.get_name()).is_none() {
+            return careen.subcommand(command);
+        }
+        careen.mut_subcommand(command.get_name(), |shared| shared.subcommands(command.get_subcommands()))
+    })
+}
+
+/// `None` if the arguments are for one of careen's own commands.
+pub(crate) fn parse(arguments: &[OsString]) -> Option<Result<ArgMatches, clap::Error>> {
+    let root = root();
+    let line = pflag::Line::read(&root, arguments);
+    let is_ours = is_kubeadm() || !(line.path.is_empty() || line.path == ["kubeconfig"]);
+    is_ours.then(|| root.try_get_matches_from([program().into()].into_iter().chain(line.into_words())))
 }
 
 /// Events go to `json` if it is given, and are otherwise printed as kubeadm prints.
-pub(crate) async fn run(name: &str, matches: &ArgMatches, json: Option<Reporter>) -> Result<()> {
-    let reporter = json.unwrap_or_else(|| render::reporter(common::verbosity(matches)));
+pub(crate) async fn run(matches: &ArgMatches, json: Option<Reporter>) -> Result<()> {
+    let Globals { rootfs, v: verbosity, .. } = Globals::from_arg_matches(matches)?;
+    if let Some(folder) = rootfs {
+        std::os::unix::fs::chroot(&folder)
+            .and_then(|()| std::env::set_current_dir("/"))
+            .with_context(|| format!("could not make {} the root, as --rootfs asks", folder.display()))?;
+    }
+    let reporter = json.unwrap_or_else(|| render::reporter(verbosity));
+    let (name, matches) = matches.subcommand().context("a command is needed")?;
     match name {
+        version::NAME => version::run(matches),
         init::NAME => careen_node::init::run(init::options(matches, &reporter)?, &reporter).await,
         join::NAME => careen_node::join::run(join::options(matches, &reporter)?, &reporter).await,
         _ => Err(Failure::bad_input(format!("there is no command {name:?}"))),
@@ -39,7 +106,7 @@ mod tests {
 
     #[test]
     fn a_phase_takes_flags_before_and_after_its_name() {
-        let options = init_options("init phase --v=6 --patches /p upload-certs --upload-certs");
+        let options = init_options("init phase --patches /p upload-certs --upload-certs");
         assert_eq!(options.only_phase.as_deref(), Some("upload-certs"));
         assert!(options.upload_certs && options.init.patches.is_some());
         assert_eq!(init_options("init phase certs all").only_phase.as_deref(), Some("certs"));

@@ -21,3 +21,4 @@ mod registration;
 mod settings;
 pub mod supervisor;
 pub mod tokens;
+mod users;

@@ -58,6 +58,8 @@ pub(crate) async fn check_control_plane(plane: ControlPlane<'_>, disk: &Disk, re
         }
     }
     findings.extend(ports.iter().filter_map(|(port, owner)| taken_port(*port, &owner.manifest(), disk)));
+    let out_of_reach = crate::plan::manifests::out_of_reach(plane, disk)?;
+    findings.extend(out_of_reach.iter().map(|problem| Finding::new(crate::plan::non_root::ACCESS_CHECK, problem)));
     judge(findings, plane.node, reporter)?;
     pull_images(plane, reporter).await
 }

@@ -159,11 +159,7 @@ impl Gate {
 
 /// Refuses a control plane that would quietly differ from what was asked for.
 pub(crate) fn require_supported(cluster: &ClusterConfiguration) -> Result<()> {
-    cluster.kubernetes_version.require_supported().map_err(|error| Failure::from(error).blame_input())?;
-    if Gate::RootlessControlPlane.is_on(cluster) {
-        return Err(Failure::bad_input("careen does not support the feature gate RootlessControlPlane"));
-    }
-    Ok(())
+    cluster.kubernetes_version.require_supported().map_err(|error| Failure::from(error).blame_input())
 }
 
 /// Ignoring `dryRun` would change a host that its owner meant to leave alone.

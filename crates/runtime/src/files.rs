@@ -10,13 +10,41 @@ use crate::{Context, Result};
 /// Replaces `path` in one step, making its folder if needed: a reader, or a run after a crash, sees
 /// the old content or the new.
 pub fn write_atomically(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {
+    write_then(path, content.as_ref(), |file| file.set_permissions(Permissions::from_mode(mode)))
+}
+
+/// As [`write_atomically`], but a file that exists keeps its owner, mode, access list and SELinux label.
+pub fn replace_atomically(path: &Path, content: impl AsRef<[u8]>, mode_if_new: u32) -> Result<()> {
+    let Some(old) = if_found(fs_err::metadata(path))? else { return write_atomically(path, content, mode_if_new) };
+    write_then(path, content.as_ref(), |file| {
+        let new = file.metadata()?;
+        // Only root may give a file away. Anyone else's replacement is their own.
+        if new.uid() == 0 {
+            std::os::unix::fs::fchown(file, Some(old.uid()), Some(old.gid()))?;
+        }
+        for name in ["security.selinux", "system.posix_acl_access"] {
+            let mut value = [0; 4096];
+            if let Ok(length) = rustix::fs::getxattr(path, name, &mut value) {
+                match rustix::fs::fsetxattr(file, name, &value[..length], rustix::fs::XattrFlags::empty()) {
+                    // One label covers the whole file system.
+                    Err(rustix::io::Errno::NOTSUP) => {}
+                    outcome => outcome?,
+                }
+            }
+        }
+        file.set_permissions(old.permissions())
+    })
+}
+
+/// Until `set_access` has run, only this process's user can read the content.
+fn write_then(path: &Path, content: &[u8], set_access: impl FnOnce(&std::fs::File) -> io::Result<()>) -> Result<()> {
     let write = || -> io::Result<()> {
         let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         fs_err::create_dir_all(folder)?;
         // The leading dot hides the file from the kubelet, which watches its manifest folder.
         let mut file = tempfile::Builder::new().prefix(".careen-").tempfile_in(folder)?;
-        file.write_all(content.as_ref())?;
-        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        file.write_all(content)?;
+        set_access(file.as_file())?;
         file.as_file().sync_data()?;
         file.persist(path)?;
         Ok(())

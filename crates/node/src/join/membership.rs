@@ -73,7 +73,7 @@ impl Membership {
             let peers = members
                 .iter()
                 .flat_map(|member| member.peer_urls.iter().map(|url| Peer { name: member.label(), url: url.clone() }));
-            disk.apply(manifests::for_joining_etcd(plane, &peers.collect::<Vec<_>>())?, step)?;
+            disk.apply(manifests::for_joining_etcd(plane, &peers.collect::<Vec<_>>(), disk)?, step)?;
         }
         step.detail(format!("[etcd] Waiting for the new etcd member to join the cluster. This can take up to {limit}"));
         let watch = watch.limited_to(&[Component::Etcd]);

@@ -174,7 +174,7 @@ impl Issuer<'_> {
     /// Makes whichever half of the pair is missing, and checks what is there.
     pub(crate) fn key_pair(&self, pair: KeyPair) -> Result<Plan> {
         let stem = pair.stem();
-        match pair {
+        let plan = match pair {
             KeyPair::Authority(_) if !pair.is_used(self.plane) => Ok(Plan::saying(format!(
                 "[certs] External etcd mode: Skipping {stem} certificate authority generation"
             ))),
@@ -184,7 +184,8 @@ impl Issuer<'_> {
             KeyPair::Authority(authority) => self.authority(authority),
             KeyPair::Leaf(leaf) => self.leaf(leaf),
             KeyPair::ServiceAccounts => self.service_account_key(),
-        }
+        };
+        super::non_root::hand_over(plan?, self.plane, self.disk)
     }
 
     pub(super) fn issue(&self, authority: Ca, profile: &Profile, key: &PrivateKey) -> Result<Certificate> {

@@ -1,14 +1,14 @@
 //! The file system that plans read, and are applied to.
 
-use std::fs::Permissions;
+use std::fs::{Metadata, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use careen_pki::{Certificate, PrivateKey};
-use careen_runtime::files::{if_found, write_atomically};
+use careen_runtime::files::{if_found, replace_atomically};
 use careen_runtime::{Context, Reporter, Result};
 
-use super::{Action, Plan};
+use super::{Action, Plan, ownership};
 
 pub(crate) struct Disk {
     root: PathBuf,
@@ -21,6 +21,21 @@ impl Disk {
 
     pub(crate) fn exists(&self, path: &Path) -> bool {
         self.locate(path).exists()
+    }
+
+    pub(super) fn metadata(&self, path: &Path) -> Option<Metadata> {
+        self.locate(path).metadata().ok()
+    }
+
+    pub(super) fn has_access_list(&self, path: &Path) -> bool {
+        rustix::fs::getxattr(self.locate(path), "system.posix_acl_access", &mut [0u8; 0]).is_ok()
+    }
+
+    /// Where `path` leads, if it exists.
+    pub(super) fn target_of(&self, path: &Path) -> PathBuf {
+        let target = self.locate(path).canonicalize().ok();
+        let below_root = target.as_deref().and_then(|target| target.strip_prefix(&self.root).ok());
+        below_root.map_or_else(|| path.to_owned(), |below_root| Path::new("/").join(below_root))
     }
 
     pub(crate) fn read(&self, path: &Path) -> Result<Option<String>> {
@@ -51,11 +66,14 @@ impl Disk {
                     fs_err::set_permissions(self.locate(&path), Permissions::from_mode(0o700))?;
                 }
                 Action::Write { path, content, .. } if self.require(&path).is_ok_and(|old| old == content) => {}
-                Action::Write { path, content, mode } => write_atomically(&self.locate(&path), content, mode)?,
+                Action::Write { path, content, mode } => replace_atomically(&self.locate(&path), content, mode)?,
                 Action::Link { path, target } => {
                     if_found(fs_err::remove_file(self.locate(&path)))?;
                     fs_err::os::unix::fs::symlink(self.locate(&target), self.locate(&path))?;
                 }
+                Action::Accounts(accounts) => accounts.create(self)?,
+                Action::Grant { path, grant } => grant.apply(&self.locate(&path))?,
+                Action::GiveTree { path, ids } => ownership::change_tree(&self.locate(&path), &|_| ids)?,
             }
         }
         Ok(())
@@ -66,7 +84,7 @@ impl Disk {
     }
 
     /// A relative path stays relative to the working folder.
-    fn locate(&self, path: &Path) -> PathBuf {
+    pub(crate) fn locate(&self, path: &Path) -> PathBuf {
         path.strip_prefix("/").map_or_else(|_| path.to_owned(), |below_root| self.root.join(below_root))
     }
 }

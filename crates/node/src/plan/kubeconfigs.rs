@@ -63,6 +63,10 @@ impl User {
 
 /// Writes the user's kubeconfig, or checks the one that is there.
 pub(crate) fn for_user(issuer: Issuer<'_>, user: User) -> Result<Plan> {
+    super::non_root::hand_over(write_or_check(issuer, user)?, issuer.plane, issuer.disk)
+}
+
+fn write_or_check(issuer: Issuer<'_>, user: User) -> Result<Plan> {
     let Issuer { plane, disk, .. } = issuer;
     let (path, server, authority_path) = (user.kubeconfig(), user.server(plane), plane.pki("ca.crt"));
     if let Some(text) = disk.read(&path)? {

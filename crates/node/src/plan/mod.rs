@@ -16,7 +16,9 @@ mod keys;
 pub(crate) mod kubeconfigs;
 pub(crate) mod kubelet;
 pub(crate) mod manifests;
+pub(crate) mod non_root;
 mod objects;
+pub(crate) mod ownership;
 pub(crate) mod shared_certificates;
 pub(crate) mod stored_config;
 
@@ -28,6 +30,8 @@ use serde_json::Value;
 
 pub(crate) use self::disk::Disk;
 pub(crate) use self::keys::Keys;
+use self::ownership::Grant;
+use crate::users::{Accounts, Ids};
 
 const PUBLIC: u32 = 0o644;
 const PRIVATE: u32 = 0o600;
@@ -39,6 +43,7 @@ pub(crate) enum Action {
     Warn(String),
     /// Makes a folder that only root can enter, unless it exists.
     PrivateFolder(PathBuf),
+    /// A file that exists keeps its owner and its mode.
     Write {
         path: PathBuf,
         content: String,
@@ -47,6 +52,16 @@ pub(crate) enum Action {
     Link {
         path: PathBuf,
         target: PathBuf,
+    },
+    /// Creates the control plane's users, unless they exist.
+    Accounts(Accounts),
+    Grant {
+        path: PathBuf,
+        grant: Grant,
+    },
+    GiveTree {
+        path: PathBuf,
+        ids: Ids,
     },
 }
 

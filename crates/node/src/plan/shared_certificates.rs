@@ -82,5 +82,5 @@ pub(crate) fn download(plane: ControlPlane<'_>, disk: &Disk, key: &CertificateKe
             }
         }
     }
-    Ok(plan)
+    super::non_root::hand_over(plan, plane, disk)
 }

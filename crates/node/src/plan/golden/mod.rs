@@ -1,5 +1,7 @@
 //! Whole plans against golden files, and what planning again does after an interruption.
 
+mod non_root;
+
 use std::net::SocketAddr;
 use std::path::Path;
 
@@ -234,7 +236,9 @@ fn shared_certificates_arrive_whole_and_replace_nothing() {
 fn a_joining_etcd_member_is_told_of_the_others() {
     let fixture = Fixture::new(DEFAULT);
     let peer = |name: &str, host| manifests::Peer { name: name.into(), url: format!("https://192.0.2.{host}:2380") };
-    let manifest = show(&manifests::for_joining_etcd(fixture.plane(), &[peer("first", 7), peer("7c64", 1)]).unwrap().0);
+    let manifest = show(
+        &manifests::for_joining_etcd(fixture.plane(), &[peer("first", 7), peer("7c64", 1)], &fixture.disk).unwrap().0,
+    );
     assert!(manifest.contains("--initial-cluster=host=https://192.0.2.1:2380,first=https://192.0.2.7:2380\n"));
     assert!(manifest.contains("--initial-cluster-state=existing\n"));
 }

@@ -7,37 +7,67 @@ mod pod;
 use careen_api::patches::Target;
 use careen_api::yaml;
 use careen_runtime::Result;
+use serde_json::Value;
 
 pub(crate) use self::etcd::{CLIENT_URLS_ANNOTATION, Peer, peer_url};
 use self::pod::StaticPod;
+use super::non_root::NonRoot;
 use super::{Action, Disk, PRIVATE, Plan};
 use crate::layout::{Component, MANIFESTS};
 use crate::settings::ControlPlane;
 
 /// The manifest of one component. For etcd, it is that of a cluster's first member.
 pub(crate) fn for_component(plane: ControlPlane<'_>, component: Component, disk: &Disk) -> Result<Plan> {
-    let pod = match component {
-        Component::Etcd => return etcd(plane, &[], &format!("for local etcd in {MANIFESTS:?}")),
-        Component::ApiServer => control_plane::api_server(plane),
-        Component::ControllerManager => control_plane::controller_manager(plane, disk),
-        Component::Scheduler => control_plane::scheduler(plane),
+    let line = match component {
+        Component::Etcd => format!("[etcd] Creating static Pod manifest for local etcd in {MANIFESTS:?}"),
+        _ => format!("[control-plane] Creating static Pod manifest for {:?}", component.name()),
     };
-    write(Plan::saying(format!("[control-plane] Creating static Pod manifest for {:?}", component.name())), plane, pod)
+    write(&line, plane, pod(plane, component, &[], disk), disk)
 }
 
 /// The manifest of an etcd member that joins `members`, which include it.
-pub(crate) fn for_joining_etcd(plane: ControlPlane<'_>, members: &[Peer]) -> Result<Plan> {
-    etcd(plane, members, r#"for "etcd""#)
+pub(crate) fn for_joining_etcd(plane: ControlPlane<'_>, members: &[Peer], disk: &Disk) -> Result<Plan> {
+    write(r#"[etcd] Creating static Pod manifest for "etcd""#, plane, pod(plane, Component::Etcd, members, disk), disk)
 }
 
-fn etcd(plane: ControlPlane<'_>, members: &[Peer], what: &str) -> Result<Plan> {
-    let Some(local) = &plane.cluster.etcd.local else { return Ok(Plan::default()) };
-    let mut plan = Plan::saying(format!("[etcd] Creating static Pod manifest {what}"));
-    plan.0.push(Action::PrivateFolder(local.data_dir.clone()));
-    write(plan, plane, etcd::pod(plane, local, members))
+/// Each path that a component needs and that its user could not use, as a sentence.
+pub(crate) fn out_of_reach(plane: ControlPlane<'_>, disk: &Disk) -> Result<Vec<String>> {
+    let mut problems = Vec::new();
+    if let Some(non_root) = NonRoot::planned(plane, disk)? {
+        for pod in Component::ALL.into_iter().filter_map(|component| pod(plane, component, &[], disk)) {
+            let document = document(&mut Plan::default(), plane, &pod, Some(&non_root))?;
+            problems.extend(non_root.problems(pod.component, &document));
+        }
+    }
+    Ok(problems)
 }
 
-fn write(mut plan: Plan, plane: ControlPlane<'_>, pod: StaticPod) -> Result<Plan> {
+/// `None` for an external etcd.
+fn pod(plane: ControlPlane<'_>, component: Component, members: &[Peer], disk: &Disk) -> Option<StaticPod> {
+    Some(match component {
+        Component::Etcd => etcd::pod(plane, plane.cluster.etcd.local.as_ref()?, members),
+        Component::ApiServer => control_plane::api_server(plane),
+        Component::ControllerManager => control_plane::controller_manager(plane, disk),
+        Component::Scheduler => control_plane::scheduler(plane),
+    })
+}
+
+fn write(line: &str, plane: ControlPlane<'_>, pod: Option<StaticPod>, disk: &Disk) -> Result<Plan> {
+    let Some(pod) = pod else { return Ok(Plan::default()) };
+    let (mut plan, non_root) = (Plan::saying(line), NonRoot::planned(plane, disk)?);
+    if let (Component::Etcd, Some(local)) = (pod.component, &plane.cluster.etcd.local) {
+        plan.0.push(Action::PrivateFolder(local.data_dir.clone()));
+    }
+    let document = document(&mut plan, plane, &pod, non_root.as_ref())?;
+    if let Some(non_root) = non_root {
+        non_root.prepare(&mut plan, pod.component, &document)?;
+    }
+    plan.0.push(Action::PrivateFolder(MANIFESTS.into()));
+    plan.write(pod.component.manifest(), yaml::to_string(&document)?, PRIVATE);
+    Ok(plan)
+}
+
+fn document(plan: &mut Plan, plane: ControlPlane<'_>, pod: &StaticPod, non_root: Option<&NonRoot>) -> Result<Value> {
     let target = match pod.component {
         Component::Etcd => Target::Etcd,
         Component::ApiServer => Target::KubeApiServer,
@@ -45,8 +75,9 @@ fn write(mut plan: Plan, plane: ControlPlane<'_>, pod: StaticPod) -> Result<Plan
         Component::Scheduler => Target::KubeScheduler,
     };
     let mut document = pod.document(plane);
+    if let Some(non_root) = non_root {
+        non_root.secure(pod.component, &mut document);
+    }
     plan.patch(&plane.node.patches, target, &mut document)?;
-    plan.0.push(Action::PrivateFolder(MANIFESTS.into()));
-    plan.write(pod.component.manifest(), yaml::to_string(&document)?, PRIVATE);
-    Ok(plan)
+    Ok(document)
 }

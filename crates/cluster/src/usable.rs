@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use careen_api::cluster::{FullSpec, NodeSpec, PodNetwork};
+use careen_node::crashes::quote;
 use careen_runtime::{Check, Context, Failure, Reporter, Result, Wait};
 use futures::future::{Either, select, try_join_all};
 use futures::try_join;
@@ -125,9 +126,9 @@ async fn crashing_addon(client: &Client, timeout: Duration) -> Result<Failure> {
     let name = Wait::new("a crash", timeout)
         .watch(pods.clone(), watcher::Config::default().labels(NETWORK_ADDONS), crashing)
         .await?;
-    let log = pods.logs(&name, &LogParams { tail_lines: Some(8), ..Default::default() }).await;
-    let log = log.unwrap_or_else(|error| format!("its log could not be read: {error}"));
-    Ok(Failure::new(format!("{name} keeps crashing")).because(log.trim_end()))
+    let log = pods.logs(&name, &LogParams { tail_lines: Some(200), ..Default::default() }).await;
+    let log = log.map_or_else(|error| format!("its log could not be read: {error}"), |log| quote(&name, &log));
+    Ok(Failure::new(format!("{name} keeps crashing")).because(log))
 }
 
 /// Adds what is wrong with CoreDNS and kube-proxy, the usual cause of a failed probe.

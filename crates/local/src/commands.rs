@@ -54,7 +54,7 @@ pub async fn up(
             doctor::require(home, spec.nodes.len(), reporter)?;
             let components = Cache::new(options.components).ensure(&spec.kubernetes_version, reporter).await?;
             let facts = Facts {
- kubernetes_version: Some(components.kubernetes.clone()),
+                kubernetes_version: Some(components.kubernetes.clone()),
                 etcd_tag: Some(components.etcd_tag().into()),
                 coredns_tag: Some(components.coredns_tag().into()),
             };

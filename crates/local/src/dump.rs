@@ -72,12 +72,3 @@ fn copy(source: &Path, target: &Path, reporter: &Reporter) {
         }
     }
 }
-
-/// The last lines of a log, for an error message.
-pub(crate) fn tail(log: &Path, count: usize) -> String {
-    let text = String::from_utf8_lossy(&std::fs::read(log).unwrap_or_default()).into_owned();
-    match text.lines().collect::<Vec<_>>().as_slice() {
-        [] => format!("{} is empty", log.display()),
-        lines => lines[lines.len().saturating_sub(count)..].join("\n"),
-    }
-}

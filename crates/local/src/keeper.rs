@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use careen_api::cluster::Protocol;
 use careen_cluster::ClusterFolder;
+use careen_node::crashes::{quote, tail};
 use careen_runtime::files::if_found;
 use careen_runtime::{Check, Context, Failure, Result, Wait};
 use ipnet::Ipv4Net;
@@ -225,7 +226,8 @@ fn launch(command: &mut Command, settings: &impl Serialize, log: &Path) -> Resul
         Some(Ok(())) => Ok(child),
         answer => {
             let status = child.wait()?;
-            let silent = || Failure::new(format!("{program} ended with {status}")).because(crate::dump::tail(log, 5));
+            let silent =
+                || Failure::new(format!("{program} ended with {status}")).because(quote("the keeper", &tail(log)));
             Err(answer.and_then(Result::err).unwrap_or_else(silent))
         }
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use careen_api::cluster::{FullSpec, NodeSpec, PodNetwork, Role};
 use careen_cluster::{ClusterFolder, Machine, Provider};
 use careen_components::ComponentSet;
+use careen_node::crashes::{quote, tail};
 use careen_node::supervisor;
 use careen_runtime::files::if_found;
 use careen_runtime::{Check, Context, Failure, Reporter, Result, Wait};
@@ -20,7 +21,7 @@ use crate::node::{self, CAREEN_ON_NODE, NodeSetup, containerd, disk};
 use crate::paths::Paths;
 use crate::privileged::Supplies;
 use crate::system::remove_tree;
-use crate::{dump, images, presence, template};
+use crate::{images, presence, template};
 
 /// The machine that unpacks the system's images. Every real node's name ends in a number.
 const UNPACKER: &str = "unpacker";
@@ -94,14 +95,13 @@ impl<'a> Local<'a> {
 
     async fn check_containerd(&self, name: &str) -> Result<Check<()>> {
         let Some(pid) = presence::holder(&self.paths.node_lock(name))? else {
-            return Err(
-                Failure::new(format!("{name} ended while it booted")).because(dump::tail(&self.paths.keeper_log(), 5))
-            );
+            return Err(Failure::new(format!("{name} ended while it booted"))
+                .because(quote("the keeper", &tail(&self.paths.keeper_log()))));
         };
         match supervisor::Client::under(&presence::root_of(pid)).status("containerd").await {
             Ok(status) if status.ready => Ok(Check::Ready(())),
             Ok(status) if status.failures >= 2 => {
-                let log = dump::tail(&self.paths.on_node(name, supervisor::log_path("containerd")), 3);
+                let log = quote("containerd", &tail(&self.paths.on_node(name, supervisor::log_path("containerd"))));
                 let failure = Failure::new(format!("containerd does not start on {name}"))
                     .because(status.last_exit.unwrap_or_default());
                 Err(failure.because(log).hint("run `careen doctor`"))

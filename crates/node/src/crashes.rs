@@ -133,7 +133,7 @@ fn culprit(histories: &[History]) -> Option<&History> {
 }
 
 /// The last whole lines of a file, or nothing if it cannot be read.
-pub(crate) fn tail(path: &Path) -> String {
+pub fn tail(path: &Path) -> String {
     let read = || -> std::io::Result<String> {
         let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
         let start = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
@@ -144,7 +144,8 @@ pub(crate) fn tail(path: &Path) -> String {
     read().unwrap_or_default()
 }
 
-fn quote(name: &str, log: &str) -> String {
+/// The end of a program's log, for an error message, with the line that says why it stopped.
+pub fn quote(name: &str, log: &str) -> String {
     let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
     let (earlier, last) = lines.split_at(lines.len().saturating_sub(SHOWN_LINES));
     if last.is_empty() {

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::net::Ipv4Addr;
 use std::process::{Child, Command, Stdio};
 
+use careen_node::crashes::{quote, tail};
 use careen_runtime::{Context, Failure, Result};
 use ipnet::Ipv4Net;
 
@@ -39,7 +40,7 @@ pub(super) async fn open(paths: &Paths, host: &NetworkNamespace, network: &Netwo
     child.stdout.as_mut().context("slirp4netns has no output")?.read_to_end(&mut output)?;
     if !output.ends_with(b"1") {
         let failure = Failure::new("slirp4netns could not open the cluster's way out");
-        return Err(failure.because(crate::dump::tail(&paths.keeper_log(), 3)).hint("run `careen doctor`"));
+        return Err(failure.because(quote("the keeper", &tail(&paths.keeper_log()))).hint("run `careen doctor`"));
     }
     // slirp4netns takes every sender for a neighbour, and asks for its hardware address.
     set_network_option("ipv4/conf/out/proxy_arp", "1")?;

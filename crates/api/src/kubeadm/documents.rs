@@ -22,6 +22,8 @@ pub struct Documents {
     pub cluster: Option<ClusterConfiguration>,
     pub join: Option<JoinConfiguration>,
     pub reset: Option<ResetConfiguration>,
+    /// As it was written, unchecked: no command uses it.
+    pub upgrade: Option<Value>,
     pub kubelet: Option<Value>,
     pub kube_proxy: Option<Value>,
 }
@@ -53,22 +55,36 @@ impl Documents {
 
     /// As [`read`](Self::read), but a document that the command does not use is passed over, even a faulty one.
     pub fn read_for(purpose: Purpose, path: impl AsRef<Path>) -> Result<(Self, Vec<Problem>), Problems> {
-        Self::parse_kinds(&path.as_ref().display().to_string(), &input::read_file(path.as_ref())?, purpose.kinds())
+        let (name, text) = (path.as_ref().display().to_string(), input::read_file(path.as_ref())?);
+        Self::parse_kinds(&name, &text, purpose.kinds(), Strictness::Warn)
+    }
+
+    /// As [`read`](Self::read), but an unknown or repeated field, or an unknown kind, is an error.
+    pub fn read_strictly(path: impl AsRef<Path>) -> Result<(Self, Vec<Problem>), Problems> {
+        let (name, text) = (path.as_ref().display().to_string(), input::read_file(path.as_ref())?);
+        Self::parse_kinds(&name, &text, &Kind::KUBEADM, Strictness::Refuse)
     }
 
     pub fn parse(file_name: &str, text: &str) -> Result<(Self, Vec<Problem>), Problems> {
-        Self::parse_kinds(file_name, text, &Kind::KUBEADM)
+        Self::parse_kinds(file_name, text, &Kind::KUBEADM, Strictness::Warn)
     }
 
-    fn parse_kinds(file_name: &str, text: &str, wanted: &[Kind]) -> Result<(Self, Vec<Problem>), Problems> {
-        let (mut report, nodes) = Report::open(file_name, text, Strictness::Warn)?;
+    fn parse_kinds(
+        file_name: &str,
+        text: &str,
+        wanted: &[Kind],
+        strictness: Strictness,
+    ) -> Result<(Self, Vec<Problem>), Problems> {
+        let (mut report, mut nodes) = Report::open(file_name, text, strictness)?;
+        let is_upgrade = |node: &Node| node.get("kind").and_then(Node::text) == Some(read::UPGRADE_KIND);
+        let upgrade = nodes.iter().position(is_upgrade).map(|index| nodes.remove(index).to_value());
         let mut versions = nodes.iter().filter_map(|node| node.get("apiVersion"));
         if let Some(Node { at, .. }) = versions.find(|version| version.text() == Some(v1beta3::API_VERSION)) {
             report.warn(*at, "v1beta3 is deprecated; `careen config migrate` rewrites this file as v1beta4");
         }
         let sources = read::sources(nodes, wanted, &mut report);
         let mut findings = Findings::default();
-        let mut documents = Self::default();
+        let mut documents = Self { upgrade, ..Self::default() };
         for kind in Kind::KUBEADM {
             if let Some(fields) = read::merged(&sources, kind) {
                 documents.set(kind, fields, &mut findings);
@@ -139,6 +155,7 @@ impl Documents {
             yaml::to_value(&self.cluster)?,
             yaml::to_value(&self.join)?,
             yaml::to_value(&self.reset)?,
+            yaml::to_value(&self.upgrade)?,
             yaml::to_value(&self.kubelet)?,
             yaml::to_value(&self.kube_proxy)?,
         ];

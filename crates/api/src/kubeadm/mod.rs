@@ -1,4 +1,4 @@
-//! kubeadm's configuration. v1beta4 is the one form in memory; v1beta3 is converted as it is read.
+//! kubeadm's configuration. v1beta4 is the one form in memory; v1beta3 is converted as it is read or written.
 //!
 //! `Default` gives kubeadm's defaults, except those that depend on the host. The four kinds serialise with their
 //! `apiVersion` and `kind`.
@@ -7,8 +7,10 @@ mod cluster;
 mod common;
 mod documents;
 mod duration;
+mod image_tags;
 mod node;
 pub(crate) mod read;
+mod to_v1beta3;
 pub(crate) mod v1beta3;
 mod validate_cluster;
 pub(crate) mod validate_node;
@@ -23,6 +25,7 @@ pub use self::{
     common::{Arg, Taint, TaintEffect},
     documents::{Documents, Purpose},
     duration::{Duration, DurationError},
+    image_tags::ImageTags,
     node::{
         ApiEndpoint, BootstrapToken, BootstrapTokenDiscovery, Discovery, FileDiscovery, InitConfiguration,
         JoinConfiguration, JoinControlPlane, NodeRegistration, Patches, PullPolicy, ResetConfiguration, Timeouts,

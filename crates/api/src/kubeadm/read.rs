@@ -13,6 +13,8 @@ use crate::{
     yaml::{self, Node},
 };
 
+pub(super) const UPGRADE_KIND: &str = "UpgradeConfiguration";
+
 /// Reads the documents of the wanted kinds, and passes over kubeadm's other ones.
 pub(crate) fn sources(documents: Vec<Node>, wanted: &[Kind], report: &mut Report) -> Vec<Source> {
     let mut seen = Vec::new();
@@ -47,7 +49,7 @@ pub(crate) fn kind_of(document: &Node, report: &mut Report) -> Option<Kind> {
         return None;
     };
     let kind = Kind::KUBEADM.into_iter().find(|kind| kind.name() == name);
-    if name == "UpgradeConfiguration" {
+    if name == UPGRADE_KIND {
         report.unexpected(entry.at, "UpgradeConfiguration is not supported by this version of careen");
     } else if kind.is_none() {
         let hint = suggestion(name, Kind::KUBEADM.map(Kind::name)).unwrap_or_default();

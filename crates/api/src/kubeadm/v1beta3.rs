@@ -10,7 +10,7 @@ use crate::{
 pub(crate) const API_VERSION: &str = "kubeadm.k8s.io/v1beta3";
 
 /// Maps in v1beta3, lists in v1beta4.
-const ARG_LISTS: [&[&str]; 5] = [
+pub(super) const ARG_LISTS: [&[&str]; 5] = [
     &["nodeRegistration", "kubeletExtraArgs"],
     &["apiServer", "extraArgs"],
     &["controllerManager", "extraArgs"],
@@ -19,7 +19,7 @@ const ARG_LISTS: [&[&str]; 5] = [
 ];
 
 /// The kind, parent and name of a field, then its kind and name under `timeouts`.
-const MOVED_TIMEOUTS: [(Kind, &str, &str, Kind, &str); 2] = [
+pub(super) const MOVED_TIMEOUTS: [(Kind, &str, &str, Kind, &str); 2] = [
     (
         Kind::ClusterConfiguration,
         "apiServer",
@@ -30,7 +30,7 @@ const MOVED_TIMEOUTS: [(Kind, &str, &str, Kind, &str); 2] = [
     (Kind::JoinConfiguration, "discovery", "timeout", Kind::JoinConfiguration, "discovery"),
 ];
 
-const NEW_IN_V1BETA4: [(&[&str], &str); 12] = [
+pub(super) const NEW_IN_V1BETA4: [(&[&str], &str); 12] = [
     (&[], "dryRun"),
     (&[], "timeouts"),
     (&[], "proxy"),

@@ -65,7 +65,7 @@ pub fn documents(text: &str) -> Result<Vec<Value>, Error> {
 }
 
 /// Writes several documents as [`to_string`] does.
-pub(crate) fn stream(documents: impl IntoIterator<Item = Value>) -> String {
+pub fn stream(documents: impl IntoIterator<Item = Value>) -> String {
     let write = |mut document: Value| {
         document.sort_all_objects();
         emit(&document, &|_| None)

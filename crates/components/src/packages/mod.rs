@@ -13,12 +13,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use careen_api::KubernetesVersion;
+use careen_api::kubeadm::ImageTags;
 use careen_runtime::{Context, Reporter, Result};
 
 use self::apt::Apt;
 use self::conda::Conda;
 use crate::arch::Arch;
-use crate::image_tags::ImageTags;
+use crate::image_tags;
 use crate::manifest::Fetched;
 use crate::staging::Staging;
 use crate::{Source, blocking};
@@ -65,7 +66,8 @@ async fn fetch_and_assemble(
     let step = reporter.start("images", "Building images");
     let etcd = format!("{}-0", debian.release_of("etcd-server")?);
     let coredns = format!("v{}", conda.release_of("coredns")?);
-    let images = ImageTags { etcd: &etcd, coredns: &coredns, ..ImageTags::of_kubeadm(kubernetes) }.images(kubernetes);
+    let tags = ImageTags { etcd: &etcd, coredns: &coredns, ..ImageTags::of_kubeadm(kubernetes) };
+    let images = image_tags::images(tags, kubernetes);
     let assembler = assemble::Assembler {
         conda: conda.root,
         debian: debian.root,

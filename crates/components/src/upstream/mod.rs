@@ -10,6 +10,7 @@ mod releases;
 use std::collections::BTreeMap;
 
 use careen_api::KubernetesVersion;
+use careen_api::kubeadm::ImageTags;
 use careen_runtime::{Failure, Reporter};
 use futures::future::{join_all, try_join_all};
 
@@ -18,7 +19,7 @@ use self::record::Record;
 use self::registry::Registry;
 use self::releases::ReleaseHosts;
 use crate::arch::Arch;
-use crate::image_tags::ImageTags;
+use crate::image_tags;
 use crate::manifest::Fetched;
 use crate::staging::Staging;
 use crate::{Settings, Source};
@@ -37,7 +38,7 @@ pub(crate) async fn fetch(
     let client = http::client()?;
     let (hosts, registry) = (ReleaseHosts::new(client.clone(), mirror), Registry::new(client, registry_mirror, arch));
     let releases = releases::all(kubernetes, arch);
-    let images = ImageTags::of_kubeadm(kubernetes).images(kubernetes);
+    let images = image_tags::images(ImageTags::of_kubeadm(kubernetes), kubernetes);
 
     // Everything small comes first, so that nothing large is downloaded in vain.
     let (published, resolved) = tokio::join!(

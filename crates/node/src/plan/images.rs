@@ -1,26 +1,13 @@
 //! The images that kubeadm chooses for a Kubernetes version.
 
-use careen_api::kubeadm::ClusterConfiguration;
+use careen_api::kubeadm::{ClusterConfiguration, ImageTags};
 
 use crate::layout::Component;
 
 const UPSTREAM: &str = "registry.k8s.io";
 
-struct Tags {
-    etcd: &'static str,
-    coredns: &'static str,
-    pause: &'static str,
-}
-
-/// A version outside the table gets the nearest row.
-fn default_tags(cluster: &ClusterConfiguration) -> Tags {
-    let (etcd, coredns, pause) = match (cluster.kubernetes_version.minor, cluster.kubernetes_version.patch) {
-        (..=33, ..=5) => ("3.5.21-0", "v1.12.0", "3.10"),
-        (..=33, _) => ("3.5.24-0", "v1.12.0", "3.10"),
-        (34, ..=1) => ("3.6.4-0", "v1.12.1", "3.10.1"),
-        _ => ("3.6.5-0", "v1.12.1", "3.10.1"),
-    };
-    Tags { etcd, coredns, pause }
+fn default_tags(cluster: &ClusterConfiguration) -> ImageTags<'static> {
+    ImageTags::of_kubeadm(&cluster.kubernetes_version)
 }
 
 /// Every image that a control-plane node runs.

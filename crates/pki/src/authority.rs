@@ -7,10 +7,12 @@ use std::net::IpAddr;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
+use x509_parser::prelude::{FromDer, X509Certificate, X509Extension};
 use yasna::models::{ObjectIdentifier, TaggedDerValue};
 use yasna::tags::{TAG_GENERALIZEDTIME, TAG_PRINTABLESTRING, TAG_UTCTIME};
 use yasna::{DERWriter, DERWriterSeq, Tag, construct_der};
 
+use crate::certificate::malformed;
 use crate::{AltName, Certificate, Error, PrivateKey, Validity, encode_pem, random};
 
 const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
@@ -124,17 +126,36 @@ impl Authority {
             }),
             critical(BASIC_CONSTRAINTS, |writer| writer.write_sequence(|_| ())),
         ];
-        if let Some(identifier) = &self.certificate.key_identifier {
-            extensions.push(optional(AUTHORITY_KEY_IDENTIFIER, |writer| {
-                writer.write_sequence(|fields| write_tagged(fields, Tag::context(0), identifier));
-            }));
-        }
+        extensions.extend(self.key_identifier());
         if !profile.alt_names.is_empty() {
             extensions.push(alt_names(&profile.alt_names)?);
         }
         let subject = name(&profile.common_name, &profile.organizations);
         Draft { issuer: &self.certificate.subject, subject: &subject, key, validity, extensions: &extensions }
             .sign(&self.key)
+    }
+
+    /// Certifies `key` under the subject, names and usages of `old`, byte for byte. `old` may have expired.
+    pub fn renew(&self, old: &Certificate, key: &PrivateKey, validity: Validity) -> Result<Certificate, Error> {
+        let (_, parsed) = X509Certificate::from_der(old.der()).map_err(malformed)?;
+        let mut extensions = Vec::new();
+        for oid in [KEY_USAGE, EXTENDED_KEY_USAGE, BASIC_CONSTRAINTS, SUBJECT_ALT_NAME] {
+            let is_wanted = |found: &&X509Extension<'_>| found.oid.iter().is_some_and(|arcs| arcs.eq(oid.to_vec()));
+            extensions.extend(parsed.extensions().iter().find(is_wanted).map(|found| {
+                let value = |writer: DERWriter<'_>| writer.write_der(found.value);
+                if found.critical { critical(oid, value) } else { optional(oid, value) }
+            }));
+        }
+        extensions.extend(self.key_identifier());
+        Draft { issuer: &self.certificate.subject, subject: &old.subject, key, validity, extensions: &extensions }
+            .sign(&self.key)
+    }
+
+    fn key_identifier(&self) -> Option<Vec<u8>> {
+        let identifier = self.certificate.key_identifier.as_ref()?;
+        Some(optional(AUTHORITY_KEY_IDENTIFIER, |writer| {
+            writer.write_sequence(|fields| write_tagged(fields, Tag::context(0), identifier));
+        }))
     }
 }
 

@@ -167,6 +167,6 @@ fn alt_name(name: &GeneralName<'_>) -> Option<AltName> {
     }
 }
 
-fn malformed(error: impl ToString) -> Error {
+pub(crate) fn malformed(error: impl ToString) -> Error {
     Error::MalformedCertificate(error.to_string())
 }

@@ -10,13 +10,16 @@ pub enum Credentials {
     Inline { certificate: String, key: String },
     /// The path of one file that holds the certificate and its key.
     File(String),
+    Token(String),
+    /// PEM, of a key whose certificate is yet to be signed.
+    Key(String),
 }
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Kubeconfig {
     pub cluster: String,
     pub server: String,
-    /// PEM.
+    /// PEM, or empty if it is not known yet.
     pub authority: String,
     pub user: String,
     pub credentials: Credentials,
@@ -32,6 +35,8 @@ impl Kubeconfig {
                 json!({"client-certificate-data": certificate, "client-key-data": key})
             }
             Credentials::File(path) => json!({"client-certificate": path, "client-key": path}),
+            Credentials::Token(token) => json!({"token": token}),
+            Credentials::Key(key) => json!({"client-key-data": STANDARD.encode(key)}),
         };
         let context = format!("{user}@{cluster}");
         let mut document = Self::cluster_info(server, authority);
@@ -44,7 +49,10 @@ impl Kubeconfig {
 
     /// The kubeconfig without a user that a cluster publishes for joining nodes.
     pub fn cluster_info(server: &str, authority: &str) -> Value {
-        let cluster = json!({"certificate-authority-data": STANDARD.encode(authority), "server": server});
+        let cluster = match authority {
+            "" => json!({"server": server}),
+            _ => json!({"certificate-authority-data": STANDARD.encode(authority), "server": server}),
+        };
         json!({
             "apiVersion": "v1",
             "clusters": [{"cluster": cluster, "name": ""}],

@@ -61,8 +61,21 @@ pub(crate) async fn wait_for_control_plane(plane: ControlPlane<'_>, disk: &Disk,
     try_join_all(probes.iter().map(wait)).await.map(drop)
 }
 
+/// Points `config` at this host's API server, and waits until that takes requests, healthy or not.
+pub(crate) async fn wait_for_first_answer(
+    config: &mut kube::Config,
+    plane: ControlPlane<'_>,
+    disk: &Disk,
+) -> Result<()> {
+    let server = aim_at_local_server(config, plane, disk)?;
+    let probe = Probe { name: Component::ApiServer.name(), config: config.clone(), server, path: "/livez/ping" };
+    let timeouts = &plane.node.timeouts;
+    let limit = timeouts.kubelet_health_check.0.saturating_add(timeouts.control_plane_component_health_check.0);
+    probe.wait(limit, &Reporter::silent()).await.map(drop)
+}
+
 /// Points `config` at this host's API server, as its manifest has it, and returns that URL.
-pub(crate) fn aim_at_local_server(config: &mut kube::Config, plane: ControlPlane<'_>, disk: &Disk) -> Result<String> {
+fn aim_at_local_server(config: &mut kube::Config, plane: ControlPlane<'_>, disk: &Disk) -> Result<String> {
     let command = Command::of(Component::ApiServer, disk)?.unwrap_or_default();
     let host = command.flag("advertise-address").map_or_else(|| plane.address.ip().to_string(), Into::into);
     let server = format!("https://{}", dialable(&host, command.port().unwrap_or(plane.address.port())));

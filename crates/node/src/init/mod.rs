@@ -73,7 +73,7 @@ struct Init {
     kubelet_config: ComponentConfig,
     proxy_config: ComponentConfig,
     kubelet_started: Cell<Timestamp>,
-    local_server_is_up: Cell<bool>,
+    awaits_local_server: bool,
     client: OnceCell<ApiClient>,
 }
 
@@ -108,7 +108,7 @@ impl Init {
             kubelet_config,
             proxy_config,
             kubelet_started: Cell::new(Timestamp::now()),
-            local_server_is_up: Cell::new(false),
+            awaits_local_server: tasks.contains(&Task::WaitForControlPlane),
             client: OnceCell::new(),
         })
     }
@@ -137,7 +137,7 @@ impl Init {
             Task::StartKubelet => self.start_kubelet(step).await?,
             Task::WaitForControlPlane => self.wait_for_control_plane(step).await?,
             // This only saves time, so it is not worth a wait for a server that may be away.
-            Task::ControllerAccounts if !self.local_server_is_up.get() => {}
+            Task::ControllerAccounts if !self.awaits_local_server => {}
             Task::ControllerAccounts => {
                 self.client().await?.apply_all(&controller_accounts::objects(plane.cluster)).await?
             }
@@ -175,9 +175,7 @@ impl Init {
             health::wait_for_kubelet(&self.node, &self.disk, step).await?;
             health::wait_for_control_plane(self.plane(), &self.disk, step).await
         };
-        CrashWatch::new(&self.node.runtime_endpoint, self.kubelet_started.get())?.guard(healthy).await?;
-        self.local_server_is_up.set(true);
-        Ok(())
+        CrashWatch::new(&self.node.runtime_endpoint, self.kubelet_started.get())?.guard(healthy).await
     }
 
     /// The first call also gives `admin.conf` its rights.
@@ -186,8 +184,8 @@ impl Init {
             let user = if self.disk.exists(&User::SuperAdmin.kubeconfig()) { User::SuperAdmin } else { User::Admin };
             let mut config = config_from_file(&user.kubeconfig()).await?;
             // A load balancer takes a while to notice a new server.
-            if self.local_server_is_up.get() {
-                health::aim_at_local_server(&mut config, self.plane(), &self.disk)?;
+            if self.awaits_local_server {
+                health::wait_for_first_answer(&mut config, self.plane(), &self.disk).await?;
             }
             let client = ApiClient::new(config, self.node.timeouts.kubernetes_api_call.0)?;
             client.apply(&bootstrap::admins_binding()).await?;

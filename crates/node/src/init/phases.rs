@@ -62,7 +62,8 @@ pub(super) fn workflow() -> Workflow<Task> {
             manifest("scheduler", "The scheduler", Component::Scheduler),
         ]),
         Phase::new("kubelet-start", "Configure and start the kubelet", Task::StartKubelet),
-        Phase::new("wait-control-plane", "Wait for the control plane", Task::WaitForControlPlane),
+        // A new API server answers for over a second before it calls itself healthy, and is idle for most of that.
+        Phase::new("wait-control-plane", "Wait for the control plane", Task::WaitForControlPlane).concurrent(),
         Phase::new("controller-accounts", "Create the controllers' service accounts", Task::ControllerAccounts)
             .hidden()
             .concurrent(),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use careen_api::cluster::{FullSpec, NodeSpec, Role};
+use careen_api::cluster::{FullSpec, NodeSpec, PodNetwork, Role};
 use careen_api::kubeadm::{self, Documents, NodeRegistration};
 use careen_api::patches;
 use careen_pki::{BootstrapToken, CertificateKey, ca_cert_hash};
@@ -59,7 +59,29 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
             ..Default::default()
         };
         let arguments = ["init", "--skip-token-print", "--skip-certificate-key-print", "--upload-certs"];
-        self.run(node, &arguments[..if shares_keys { 4 } else { 3 }], &documents, reporter).await
+        let arguments = &arguments[..if shares_keys { 4 } else { 3 }];
+        let head_start = async {
+            if let Err(failure) = self.head_start(node, reporter).await {
+                reporter.detail(format!("the add-ons get no head start: {failure}"));
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            outcome = self.run(node, arguments, &documents, reporter) => outcome,
+            never = head_start => never,
+        }
+    }
+
+    async fn head_start(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
+        let mut command = self.provider.careen_on(&node.name)?;
+        command.args(["internal", "head-start", &node.name]);
+        // CoreDNS tolerates this one taint, and without a pod network the scheduler would hold it back.
+        let tolerated = node.taints.iter().all(|taint| *taint == kubeadm::Taint::control_plane());
+        command.args((tolerated && self.spec.pod_network == PodNetwork::Builtin).then_some("--coredns"));
+        reporter
+            .step("head-start", "Start the add-ons early", async |step| child::run(command, None, &step).await)
+            .await
+            .map(drop)
     }
 
     /// Lets this run's token into a cluster that an earlier run made.

@@ -1,12 +1,16 @@
-//! One host: the phases behind `init` and `join`.
+//! One host: the phases behind `init`, `join` and `reset`.
 //!
-//! [`init`] and [`join`] each declare a tree of [`phases`] and say what each phase does. What a phase writes is
+//! [`init`], [`join`] and [`reset`] each declare a tree of [`phases`] and say what each phase does. What a phase writes is
 //! decided in `plan`, by synchronous functions that return plain data. The other modules observe and apply.
 
+pub mod certs;
 mod client;
+pub mod config;
 pub mod crashes;
 mod cri;
+mod dry_run;
 mod etcd;
+mod footprint;
 mod grpc;
 mod health;
 mod host;
@@ -17,8 +21,12 @@ mod layout;
 pub mod phases;
 mod plan;
 mod preflight;
+mod record;
 mod registration;
+pub mod reset;
 mod settings;
 pub mod supervisor;
 pub mod tokens;
 mod users;
+
+pub use self::etcd::remove_dead_member;

@@ -82,7 +82,7 @@ impl Certificate {
         blocks.iter().map(|block| Self::from_der(block.contents())).collect()
     }
 
-    pub(crate) fn from_der(der: &[u8]) -> Result<Self, Error> {
+    pub fn from_der(der: &[u8]) -> Result<Self, Error> {
         let (_, parsed) = X509Certificate::from_der(der).map_err(malformed)?;
         let (mut alt_names, mut key_identifier) = (Vec::new(), None);
         for extension in parsed.extensions() {

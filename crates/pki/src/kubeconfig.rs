@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 #[derive(Clone, PartialEq, Eq)]
 pub enum Credentials {
     /// Both are PEM.
-    Inline { certificate: String, key: String },
+    Inline {
+        certificate: String,
+        key: String,
+    },
     /// The path of one file that holds the certificate and its key.
     File(String),
     Token(String),

@@ -25,6 +25,15 @@ impl BootstrapToken {
         Ok(Self { id: random_text(ID_LENGTH)?, secret: random_text(SECRET_LENGTH)? })
     }
 
+    /// The ID in a text that is a whole token, or only its ID.
+    pub fn id_in(text: &str) -> Result<&str, Error> {
+        match text.split_once('.') {
+            Some((id, secret)) if fits(id, ID_LENGTH) && fits(secret, SECRET_LENGTH) => Ok(id),
+            None if fits(text, ID_LENGTH) => Ok(text),
+            _ => Err(Error::MalformedToken),
+        }
+    }
+
     /// The public half.
     pub fn id(&self) -> &str {
         &self.id
@@ -47,6 +56,10 @@ impl BootstrapToken {
     }
 }
 
+fn fits(part: &str, length: usize) -> bool {
+    part.len() == length && part.bytes().all(|byte| ALPHABET.contains(&byte))
+}
+
 fn random_text(length: usize) -> Result<String, Error> {
     let mut text = String::new();
     while text.len() < length {
@@ -61,7 +74,6 @@ impl FromStr for BootstrapToken {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let fits = |part: &str, length| part.len() == length && part.bytes().all(|byte| ALPHABET.contains(&byte));
         match text.split_once('.') {
             Some((id, secret)) if fits(id, ID_LENGTH) && fits(secret, SECRET_LENGTH) => {
                 Ok(Self { id: id.to_owned(), secret: secret.to_owned() })

@@ -1,11 +1,13 @@
-//! The flags that `init` and `join` share, and the reading of `--config`.
+//! The flags that `init`, `join` and `reset` share, and the reading of `--config`.
 
+use std::net::{AddrParseError, IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use careen_api::kubeadm::{Documents, NodeRegistration, Patches, Purpose};
 use careen_api::{Problem, Problems};
 use careen_runtime::{Failure, Reporter, Result};
-use clap::Args;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, Command};
 
 /// Each is global, because callers put flags both before and after the name of a phase.
 #[derive(Args)]
@@ -19,9 +21,19 @@ pub(super) struct Common {
     /// Checks whose errors become warnings, or "all"
     #[arg(long, global = true, value_delimiter = ',', value_name = "CHECKS")]
     ignore_preflight_errors: Vec<String>,
-    /// A folder of patches, each named target[suffix][+type].yaml
+    /// Show what would be done, and change nothing
+    #[arg(long, global = true)]
+    dry_run: bool,
+}
+
+#[derive(Args)]
+pub(super) struct NodeFlags {
+    /// The node's name [default: the host's]
+    #[arg(long, global = true, value_name = "NAME")]
+    node_name: Option<String>,
+    /// A folder of patches, each named target[suffix][+type].yaml. The node remembers them until given --patches=
     #[arg(long, global = true, value_name = "DIR")]
-    patches: Option<PathBuf>,
+    patches: Option<String>,
 }
 
 impl Common {
@@ -32,26 +44,54 @@ impl Common {
         Ok(Some(documents))
     }
 
-    /// As in kubeadm, ignored checks add to the file's, and the other two replace the file's.
-    pub(super) fn apply_to(
-        self,
-        node: &mut NodeRegistration,
-        skip_phases: &mut Vec<String>,
-        patches: &mut Option<Patches>,
-    ) {
-        node.ignore_preflight_errors.extend(self.ignore_preflight_errors.into_iter().filter(|check| !check.is_empty()));
-        if let Some(phases) = self.skip_phases {
-            *skip_phases = phases;
+    /// As in kubeadm, ignored checks add to the file's, and skipped phases replace the file's.
+    pub(super) fn apply_to(&self, ignored: &mut Vec<String>, skip_phases: &mut Vec<String>, dry_run: &mut bool) {
+        ignored.extend(self.ignore_preflight_errors.iter().filter(|check| !check.is_empty()).cloned());
+        if ignored.iter().any(|check| check.eq_ignore_ascii_case("all")) {
+            *ignored = vec!["all".into()];
         }
-        if let Some(directory) = self.patches {
-            *patches = Some(Patches { directory });
-        }
+        set(skip_phases, self.skip_phases.clone());
+        *dry_run |= self.dry_run;
     }
 }
 
-/// Holds documents that were made from flags to the rules of a file.
-pub(super) fn validated(mut documents: Documents, reporter: &Reporter) -> Result<Documents> {
-    warn(&documents.validate().map_err(refusal)?, reporter);
+impl NodeFlags {
+    pub(super) fn apply_to(self, node: &mut NodeRegistration, patches: &mut Option<Patches>) {
+        set(&mut node.name, self.node_name.filter(|name| !name.is_empty()));
+        set(patches, self.patches.map(|directory| Some(Patches { directory: directory.into() })));
+    }
+}
+
+pub(super) fn set<T>(field: &mut T, flag: Option<T>) {
+    if let Some(value) = flag {
+        *field = value;
+    }
+}
+
+/// As in kubeadm, an empty address asks for the default one.
+pub(super) fn advertise_address(text: &str) -> Result<IpAddr, AddrParseError> {
+    if text.is_empty() { Ok(Ipv4Addr::UNSPECIFIED.into()) } else { text.parse() }
+}
+
+/// Refuses the flags of `Settings` beside `--config`.
+pub(super) fn refuse_mixed<Settings: Args>(common: &Common, matches: &ArgMatches) -> Result<()> {
+    let settings = Settings::augment_args(Command::new("settings"));
+    let is_given = |flag: &&clap::Arg| matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
+    let mut given: Vec<_> = settings.get_arguments().filter(is_given).filter_map(clap::Arg::get_long).collect();
+    if common.config.is_none() || given.is_empty() {
+        return Ok(());
+    }
+    given.sort_unstable();
+    let problem = format!("can not mix '--config' with arguments [{}]", given.join(" "));
+    Err(Failure::bad_input(problem).hint("put those settings in the file"))
+}
+
+/// Holds documents that flags have changed to the rules of a file. A file's own warnings were shown as it was read.
+pub(super) fn validated(mut documents: Documents, common: &Common, reporter: &Reporter) -> Result<Documents> {
+    let warnings = documents.validate().map_err(refusal)?;
+    if common.config.is_none() {
+        warn(&warnings, reporter);
+    }
     Ok(documents)
 }
 
@@ -59,6 +99,6 @@ fn warn(warnings: &[Problem], reporter: &Reporter) {
     warnings.iter().for_each(|warning| reporter.warn(warning.to_string()));
 }
 
-fn refusal(problems: Problems) -> Failure {
+pub(super) fn refusal(problems: Problems) -> Failure {
     Failure::bad_input("the configuration is not valid").because(problems.to_string())
 }

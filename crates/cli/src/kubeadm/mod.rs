@@ -1,11 +1,19 @@
 //! The commands that stand in for kubeadm's.
 
+mod certs;
 mod common;
+mod config;
+mod files;
+mod formats;
 mod init;
 mod join;
+mod kubeconfig;
 mod pflag;
 mod phases;
 mod render;
+mod reset;
+mod token;
+mod upkeep;
 mod version;
 
 use std::ffi::OsString;
@@ -31,7 +39,15 @@ struct Globals {
 }
 
 fn commands() -> Vec<Command> {
-    vec![init::command(), join::command(), version::command()]
+    vec![
+        init::command(),
+        join::command(), reset::command(), upkeep::supervise_command(), upkeep::remove_etcd_member_command(),
+        token::command(),
+        certs::command(),
+        config::command(),
+        kubeconfig::command(),
+        version::command(),
+    ]
 }
 
 /// Whether careen was called through a link named `kubeadm`.
@@ -68,7 +84,7 @@ pub(crate) fn add_to(careen: Command) -> Command {
 pub(crate) fn parse(arguments: &[OsString]) -> Option<Result<ArgMatches, clap::Error>> {
     let root = root();
     let line = pflag::Line::read(&root, arguments);
-    let is_ours = is_kubeadm() || !(line.path.is_empty() || line.path == ["kubeconfig"]);
+    let is_ours = is_kubeadm() || !(line.path.is_empty() || line.path == [kubeconfig::NAME]);
     is_ours.then(|| root.try_get_matches_from([program().into()].into_iter().chain(line.into_words())))
 }
 
@@ -83,9 +99,16 @@ pub(crate) async fn run(matches: &ArgMatches, json: Option<Reporter>) -> Result<
     let reporter = json.unwrap_or_else(|| render::reporter(verbosity));
     let (name, matches) = matches.subcommand().context("a command is needed")?;
     match name {
+        token::NAME => token::run(matches, &reporter).await,
+        certs::NAME => certs::run(matches, &reporter).await,
+        config::NAME => config::run(matches, &reporter).await,
+        kubeconfig::NAME => kubeconfig::run(matches, &reporter),
         version::NAME => version::run(matches),
         init::NAME => careen_node::init::run(init::options(matches, &reporter)?, &reporter).await,
         join::NAME => careen_node::join::run(join::options(matches, &reporter)?, &reporter).await,
+        reset::NAME => careen_node::reset::run(reset::options(matches, &reporter)?, &reporter).await,
+        upkeep::SUPERVISE => upkeep::supervise(matches).await,
+        upkeep::REMOVE_ETCD_MEMBER => upkeep::remove_etcd_member(matches, &reporter).await,
         _ => Err(Failure::bad_input(format!("there is no command {name:?}"))),
     }
 }

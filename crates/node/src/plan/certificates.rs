@@ -111,7 +111,7 @@ impl Ca {
 }
 
 impl Leaf {
-    fn authority(self) -> Ca {
+    pub(super) fn authority(self) -> Ca {
         match self {
             Self::ApiServer | Self::KubeletClient => Ca::Cluster,
             Self::FrontProxyClient => Ca::FrontProxy,
@@ -119,7 +119,7 @@ impl Leaf {
         }
     }
 
-    fn profile(self, plane: ControlPlane<'_>) -> Result<Profile> {
+    pub(super) fn profile(self, plane: ControlPlane<'_>) -> Result<Profile> {
         let etcd = plane.cluster.etcd.local.clone().unwrap_or_default();
         Ok(match self {
             Self::ApiServer => api_server_profile(plane)?,

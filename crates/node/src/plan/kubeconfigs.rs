@@ -32,7 +32,7 @@ impl User {
         Path::new(KUBERNETES).join(self.file_name())
     }
 
-    fn file_name(self) -> &'static str {
+    pub(super) fn file_name(self) -> &'static str {
         match self {
             Self::Admin => "admin.conf",
             Self::SuperAdmin => "super-admin.conf",
@@ -42,7 +42,7 @@ impl User {
         }
     }
 
-    fn profile(self, node: &Node) -> Profile {
+    pub(super) fn profile(self, node: &Node) -> Profile {
         match self {
             Self::Admin => Profile::client("kubernetes-admin", &[ADMINS_GROUP]),
             Self::SuperAdmin => Profile::client("kubernetes-super-admin", &["system:masters"]),
@@ -52,7 +52,7 @@ impl User {
         }
     }
 
-    fn server(self, plane: ControlPlane<'_>) -> String {
+    pub(super) fn server(self, plane: ControlPlane<'_>) -> String {
         match self {
             Self::Admin | Self::SuperAdmin => plane.cluster_url(),
             Self::Kubelet => plane.kubelet_url(),
@@ -68,7 +68,8 @@ pub(crate) fn for_user(issuer: Issuer<'_>, user: User) -> Result<Plan> {
 
 fn write_or_check(issuer: Issuer<'_>, user: User) -> Result<Plan> {
     let Issuer { plane, disk, .. } = issuer;
-    let (path, server, authority_path) = (user.kubeconfig(), user.server(plane), plane.pki("ca.crt"));
+    let path = plane.node.kubeconfig_dir.join(user.file_name());
+    let (server, authority_path) = (user.server(plane), plane.pki("ca.crt"));
     if let Some(text) = disk.read(&path)? {
         let existing = cluster_of(&text, disk).with_context(|| format!("could not use {}", path.display()))?;
         if !share_a_certificate(&existing.authority, &disk.require(&authority_path)?) {

@@ -1,7 +1,7 @@
 //! What each phase writes, as plain data.
 //!
 //! Nothing below this module waits or uses the network, and only [`Disk`] writes. The time and new keys are passed
-//! in. A planner reads what is already on the disk, and never plans to replace a key.
+//! in. A planner reads what is already on the disk, and only a renewal replaces a key.
 
 pub(crate) mod addons;
 pub(crate) mod bootstrap;
@@ -11,6 +11,7 @@ mod disk;
 mod flags;
 #[cfg(test)]
 mod golden;
+pub(crate) mod handouts;
 pub(crate) mod images;
 mod keys;
 pub(crate) mod kubeconfigs;
@@ -19,6 +20,7 @@ pub(crate) mod manifests;
 pub(crate) mod non_root;
 mod objects;
 pub(crate) mod ownership;
+pub(crate) mod renewal;
 pub(crate) mod shared_certificates;
 pub(crate) mod stored_config;
 

@@ -1,0 +1,91 @@
+//! `config images`.
+
+use careen_api::KubernetesVersion;
+use careen_api::kubeadm::Documents;
+use careen_node::certs::Subject;
+use careen_node::config::{images, pull_images};
+use careen_runtime::{Failure, Reporter, Result};
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use crate::kubeadm::common::validated;
+use crate::kubeadm::files::{ConfigFlag, warn_if_overruled};
+use crate::kubeadm::formats::OutputFlags;
+
+#[derive(Subcommand)]
+pub(super) enum Action {
+    /// Print the images that a control plane needs
+    List {
+        #[command(flatten)]
+        choice: Choice,
+        #[command(flatten)]
+        output: OutputFlags,
+    },
+    /// Have the container runtime pull them
+    Pull {
+        #[command(flatten)]
+        choice: Choice,
+        /// The container runtime's socket [default: the one that the host has]
+        #[arg(long, value_name = "SOCKET")]
+        cri_socket: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Choice {
+    #[command(flatten)]
+    config: ConfigFlag,
+    /// Such as v1.34.3. A label such as stable-1 means the tested release, and is not looked up
+    #[arg(long, value_name = "VERSION", value_parser = KubernetesVersion::from_label)]
+    kubernetes_version: Option<KubernetesVersion>,
+    /// Where the images are [default: registry.k8s.io]
+    #[arg(long, value_name = "REPOSITORY")]
+    image_repository: Option<String>,
+    /// kubeadm's feature gates, as Name=true,Other=false
+    #[arg(long, value_delimiter = ',', value_name = "GATES")]
+    feature_gates: Vec<String>,
+}
+
+impl Action {
+    pub(super) async fn run(self, reporter: &Reporter) -> Result<()> {
+        match self {
+            Self::List { choice, output } => {
+                let format = output.format()?;
+                let images = images(&choice.configuration(None, reporter)?.cluster);
+                format.print("Images", &[json!({"images": images})], || images.join("\n") + "\n")
+            }
+            Self::Pull { choice, cri_socket } => {
+                let Subject { init, cluster } = choice.configuration(cri_socket, reporter)?;
+                let offline = std::env::var_os("CAREEN_OFFLINE").is_some_and(|value| !value.is_empty() && value != "0");
+                pull_images(&cluster, &init.node_registration.cri_socket, offline, reporter).await
+            }
+        }
+    }
+}
+
+impl Choice {
+    fn configuration(self, cri_socket: Option<String>, reporter: &Reporter) -> Result<Subject> {
+        if let Some(file) = self.config.read(reporter)? {
+            warn_if_overruled("--kubernetes-version", self.kubernetes_version.is_some(), reporter);
+            warn_if_overruled("--image-repository", self.image_repository.is_some(), reporter);
+            warn_if_overruled("--feature-gates", !self.feature_gates.is_empty(), reporter);
+            warn_if_overruled("--cri-socket", cri_socket.is_some(), reporter);
+            return Ok(file);
+        }
+        let Subject { mut init, mut cluster } = Subject::default();
+        init.node_registration.cri_socket = cri_socket.unwrap_or_default();
+        cluster.kubernetes_version = self.kubernetes_version.unwrap_or_default();
+        if let Some(repository) = self.image_repository.filter(|repository| !repository.is_empty()) {
+            cluster.image_repository = repository;
+        }
+        for gate in self.feature_gates.iter().filter(|gate| !gate.is_empty()) {
+            let parsed = gate.split_once('=').and_then(|(name, on)| Some((name.trim(), on.trim().parse().ok()?)));
+            let (name, on) =
+                parsed.ok_or_else(|| Failure::bad_input(format!("{gate:?} is not Name=true or Name=false")))?;
+            cluster.feature_gates.insert(name.to_owned(), on);
+        }
+        let documents =
+            validated(Documents { init: Some(init), cluster: Some(cluster), ..Documents::default() }, reporter)?;
+        Ok(Subject { init: documents.init.unwrap_or_default(), cluster: documents.cluster.unwrap_or_default() })
+    }
+}

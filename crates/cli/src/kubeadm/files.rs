@@ -1,0 +1,46 @@
+//! The configuration file of the commands that work on a cluster that exists, or on none.
+
+use std::path::PathBuf;
+
+use careen_api::kubeadm::{Documents, Purpose};
+use careen_api::{Problem, Problems};
+use careen_node::certs::Subject;
+use careen_runtime::{Failure, Reporter, Result};
+use clap::Args;
+
+#[derive(Args)]
+pub(super) struct ConfigFlag {
+    /// A kubeadm configuration file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl ConfigFlag {
+    /// The file's `InitConfiguration` and `ClusterConfiguration`. One of them may be left to the defaults.
+    pub(super) fn read(&self, reporter: &Reporter) -> Result<Option<Subject>> {
+        let Some(path) = &self.config else { return Ok(None) };
+        match accepted(Documents::read_for(Purpose::Init, path), reporter)? {
+            Documents { init: None, cluster: None, .. } => Err(Failure::bad_input(format!(
+                "{} has no InitConfiguration and no ClusterConfiguration",
+                path.display()
+            ))),
+            Documents { init, cluster, .. } => {
+                Ok(Some(Subject { init: init.unwrap_or_default(), cluster: cluster.unwrap_or_default() }))
+            }
+        }
+    }
+}
+
+/// Shows the warnings of a file, or fails with all of its problems.
+pub(super) fn accepted(outcome: Result<(Documents, Vec<Problem>), Problems>, reporter: &Reporter) -> Result<Documents> {
+    let (documents, warnings) = outcome.map_err(super::common::refusal)?;
+    warnings.iter().for_each(|warning| reporter.warn(warning.to_string()));
+    Ok(documents)
+}
+
+/// Where kubeadm lets the file hold over a flag, so does careen, but not in silence.
+pub(super) fn warn_if_overruled(flag: &str, is_given: bool, reporter: &Reporter) {
+    if is_given {
+        reporter.warn(format!("{flag} has no effect together with --config"));
+    }
+}

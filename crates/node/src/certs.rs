@@ -1,0 +1,86 @@
+//! A control plane's credentials after `init`: their expiry, their renewal, and new ones for others.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use careen_api::kubeadm::{ClusterConfiguration, InitConfiguration};
+use careen_api::yaml;
+use careen_pki::Profile;
+use careen_runtime::{Context, Reporter, Result};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+
+use crate::host::Host;
+use crate::plan::certificates::Issuer;
+use crate::plan::kubeconfigs::User;
+use crate::plan::renewal::Inventory;
+pub use crate::plan::renewal::{Expiration, Expirations, Renewable};
+use crate::plan::stored_config::{CLUSTER, Place};
+use crate::plan::{Disk, Keys, handouts};
+use crate::settings::{ControlPlane, Node, key_algorithm};
+use crate::{client, layout};
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(10);
+
+pub fn admin_kubeconfig() -> PathBuf {
+    User::Admin.kubeconfig()
+}
+
+/// Asks once: whoever renews certificates often has no API server that would answer.
+pub async fn stored_configuration(kubeconfig: &Path) -> Result<ClusterConfiguration> {
+    let Place { config_map, key } = CLUSTER;
+    let client = client::connect(client::config_from_file(kubeconfig).await?)?;
+    let config_maps = kube::Api::<ConfigMap>::namespaced(client, "kube-system");
+    let answer = tokio::time::timeout(ANSWER_LIMIT, config_maps.get(config_map)).await.ok();
+    let data = answer.context("the API server did not answer")?.map_err(client::explain)?.data.unwrap_or_default();
+    Ok(yaml::from_str(data.get(key).with_context(|| format!("the ConfigMap {config_map} has no key {key}"))?)?)
+}
+
+pub fn expirations(cluster: &ClusterConfiguration, reporter: &Reporter) -> Result<Expirations> {
+    let inventory = Inventory { cluster, disk: &Disk::at("/"), now: Timestamp::now() };
+    for Renewable { name, .. } in inventory.mismatched() {
+        reporter.warn(format!("the {name} certificate does not belong to its key; `certs renew {name}` mends that"));
+    }
+    inventory.expirations()
+}
+
+/// Renews one certificate, or else all. Nothing is written until every replacement has been made.
+pub fn renew(cluster: &ClusterConfiguration, only: Option<Renewable>, reporter: &Reporter) -> Result<()> {
+    let disk = &Disk::at("/");
+    let inventory = Inventory { cluster, disk, now: Timestamp::now() };
+    let chosen: Vec<_> = only.map_or_else(|| inventory.in_use().collect(), |one| vec![one]);
+    let keys = Keys::prepare(key_algorithm(cluster), chosen.len());
+    let plan = |one: &Renewable| inventory.renew(*one, &keys).with_context(|| format!("could not renew {}", one.name));
+    let plans: Vec<_> = chosen.iter().map(plan).collect::<Result<_>>()?;
+    plans.into_iter().try_for_each(|plan| disk.apply(plan, reporter))
+}
+
+/// The control plane that credentials are for.
+#[derive(Default)]
+pub struct Subject {
+    pub init: InitConfiguration,
+    pub cluster: ClusterConfiguration,
+}
+
+impl Subject {
+    pub fn write_signing_requests(&self, kubeconfigs: Option<&Path>, reporter: &Reporter) -> Result<()> {
+        const KEYS: usize = 12;
+        let folder = kubeconfigs.unwrap_or(Path::new(layout::KUBERNETES));
+        self.with_issuer(KEYS, |issuer| issuer.disk.apply(handouts::signing_requests(issuer, folder)?, reporter))
+    }
+
+    /// The user logs in with `token` if there is one, and otherwise with a new certificate.
+    pub fn user_kubeconfig(&self, user: &str, groups: &[&str], token: Option<&str>) -> Result<String> {
+        self.with_issuer(0, |issuer| handouts::user_kubeconfig(issuer, &Profile::client(user, groups), token))
+    }
+
+    fn with_issuer<T>(&self, keys: usize, work: impl FnOnce(Issuer<'_>) -> Result<T>) -> Result<T> {
+        let Self { init, cluster } = self;
+        // No runtime is called, so a host with several needs no choice between them.
+        let host = Host { runtime_sockets: Vec::new(), ..Host::observe() };
+        let node = &Node::new(init.node_registration.clone(), init.timeouts.clone(), Vec::new(), host)?;
+        let plane = ControlPlane { node, cluster, address: node.advertised(&init.local_api_endpoint)? };
+        let keys = &Keys::prepare(key_algorithm(cluster), keys);
+        work(Issuer { plane, disk: &Disk::at("/"), keys, now: Timestamp::now() })
+    }
+}

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    API_SERVER_PORT, ClusterFile, LocalSpec, NODE_SUBNET, NodeSpec, POD_SUBNET, PodNetwork, SERVICE_SUBNET,
+    API_SERVER_PORT, ClusterFile, GATEWAY, LocalSpec, NODE_SUBNET, NodeSpec, POD_SUBNET, PodNetwork, SERVICE_SUBNET,
     imply::{self, Implied},
     nodes, validate,
 };
@@ -151,14 +151,20 @@ fn contradictions(full: &FullSpec, findings: &mut Findings) {
 }
 
 /// Fields that differ from node to node, or that only make sense for a command typed on one host.
-fn decided_by_careen(FullSpec { init, join, .. }: &FullSpec, findings: &mut Findings) {
-    use Kind::{InitConfiguration as Init, JoinConfiguration as Join};
+fn decided_by_careen(FullSpec { init, join, cluster, .. }: &FullSpec, findings: &mut Findings) {
+    use Kind::{ClusterConfiguration as Cluster, InitConfiguration as Init, JoinConfiguration as Join};
     const NAMES: &str = "nodes are named after their group";
     const PATCHES: &str = "list the patches in spec.patches";
     const DRY_RUN: &str = "`careen spec --full` shows what would be made";
     const ADDRESS: &str = "careen gives each node its address; spec.provider.local.apiServer sets the host's";
     let endpoint = &init.local_api_endpoint;
     let fields = [
+        (
+            Cluster,
+            "controlPlaneEndpoint",
+            cluster.control_plane_endpoint != format!("{GATEWAY}:{API_SERVER_PORT}"),
+            ADDRESS,
+        ),
         (Init, "nodeRegistration.name", !init.node_registration.name.is_empty(), NAMES),
         (Join, "nodeRegistration.name", !join.node_registration.name.is_empty(), NAMES),
         (Init, "patches", init.patches.is_some(), PATCHES),

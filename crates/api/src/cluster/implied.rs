@@ -22,6 +22,8 @@ pub(super) type Row = (Kind, &'static str, Value, Cause, &'static str);
 
 const LOCAL: Cause = Some("provider.local");
 
+const HELD: &str = "the gateway holds calls until an API server is ready, so none is backed off";
+
 #[rustfmt::skip]
 pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
     let spec = &file.spec;
@@ -30,6 +32,7 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
     let builtin_network = when(spec.network.pod_network == PodNetwork::Builtin, "network.podNetwork");
     let local_etcd = LOCAL.filter(|_| file.documents.get(Cluster)["etcd"]["external"].is_null());
     let listen_address = Some(spec.provider.local.api_server.listen_address);
+    let endpoint = format!("https://{GATEWAY}:{API_SERVER_PORT}");
     let containerd = "unix:///run/containerd/containerd.sock";
     vec![
         (Cluster, "clusterName", json!(file.name), Some("metadata.name"), "the same name"),
@@ -47,6 +50,9 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
         (Cluster, "encryptionAlgorithm", json!("ECDSA-P256"), LOCAL, "these keys are quick to make"),
         (Cluster, "etcd/local/imageTag", json!(facts.etcd_tag), local_etcd, "the etcd that was fetched"),
         (Cluster, "etcd/local/extraArgs/unsafe-no-fsync", json!("true"), local_etcd, "speed before durability"),
+        (Cluster, "featureGates/RootlessControlPlane", json!(true), Some("kind: Cluster"), "each component runs as its own user"),
+        (Cluster, "controllerManager/extraArgs/master", json!(endpoint), LOCAL, HELD),
+        (Cluster, "scheduler/extraArgs/master", json!(endpoint), LOCAL, HELD),
         (Cluster, "dns/imageTag", json!(facts.coredns_tag), LOCAL, "the CoreDNS that was fetched"),
         (Cluster, "controllerManager/extraArgs/kube-api-qps", json!("500"), LOCAL, "controllers start without throttling"),
         (Cluster, "controllerManager/extraArgs/kube-api-burst", json!("1000"), LOCAL, "controllers start without throttling"),
@@ -78,13 +84,24 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
 /// A patch, its cause and its reason. These go before the user's patches, which can therefore undo them.
 pub(super) fn patches() -> Vec<(Patch, Cause, &'static str)> {
     let strategic = |target, patch| Patch { target, kind: PatchType::Strategic, patch };
-    let coredns = json!({"name": "coredns", "readinessProbe": {"periodSeconds": 1}});
-    vec![(
-        strategic(
-            Target::CoreDnsDeployment,
-            json!({"spec": {"replicas": 1, "template": {"spec": {"containers": [coredns]}}}}),
+    let direct = json!([
+        {"name": "KUBERNETES_SERVICE_HOST", "value": GATEWAY},
+        {"name": "KUBERNETES_SERVICE_PORT", "value": API_SERVER_PORT.to_string()},
+    ]);
+    let coredns = json!({"name": "coredns", "env": direct, "readinessProbe": null});
+    let coredns = json!({"spec": {"replicas": 1, "template": {"spec": {"containers": [coredns]}}}});
+    let asks = |name, cpu| json!({"spec": {"containers": [{"name": name, "resources": {"requests": {"cpu": cpu}}}]}});
+    let modest = |name| asks(name, "25m");
+    let proxy = json!({"spec": {"template": asks("kube-proxy", "100m")}});
+    let yields = "a smaller share of busy processors, so that the API server starts first";
+    vec![
+        (
+            strategic(Target::CoreDnsDeployment, coredns),
+            LOCAL,
+            "one CoreDNS, which waits for no probe and no kube-proxy",
         ),
-        LOCAL,
-        "one CoreDNS, seen to be ready sooner",
-    )]
+        (strategic(Target::KubeProxyDaemonSet, proxy), LOCAL, "with no request, it would start last on busy processors"),
+        (strategic(Target::KubeControllerManager, modest("kube-controller-manager")), LOCAL, yields),
+        (strategic(Target::KubeScheduler, modest("kube-scheduler")), LOCAL, yields),
+    ]
 }

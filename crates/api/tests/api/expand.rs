@@ -79,7 +79,7 @@ scheduler: {extraArgs: [{name: leader-elect, value: true}]}\napiServer: {certSAN
     );
     assert_eq!((full.kubernetes_version.bare(), full.pod_subnet.to_string()), ("1.33.4".into(), "10.1.0.0/16".into()));
     assert_eq!(full.cluster.encryption_algorithm, EncryptionAlgorithm::Rsa3072);
-    assert_eq!(flags(&full.cluster.scheduler.extra_args), ["leader-elect=true"]);
+    assert_eq!(flags(&full.cluster.scheduler.extra_args), ["leader-elect=true", "master=https://10.213.0.1:6443"]);
     assert_eq!(full.cluster.api_server.cert_sans, ["example.com", "localhost", "127.0.0.1"]);
 }
 
@@ -122,5 +122,5 @@ fn the_users_patches_come_last() {
     let mut deployment = json!({});
     careen_api::patches::apply(&full.patches, Target::CoreDnsDeployment, &mut deployment).unwrap();
     assert_eq!(deployment["spec"]["replicas"], 3);
-    assert_eq!(deployment["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]["periodSeconds"], 1);
+    assert_eq!(deployment["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"], "10.213.0.1");
 }

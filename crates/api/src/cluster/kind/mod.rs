@@ -121,6 +121,8 @@ impl Translator<'_> {
 
     fn gates(&mut self, Config { feature_gates, runtime_config, .. }: &Config) {
         let documents = &mut self.file.documents;
+        // Volumes that a kind file gives the control plane were meant for root.
+        documents.underlay(Kind::ClusterConfiguration, json!({"featureGates": {"RootlessControlPlane": false}}));
         let mut flag = |component: &str, name: &str, value: String| {
             let fields = json!({component: {"extraArgs": [{"name": name, "value": value}]}});
             documents.underlay(Kind::ClusterConfiguration, fields);

@@ -44,9 +44,23 @@ impl Runtime {
     }
 
     pub(crate) async fn status_of(&self, container: &Container) -> Result<ContainerStatus> {
-        let request = ContainerStatusRequest { id: container.id.clone() };
+        let request = IdRequest { id: container.id.clone() };
         let answer: ContainerStatusResponse = self.call("/runtime.v1.RuntimeService/ContainerStatus", request).await?;
         answer.status.context("the runtime gave no status")
+    }
+
+    /// The pods that a kubelet made, stopped ones included.
+    pub(crate) async fn kubelet_pods(&self) -> Result<Vec<Sandbox>> {
+        let answer: ListSandboxesResponse = self.call("/runtime.v1.RuntimeService/ListPodSandbox", Nothing {}).await?;
+        Ok(answer.sandboxes.into_iter().filter(|pod| pod.labels.contains_key("io.kubernetes.pod.uid")).collect())
+    }
+
+    /// Kills its containers, releases its network, and removes it.
+    pub(crate) async fn remove_pod(&self, pod: &Sandbox) -> Result<()> {
+        for method in ["/runtime.v1.RuntimeService/StopPodSandbox", "/runtime.v1.RuntimeService/RemovePodSandbox"] {
+            self.call::<_, Nothing>(method, IdRequest { id: pod.id.clone() }).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn has_image(&self, image: &str) -> Result<bool> {
@@ -111,6 +125,32 @@ pub(crate) struct ContainerStatus {
     pub log_path: String,
 }
 
+#[derive(prost::Message)]
+pub(crate) struct Sandbox {
+    #[prost(string, tag = "1")]
+    id: String,
+    #[prost(map = "string, string", tag = "5")]
+    labels: HashMap<String, String>,
+    #[prost(map = "string, string", tag = "6")]
+    annotations: HashMap<String, String>,
+}
+
+impl Sandbox {
+    pub(crate) fn name(&self) -> &str {
+        self.labels.get("io.kubernetes.pod.name").unwrap_or(&self.id)
+    }
+
+    pub(crate) fn is_static(&self) -> bool {
+        self.annotations.get("kubernetes.io/config.source").is_some_and(|source| source == "file")
+    }
+}
+
+#[derive(prost::Message)]
+struct ListSandboxesResponse {
+    #[prost(message, repeated, tag = "1")]
+    sandboxes: Vec<Sandbox>,
+}
+
 fn naming(image: &str) -> ImageRequest {
     ImageRequest { image: Some(ImageSpec { image: image.to_owned() }) }
 }
@@ -156,7 +196,7 @@ struct ListContainersResponse {
 }
 
 #[derive(prost::Message)]
-struct ContainerStatusRequest {
+struct IdRequest {
     #[prost(string, tag = "1")]
     id: String,
 }

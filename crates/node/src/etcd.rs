@@ -1,13 +1,17 @@
 //! etcd's membership calls. Messages hold only the fields in use.
 
+mod members;
+
+use std::path::Path;
 use std::time::Duration;
 
 use careen_runtime::{Context, Failure, Result};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
+pub use self::members::remove_dead_member;
+pub(crate) use self::members::{LocalMember, describe, discard_member, likely_members, removal_command};
 use crate::grpc::{self, Nothing};
 use crate::plan::Disk;
-use crate::settings::ControlPlane;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 const CALL_LIMIT: Duration = Duration::from_secs(10);
@@ -32,24 +36,35 @@ impl Member {
     pub(crate) fn label(&self) -> String {
         if self.name.is_empty() { format!("{:x}", self.id) } else { self.name.clone() }
     }
+
+    /// Takes its name, its ID or a peer URL.
+    pub(crate) fn is(&self, key: &str) -> bool {
+        key == self.label() || key == format!("{:x}", self.id) || self.peer_urls.iter().any(|url| url == key)
+    }
 }
 
 pub(crate) struct Etcd {
     channels: Vec<(String, Channel)>,
+    tls: ClientTlsConfig,
 }
 
 impl Etcd {
-    pub(crate) fn at(client_urls: &[String], plane: ControlPlane<'_>, disk: &Disk) -> Result<Self> {
-        let read = |file| disk.require(&plane.pki(file));
-        let identity = Identity::from_pem(read("etcd/healthcheck-client.crt")?, read("etcd/healthcheck-client.key")?);
-        let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read("etcd/ca.crt")?)).identity(identity);
+    /// `certificates` is etcd's own folder among the cluster's.
+    pub(crate) fn at(client_urls: &[String], certificates: &Path, disk: &Disk) -> Result<Self> {
+        let read = |file| disk.require(&certificates.join(file));
+        let identity = Identity::from_pem(read("healthcheck-client.crt")?, read("healthcheck-client.key")?);
+        let authority = Certificate::from_pem(read("ca.crt")?);
+        Self::with(client_urls, ClientTlsConfig::new().ca_certificate(authority).identity(identity))
+    }
+
+    fn with(client_urls: &[String], tls: ClientTlsConfig) -> Result<Self> {
         let connect = |url: &String| {
             let endpoint = Endpoint::from_shared(url.clone()).with_context(|| format!("{url:?} is not a URL"))?;
             let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
             let endpoint = endpoint.connect_timeout(CONNECT_LIMIT).timeout(CALL_LIMIT);
             Ok((url.clone(), endpoint.tls_config(tls.clone().domain_name(host))?.connect_lazy()))
         };
-        Ok(Self { channels: client_urls.iter().map(connect).collect::<Result<_>>()? })
+        Ok(Self { channels: client_urls.iter().map(connect).collect::<Result<_>>()?, tls })
     }
 
     /// The list goes through a quorum, so an answer also shows that the cluster works.
@@ -67,8 +82,19 @@ impl Etcd {
         self.call::<_, Nothing>("/etcdserverpb.Cluster/MemberPromote", MemberId { id: member.id }).await.map(drop)
     }
 
-    pub(crate) async fn remove(&self, member: &Member) -> Result<()> {
+    /// An error may hide a success, so each try starts from the list of members. `key` is as for [`Member::is`].
+    pub(crate) async fn ensure_removed(&self, key: &str) -> Result<()> {
+        let Some(member) = self.members().await?.into_iter().find(|member| member.is(key)) else { return Ok(()) };
         self.call::<_, Nothing>("/etcdserverpb.Cluster/MemberRemove", MemberId { id: member.id }).await.map(drop)
+    }
+
+    /// Asks that member itself, with the one call that a learner answers too.
+    pub(crate) async fn reaches(&self, member: &Member) -> Result<()> {
+        if member.client_urls.is_empty() {
+            return Err(Failure::new("it has never started"));
+        }
+        let alone = Self::with(&member.client_urls, self.tls.clone())?;
+        alone.call::<_, Nothing>("/etcdserverpb.Maintenance/Status", Nothing {}).await.map(drop)
     }
 
     /// Asks each member in turn, because one may be down, or a learner, which answers none of these calls.

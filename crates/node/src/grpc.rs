@@ -6,7 +6,7 @@ use tonic::transport::Channel;
 use tonic::{Request, Status};
 
 /// A message of which no field is sent, or none is wanted.
-#[derive(prost::Message)]
+#[derive(Clone, prost::Message)]
 pub(crate) struct Nothing {}
 
 pub(crate) async fn call<Q, A>(channel: &Channel, method: &'static str, request: Q) -> Result<A, Status>

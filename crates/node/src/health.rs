@@ -15,6 +15,9 @@ use crate::plan::Disk;
 use crate::plan::kubeconfigs::User;
 use crate::settings::{ControlPlane, Gate, Node, join_endpoint};
 
+/// All but the two start-up tasks that begin with a pause, and that an administrator's requests do not need.
+const NEARLY_LIVE: &str = "/livez?exclude=poststarthook/rbac/bootstrap-roles\
+                           &exclude=poststarthook/scheduling/bootstrap-system-priority-classes";
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(10);
 
 /// The kubelet's configuration as it is on this host, patches included.
@@ -68,7 +71,7 @@ pub(crate) async fn wait_for_first_answer(
     disk: &Disk,
 ) -> Result<()> {
     let server = aim_at_local_server(config, plane, disk)?;
-    let probe = Probe { name: Component::ApiServer.name(), config: config.clone(), server, path: "/livez/ping" };
+    let probe = Probe { name: Component::ApiServer.name(), config: config.clone(), server, path: NEARLY_LIVE };
     let timeouts = &plane.node.timeouts;
     let limit = timeouts.kubelet_health_check.0.saturating_add(timeouts.control_plane_component_health_check.0);
     probe.wait(limit, &Reporter::silent()).await.map(drop)

@@ -1,10 +1,12 @@
-//! What plans need to know about the machine.
+//! What plans need to know about the machine, and running its programs.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use careen_api::kubeadm::EnvVar;
+use careen_runtime::{Context, Failure, Result};
+use tokio::io::AsyncWriteExt;
 
 /// The first is the default when no runtime is running yet.
 pub(crate) const RUNTIME_SOCKETS: [&str; 3] =
@@ -19,6 +21,7 @@ const TRUST_FOLDERS: [&str; 5] = [
     "/usr/local/share/ca-certificates",
 ];
 
+pub(crate) const ROUTE_LOCALNET: &str = "/proc/sys/net/ipv4/conf/all/route_localnet";
 const RESOLVED_UPSTREAMS: &str = "/run/systemd/resolve/resolv.conf";
 
 #[derive(Clone, Debug, Default)]
@@ -70,4 +73,33 @@ fn proxy_variables() -> Vec<EnvVar> {
 fn runs_resolved() -> bool {
     let is_active = || Command::new("systemctl").args(["is-active", "systemd-resolved"]).output();
     Path::new(RESOLVED_UPSTREAMS).exists() && is_active().is_ok_and(|output| output.status.success())
+}
+
+pub(crate) fn has_systemd() -> bool {
+    Path::new("/run/systemd/system").exists()
+}
+
+pub(crate) fn routes_localnet() -> bool {
+    std::fs::read_to_string(ROUTE_LOCALNET).is_ok_and(|setting| setting.trim() != "0")
+}
+
+/// Returns standard output. A failure quotes standard error.
+pub(crate) async fn run(program: &str, arguments: &[&str], input: Option<&str>) -> Result<String> {
+    let mut command = tokio::process::Command::new(program);
+    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().with_context(|| format!("could not run {program}"))?;
+    let feed = child.stdin.take().zip(input);
+    let feed = async move {
+        if let Some((mut pipe, input)) = feed {
+            // A program that stops reading says why in its own words.
+            drop(pipe.write_all(input.as_bytes()).await);
+        }
+    };
+    let ((), output) = tokio::join!(feed, child.wait_with_output());
+    let output = output?;
+    if !output.status.success() {
+        let problem = format!("{program} {} failed", arguments.join(" "));
+        return Err(Failure::new(problem).because(String::from_utf8_lossy(&output.stderr).trim()));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -1,12 +1,13 @@
 //! The kubelet as a service, of systemd or of careen's supervisor.
 
-use std::path::Path;
 use std::time::Duration;
 
-use careen_runtime::{Context, Failure, Reporter, Result};
-use tokio::process::Command;
+use careen_runtime::{Context, Reporter, Result};
+use serde_json::Value;
 
 use crate::cri::Runtime;
+use crate::host::{has_systemd, run};
+use crate::record::Recorder;
 use crate::settings::Node;
 use crate::{crashes, supervisor};
 
@@ -20,7 +21,7 @@ pub(crate) enum Service {
 
 impl Service {
     pub(crate) fn find() -> Option<Self> {
-        if Path::new("/run/systemd/system").exists() {
+        if has_systemd() {
             return Some(Self::Systemd);
         }
         supervisor::Client::find().map(Self::Supervised)
@@ -38,6 +39,21 @@ impl Service {
                 systemctl(&["reset-failed", NAME]).await.ok();
                 systemctl(&["restart", NAME]).await.map(drop)
             }
+        }
+    }
+
+    pub(crate) async fn stop(&self) -> Result<()> {
+        match self {
+            Self::Supervised(supervisor) => supervisor.stop(NAME).await,
+            Self::Systemd if systemctl(&["cat", NAME]).await.is_err() => Ok(()),
+            Self::Systemd => systemctl(&["stop", NAME]).await.map(drop),
+        }
+    }
+
+    /// systemd keeps a slice for each pod until the kubelet, or this, removes it. Not every host has any.
+    pub(crate) async fn release_pod_cgroups(&self) {
+        if matches!(self, Self::Systemd) {
+            systemctl(&["stop", "kubepods.slice"]).await.ok();
         }
     }
 
@@ -64,25 +80,46 @@ impl Service {
         match self {
             Self::Supervised(_) => crashes::tail(&supervisor::log_path(NAME)),
             Self::Systemd => {
-                let journal = run("journalctl", &["--unit", NAME, "--lines=200", "--output=cat", "--no-pager"]).await;
+                let journal =
+                    run("journalctl", &["--unit", NAME, "--lines=200", "--output=cat", "--no-pager"], None).await;
                 journal.unwrap_or_else(|failure| failure.to_string())
             }
         }
     }
 }
 
+/// The cluster's configuration for the kubelet, with a cgroup driver that can work on this host.
+pub(crate) fn fit_to_host(shared: &Value, reporter: &Reporter) -> Value {
+    let mut config = shared.clone();
+    if config["cgroupDriver"] == "systemd" && !has_systemd() {
+        reporter.detail("[kubelet-start] Using the cgroupfs driver, as this host has no systemd. The runtime must too");
+        config["cgroupDriver"] = "cgroupfs".into();
+    }
+    config
+}
+
 /// Starts the kubelet once the runtime answers. Any earlier, it would exit and wait out a restart timer.
-pub(crate) async fn start(node: &Node, reporter: &Reporter) -> Result<()> {
-    let Some(service) = Service::find() else {
-        reporter.warn("this host has neither systemd nor careen's supervisor, so (re)start the kubelet yourself");
+pub(crate) async fn start(node: &Node, recorder: &Recorder, reporter: &Reporter) -> Result<()> {
+    if recorder.is_dry_run() {
+        reporter.detail("[dryrun] Would start the kubelet");
         return Ok(());
-    };
+    }
     let runtime = Runtime::at(&node.runtime_endpoint)?;
     reporter
         .step("runtime", "Wait for the container runtime", |_| runtime.wait_until_ready(RUNTIME_START_LIMIT))
         .await?;
     reporter.detail("[kubelet-start] Starting the kubelet");
-    service.restart().await.context("could not start the kubelet")
+    if let Some(service) = Service::find() {
+        return service.restart().await.context("could not start the kubelet");
+    }
+    recorder.update(|record| record.supervises = true)?;
+    // It starts a kubelet that has a configuration.
+    supervisor::daemon::detach().await?;
+    reporter.detail(
+        "[kubelet-start] This host has no systemd, so careen supervises the kubelet. Have \"careen supervise --detach\" \
+         run at boot",
+    );
+    Ok(())
 }
 
 fn property<'a>(listing: &'a str, name: &str) -> &'a str {
@@ -90,15 +127,5 @@ fn property<'a>(listing: &'a str, name: &str) -> &'a str {
 }
 
 async fn systemctl(arguments: &[&str]) -> Result<String> {
-    run("systemctl", arguments).await
-}
-
-async fn run(program: &str, arguments: &[&str]) -> Result<String> {
-    let output = Command::new(program).args(arguments).output().await;
-    let output = output.with_context(|| format!("could not run {program}"))?;
-    if !output.status.success() {
-        let problem = format!("{program} {} failed", arguments.join(" "));
-        return Err(Failure::new(problem).because(String::from_utf8_lossy(&output.stderr).trim()));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    run("systemctl", arguments, None).await
 }

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use careen_api::patches::Target;
+
 pub(crate) const KUBERNETES: &str = "/etc/kubernetes";
 pub(crate) const MANIFESTS: &str = "/etc/kubernetes/manifests";
 
@@ -37,6 +39,15 @@ impl Component {
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Scheduler => "kube-scheduler",
+        }
+    }
+
+    pub(crate) fn patch_target(self) -> Target {
+        match self {
+            Self::Etcd => Target::Etcd,
+            Self::ApiServer => Target::KubeApiServer,
+            Self::ControllerManager => Target::KubeControllerManager,
+            Self::Scheduler => Target::KubeScheduler,
         }
     }
 

@@ -12,7 +12,7 @@ use careen_runtime::{Context, Failure, Reporter, Result};
 use ipnet::IpNet;
 
 use crate::host::{Host, RUNTIME_SOCKETS};
-use crate::layout::KUBELET_PKI;
+use crate::layout::{KUBELET_PKI, KUBERNETES};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
@@ -23,6 +23,8 @@ pub(crate) struct Node {
     pub timeouts: Timeouts,
     pub patches: Vec<Patch>,
     pub host: Host,
+    /// Where the kubeconfig phases write.
+    pub kubeconfig_dir: PathBuf,
 }
 
 impl Node {
@@ -32,22 +34,14 @@ impl Node {
         patches: Vec<Patch>,
         host: Host,
     ) -> Result<Self> {
-        let endpoint = match (registration.cri_socket.as_str(), host.runtime_sockets.as_slice()) {
-            ("", []) => format!("unix://{}", RUNTIME_SOCKETS[0]),
-            ("", [only]) => format!("unix://{only}"),
-            ("", several) => {
-                let problem = format!("found multiple CRI endpoints on the host: {}", several.join(", "));
-                return Err(Failure::bad_input(problem).hint("choose one with nodeRegistration.criSocket"));
-            }
-            (given, _) => given.to_owned(),
-        };
         Ok(Self {
             name: if registration.name.is_empty() { host.name.clone() } else { registration.name.clone() },
-            runtime_endpoint: endpoint,
+            runtime_endpoint: runtime_endpoint(&registration.cri_socket, &host)?,
             registration,
             timeouts,
             patches,
             host,
+            kubeconfig_dir: KUBERNETES.into(),
         })
     }
 
@@ -91,7 +85,7 @@ impl Node {
         let address = endpoint.advertise_address.filter(|address| !address.is_unspecified()).or(self.host.address);
         address.map(|address| SocketAddr::new(address, endpoint.bind_port)).ok_or_else(|| {
             Failure::new("could not choose the API server's address, because this host has no default route")
-                .hint("set localAPIEndpoint.advertiseAddress")
+                .hint("pass --apiserver-advertise-address, or set localAPIEndpoint.advertiseAddress")
         })
     }
 }
@@ -162,9 +156,17 @@ pub(crate) fn require_supported(cluster: &ClusterConfiguration) -> Result<()> {
     cluster.kubernetes_version.require_supported().map_err(|error| Failure::from(error).blame_input())
 }
 
-/// Ignoring `dryRun` would change a host that its owner meant to leave alone.
-pub(crate) fn refuse_dry_run(dry_run: bool) -> Result<()> {
-    if dry_run { Err(Failure::bad_input("careen does not support dryRun")) } else { Ok(()) }
+/// The runtime that was asked for, or else the host's only one.
+pub(crate) fn runtime_endpoint(given: &str, host: &Host) -> Result<String> {
+    match (given, host.runtime_sockets.as_slice()) {
+        ("", []) => Ok(format!("unix://{}", RUNTIME_SOCKETS[0])),
+        ("", [only]) => Ok(format!("unix://{only}")),
+        ("", several) => {
+            let problem = format!("found multiple CRI endpoints on the host: {}", several.join(", "));
+            Err(Failure::bad_input(problem).hint("choose one with --cri-socket, or criSocket in the file"))
+        }
+        (given, _) => Ok(given.to_owned()),
+    }
 }
 
 pub(crate) fn key_algorithm(cluster: &ClusterConfiguration) -> KeyAlgorithm {

@@ -3,24 +3,27 @@
 //! [`supervise`] is the server, fit to be process 1. [`Client`] talks to it over a Unix socket, one
 //! line of JSON each way.
 
+pub mod daemon;
 mod server;
 mod service;
 
 use std::path::{Path, PathBuf};
 
 use careen_runtime::{Context, Failure, Result};
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
 pub use server::supervise;
 pub use service::Service;
+pub(crate) use service::kubeadm_flags;
 
 const SOCKET: &str = "/run/careen/supervisor.sock";
 
 /// Where a supervised service's output goes.
 pub fn log_path(service: &str) -> PathBuf {
-    PathBuf::from(format!("/var/log/careen/{service}.log"))
+    Path::new(server::LOG_FOLDER).join(format!("{service}.log"))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +60,18 @@ pub struct Client {
 impl Client {
     /// This host's supervisor, if it has one.
     pub fn find() -> Option<Self> {
-        Path::new(SOCKET).exists().then(|| Self { socket: SOCKET.into() })
+        // One that was killed leaves its socket behind.
+        std::os::unix::net::UnixStream::connect(SOCKET).is_ok().then(|| Self { socket: SOCKET.into() })
+    }
+
+    pub(crate) fn is_process_one(&self) -> bool {
+        self.process() == Some(Pid::INIT)
+    }
+
+    fn process(&self) -> Option<Pid> {
+        let stream = std::os::unix::net::UnixStream::connect(&self.socket).ok()?;
+        stream.set_nonblocking(true).ok()?;
+        Pid::from_raw(UnixStream::from_std(stream).ok()?.peer_cred().ok()?.pid()?)
     }
 
     /// The supervisor of the host whose file system is at `root`.

@@ -44,6 +44,11 @@ impl Common {
         Ok(Some(documents))
     }
 
+    /// For after the flags are applied. A file's warnings were shown as it was read.
+    pub(super) fn validated(&self, documents: Documents, reporter: &Reporter) -> Result<Documents> {
+        validated(documents, &if self.config.is_some() { Reporter::silent() } else { reporter.clone() })
+    }
+
     /// As in kubeadm, ignored checks add to the file's, and skipped phases replace the file's.
     pub(super) fn apply_to(&self, ignored: &mut Vec<String>, skip_phases: &mut Vec<String>, dry_run: &mut bool) {
         ignored.extend(self.ignore_preflight_errors.iter().filter(|check| !check.is_empty()).cloned());
@@ -86,12 +91,9 @@ pub(super) fn refuse_mixed<Settings: Args>(common: &Common, matches: &ArgMatches
     Err(Failure::bad_input(problem).hint("put those settings in the file"))
 }
 
-/// Holds documents that flags have changed to the rules of a file. A file's own warnings were shown as it was read.
-pub(super) fn validated(mut documents: Documents, common: &Common, reporter: &Reporter) -> Result<Documents> {
-    let warnings = documents.validate().map_err(refusal)?;
-    if common.config.is_none() {
-        warn(&warnings, reporter);
-    }
+/// Holds documents that were made from flags to the rules of a file.
+pub(super) fn validated(mut documents: Documents, reporter: &Reporter) -> Result<Documents> {
+    warn(&documents.validate().map_err(refusal)?, reporter);
     Ok(documents)
 }
 

@@ -1,10 +1,13 @@
 //! `init`: makes this host the first control plane of a cluster. Running it again finishes what was left.
 
+mod cluster;
 mod farewell;
 mod phases;
+mod service_routes;
 
 use std::cell::Cell;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
 use careen_api::kubeadm::{ClusterConfiguration, InitConfiguration};
 use careen_pki::CertificateKey;
@@ -15,18 +18,20 @@ use tokio::sync::OnceCell;
 
 use self::farewell::Farewell;
 use self::phases::{Task, workflow};
-use crate::client::{ApiClient, config_from_file};
+use crate::client::ApiClient;
 use crate::crashes::CrashWatch;
-use crate::layout::{KUBERNETES, MANIFESTS};
+use crate::dry_run::{self, DryRun};
+use crate::host::Host;
+use crate::layout::{Component, MANIFESTS};
 use crate::phases::{Outline, Selection};
-use crate::plan::addons::{self, Addon, COREDNS_CONFIG_PATH, COREDNS_DEPLOYMENT_PATH, RunningCoreDns};
-use crate::plan::bootstrap::{self, Token};
+use crate::plan::bootstrap::Token;
 use crate::plan::certificates::Issuer;
-use crate::plan::kubeconfigs::{self, User};
-use crate::plan::stored_config::{self, ComponentConfig};
-use crate::plan::{self, Disk, Keys, controller_accounts, manifests, shared_certificates};
+use crate::plan::stored_config::ComponentConfig;
+use crate::plan::{self, Disk, Keys, addons, controller_accounts, kubeconfigs, manifests};
+use crate::preflight::Occupant;
+use crate::record::Recorder;
 use crate::settings::{self, ControlPlane, Node};
-use crate::{health, kubelet, preflight, registration};
+use crate::{footprint, health, kubelet, preflight, registration};
 
 const WITHHELD: &str = "<value withheld>";
 
@@ -42,6 +47,12 @@ pub struct Options {
     pub upload_certs: bool,
     pub print_token: bool,
     pub print_certificate_key: bool,
+    /// Print the add-ons, and do not install them.
+    pub print_manifest: bool,
+    /// In place of `admin.conf`.
+    pub kubeconfig: Option<PathBuf>,
+    /// Where the kubeconfig phases write, in place of `/etc/kubernetes`.
+    pub kubeconfig_dir: Option<PathBuf>,
     /// The first word of the commands that are printed for the user to run.
     pub program: String,
 }
@@ -52,7 +63,6 @@ pub fn outline() -> Vec<Outline> {
 
 /// Each phase is a step of `reporter`, and kubeadm's output lines are its details.
 pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
-    settings::refuse_dry_run(options.init.dry_run)?;
     let selection = Selection { only: options.only_phase.clone(), skip: options.init.skip_phases.clone() };
     let workflow = workflow().select(&selection)?;
     if options.only_phase.is_none() {
@@ -67,6 +77,7 @@ struct Init {
     node: Node,
     address: SocketAddr,
     disk: Disk,
+    recorder: Recorder,
     keys: Keys,
     tokens: Vec<Token>,
     certificate_key: CertificateKey,
@@ -74,6 +85,8 @@ struct Init {
     proxy_config: ComponentConfig,
     kubelet_started: Cell<Timestamp>,
     awaits_local_server: bool,
+    starts_kube_proxy: bool,
+    has_begun: Cell<bool>,
     client: OnceCell<ApiClient>,
 }
 
@@ -81,8 +94,27 @@ impl Init {
     fn new(options: Options, tasks: &[Task], reporter: &Reporter) -> Result<Self> {
         let Options { init, cluster, .. } = &options;
         settings::require_supported(cluster)?;
-        let node = Node::observe(&init.node_registration, &init.timeouts, init.patches.as_ref(), reporter)?;
-        let (address, disk) = (node.advertised(&init.local_api_endpoint)?, Disk::at("/"));
+        let mut registration = init.node_registration.clone();
+        if registration.cri_socket.is_empty() && !tasks.iter().any(|task| task.needs_runtime()) {
+            registration.cri_socket = settings::runtime_endpoint("", &Host::default())?;
+        }
+        let recorder = Recorder::open(init.dry_run)?;
+        let mut node = Node::observe(&registration, &init.timeouts, init.patches.as_ref(), reporter)?;
+        if init.patches.is_none() {
+            let targets: Vec<_> = tasks.iter().filter_map(|task| task.patch_target()).collect();
+            let silent = Reporter::silent();
+            recorder.recall_patches(&mut node, &targets, if options.print_manifest { &silent } else { reporter });
+        }
+        node.kubeconfig_dir = options.kubeconfig_dir.clone().unwrap_or(node.kubeconfig_dir);
+        let needs_address = tasks.iter().any(|task| task.needs_address(!cluster.control_plane_endpoint.is_empty()));
+        let address = match node.advertised(&init.local_api_endpoint) {
+            Err(_) if !needs_address => {
+                SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), init.local_api_endpoint.bind_port)
+            }
+            address => address?,
+        };
+        let dry_run = init.dry_run.then(|| DryRun::start("init", &cluster.certificates_dir, reporter)).transpose()?;
+        let disk = Disk::of_host(dry_run);
         let plane = ControlPlane { node: &node, cluster, address };
         let needs_key = |task: &&Task| match task {
             Task::KeyPair(pair) => pair.needs_key(plane, &disk),
@@ -97,18 +129,24 @@ impl Init {
             "" => CertificateKey::generate()?,
             given => given.parse().map_err(|error| Failure::from(error).blame_input())?,
         };
+        let starts_kube_proxy = [Task::WaitForControlPlane, Task::KubeProxy].iter().all(|task| tasks.contains(task))
+            && !cluster.proxy.disabled
+            && !init.dry_run;
         Ok(Self {
             tokens: init.bootstrap_tokens.iter().cloned().map(Token::new).collect::<Result<_>>()?,
             options,
             node,
             address,
             disk,
+            recorder,
             keys,
             certificate_key,
             kubelet_config,
             proxy_config,
             kubelet_started: Cell::new(Timestamp::now()),
             awaits_local_server: tasks.contains(&Task::WaitForControlPlane),
+            starts_kube_proxy,
+            has_begun: Cell::new(false),
             client: OnceCell::new(),
         })
     }
@@ -117,51 +155,101 @@ impl Init {
         ControlPlane { node: &self.node, cluster: &self.options.cluster, address: self.address }
     }
 
+    /// What must be the same for a second `init` to be a rerun of the first.
+    fn identity(&self) -> String {
+        let (plane, networking) = (self.plane(), &self.options.cluster.networking);
+        let (cluster, endpoint, name) = (&plane.cluster.cluster_name, plane.endpoint(), self.node.registered_name());
+        let (address, pki) = (self.address, plane.cluster.certificates_dir.display());
+        format!(
+            "{cluster} at {endpoint}, Services in {}, {name} at {address}, keys in {pki}",
+            networking.service_subnet
+        )
+    }
+
+    async fn preflight(&self, step: &Reporter) -> Result<()> {
+        step.detail("[preflight] Running pre-flight checks");
+        preflight::require_root(&self.node.registration.ignore_preflight_errors, step)?;
+        let is_rerun = self.recorder.current().founded == Some(self.identity());
+        let occupant = if is_rerun { Occupant::EarlierRun } else { Occupant::Unknown };
+        preflight::check_init(self.plane(), occupant, &self.disk, step).await?;
+        preflight::pull_images(self.plane(), self.options.init.dry_run, step).await
+    }
+
+    /// Keys and kubeconfigs that a single phase makes are often for another host, so they are not this one's to reset.
+    fn record(&self, task: Task) -> Result<()> {
+        let (plane, is_whole) = (self.plane(), self.options.only_phase.is_none());
+        match task {
+            Task::Preflight => return Ok(()),
+            _ if is_whole && !self.has_begun.replace(true) => {
+                self.recorder
+                    .claim([footprint::control_plane(plane), vec![self.node.kubelet_certificate()]].concat())?;
+                self.recorder.update(|record| record.founded = Some(self.identity()))?;
+            }
+            Task::Manifest(component) if !is_whole => self.recorder.claim(vec![component.manifest()])?,
+            Task::StartKubelet if !is_whole => self.recorder.claim(vec![self.node.kubelet_certificate()])?,
+            _ => {}
+        }
+        match (task, &plane.cluster.etcd.local) {
+            (Task::Manifest(Component::Etcd), Some(local)) => self.recorder.claim_etcd(&local.data_dir),
+            _ => Ok(()),
+        }
+    }
+
     async fn perform(&self, task: Task, step: &Reporter) -> Result<()> {
+        self.record(task)?;
         let (plane, disk, now) = (self.plane(), &self.disk, Timestamp::now());
         let issuer = Issuer { plane, disk, keys: &self.keys, now };
         match task {
-            Task::Preflight => {
-                step.detail("[preflight] Running pre-flight checks");
-                preflight::check_node(&self.node, disk, step).await?;
-                preflight::check_control_plane(plane, disk, step).await?;
-            }
+            Task::Preflight => self.preflight(step).await?,
             Task::AnnounceCertificates => {
                 step.detail(format!("[certs] Using certificateDir folder {:?}", plane.cluster.certificates_dir));
             }
             Task::KeyPair(pair) => disk.apply(issuer.key_pair(pair)?, step)?,
-            Task::AnnounceKubeconfigs => step.detail(format!("[kubeconfig] Using kubeconfig folder {KUBERNETES:?}")),
+            Task::AnnounceKubeconfigs => {
+                step.detail(format!("[kubeconfig] Using kubeconfig folder {:?}", self.node.kubeconfig_dir));
+            }
             Task::Kubeconfig(user) => disk.apply(kubeconfigs::for_user(issuer, user)?, step)?,
             Task::AnnounceManifests => step.detail(format!("[control-plane] Using manifest folder {MANIFESTS:?}")),
             Task::Manifest(component) => disk.apply(manifests::for_component(plane, component, disk)?, step)?,
             Task::StartKubelet => self.start_kubelet(step).await?,
+            Task::WaitForControlPlane if self.options.init.dry_run => step.detail(dry_run::WOULD_WAIT),
             Task::WaitForControlPlane => self.wait_for_control_plane(step).await?,
             // This only saves time, so it is not worth a wait for a server that may be away.
             Task::ControllerAccounts if !self.awaits_local_server => {}
-            Task::ControllerAccounts => {
-                self.client().await?.apply_all(&controller_accounts::objects(plane.cluster)).await?
-            }
+            Task::ControllerAccounts => self.apply(&controller_accounts::objects(plane.cluster), step).await?,
             Task::UploadClusterConfig => self.upload_cluster_config(step).await?,
             Task::UploadKubeletConfig => self.upload_kubelet_config(step).await?,
             Task::UploadCertificates => self.upload_certificates(step).await?,
+            Task::MarkControlPlane if self.options.init.dry_run => step.detail(dry_run::WOULD_MARK),
             Task::MarkControlPlane => registration::mark_control_plane(&self.node, self.client().await?, step).await?,
             Task::BootstrapTokens => self.create_tokens(step).await?,
             Task::UseKubeletStore => disk.apply(kubeconfigs::use_kubelet_store(plane, disk, now)?, step)?,
             Task::CoreDns if plane.cluster.dns.disabled => {}
-            Task::CoreDns => self.install(addons::coredns(plane, &self.running_coredns().await?)?, step).await?,
+            Task::CoreDns => {
+                let coredns = addons::coredns(plane, &self.running_coredns().await?)?;
+                if self.starts_kube_proxy {
+                    service_routes::wait_if_needed(plane.cluster, &coredns.workload, step).await?;
+                }
+                self.install(coredns, step).await?;
+            }
             Task::KubeProxy if plane.cluster.proxy.disabled => {}
             Task::KubeProxy => self.install(addons::kube_proxy(plane, &self.proxy_config)?, step).await?,
+            Task::ShowJoinCommand if self.options.init.dry_run => step.detail(dry_run::FINISHED),
             Task::ShowJoinCommand => step.detail(self.farewell()?.text()),
         }
-        Ok(())
+        match task.patch_target() {
+            Some(target) if !self.options.print_manifest => self.recorder.remember_patches(&self.node, target),
+            _ => Ok(()),
+        }
     }
 
     async fn start_kubelet(&self, step: &Reporter) -> Result<()> {
         let cluster = &self.options.cluster;
         self.disk.apply(plan::kubelet::flags_file(&self.node, cluster, &[]), step)?;
-        self.disk.apply(plan::kubelet::config_files(&self.node, cluster, &self.kubelet_config.document)?, step)?;
+        let config = kubelet::fit_to_host(&self.kubelet_config.document, step);
+        self.disk.apply(plan::kubelet::config_files(&self.node, cluster, &config)?, step)?;
         self.disk.apply(kubeconfigs::seed_kubelet_store(self.plane(), &self.disk, Timestamp::now())?, step)?;
-        kubelet::start(&self.node, step).await?;
+        kubelet::start(&self.node, &self.recorder, step).await?;
         self.kubelet_started.set(Timestamp::now());
         Ok(())
     }
@@ -176,104 +264,6 @@ impl Init {
             health::wait_for_control_plane(self.plane(), &self.disk, step).await
         };
         CrashWatch::new(&self.node.runtime_endpoint, self.kubelet_started.get())?.guard(healthy).await
-    }
-
-    /// The first call also gives `admin.conf` its rights.
-    async fn client(&self) -> Result<&ApiClient> {
-        let connect = async || {
-            let user = if self.disk.exists(&User::SuperAdmin.kubeconfig()) { User::SuperAdmin } else { User::Admin };
-            let mut config = config_from_file(&user.kubeconfig()).await?;
-            // A load balancer takes a while to notice a new server.
-            if self.awaits_local_server {
-                health::wait_for_first_answer(&mut config, self.plane(), &self.disk).await?;
-            }
-            let client = ApiClient::new(config, self.node.timeouts.kubernetes_api_call.0)?;
-            client.apply(&bootstrap::admins_binding()).await?;
-            Ok(client)
-        };
-        self.client.get_or_try_init(connect).await
-    }
-
-    async fn upload_cluster_config(&self, step: &Reporter) -> Result<()> {
-        step.detail(
-            "[upload-config] Storing the configuration used in ConfigMap \"kubeadm-config\" in the \"kube-system\" \
-             Namespace",
-        );
-        self.client().await?.apply_all(&stored_config::cluster_objects(self.plane())?).await
-    }
-
-    async fn upload_kubelet_config(&self, step: &Reporter) -> Result<()> {
-        step.detail(
-            "[kubelet] Creating a ConfigMap \"kubelet-config\" in namespace kube-system with the configuration for the \
-             kubelets in the cluster",
-        );
-        let client = self.client().await?;
-        client.apply_all(&stored_config::kubelet_objects(&self.kubelet_config)?).await?;
-        registration::record_runtime(&self.node, &self.options.cluster, client, step).await
-    }
-
-    async fn upload_certificates(&self, step: &Reporter) -> Result<()> {
-        if !self.options.upload_certs {
-            step.detail("[upload-certs] Skipping phase. Please see --upload-certs");
-            return Ok(());
-        }
-        step.detail(
-            r#"[upload-certs] Storing the certificates in Secret "kubeadm-certs" in the "kube-system" Namespace"#,
-        );
-        let client = self.client().await?;
-        let owner = client.apply(&shared_certificates::expiry_token()?.secret(Timestamp::now())?).await?;
-        client
-            .apply_all(&shared_certificates::upload(self.plane(), &self.disk, &self.certificate_key, &owner)?)
-            .await?;
-        if self.options.print_certificate_key {
-            step.detail(format!("[upload-certs] Using certificate key:\n{}", self.certificate_key));
-        }
-        Ok(())
-    }
-
-    async fn create_tokens(&self, step: &Reporter) -> Result<()> {
-        let say = |line: &str| step.detail(format!("[bootstrap-token] {line}"));
-        match self.tokens.as_slice() {
-            _ if !self.options.print_token => {}
-            [] => {}
-            [token] => say(&format!("Using token: {}", token.value)),
-            many => say(&format!("Using tokens: {}", plan::bracketed(many.iter().map(|token| &token.value)))),
-        }
-        say("Configuring bootstrap tokens, cluster-info ConfigMap, RBAC Roles");
-        let mut objects = bootstrap::joining_rules();
-        for token in &self.tokens {
-            objects.push(token.secret(Timestamp::now())?);
-        }
-        let client = self.client().await?;
-        client.apply_all(&objects).await?;
-        for allowed in [
-            "Node Bootstrap tokens to get nodes",
-            "Node Bootstrap tokens to post CSRs in order for nodes to get long term certificate credentials",
-            "the csrapprover controller automatically approve CSRs from a Node Bootstrap Token",
-            "certificate rotation for all node client certificates in the cluster",
-        ] {
-            say(&format!("Configured RBAC rules to allow {allowed}"));
-        }
-        // This comes last, because a node that is already waiting goes ahead once it sees its signature.
-        say(r#"Creating the "cluster-info" ConfigMap in the "kube-public" namespace"#);
-        let authority = self.disk.require(&self.plane().pki("ca.crt"))?;
-        client.apply_all(&bootstrap::cluster_info(self.plane(), &authority, &self.tokens)?).await
-    }
-
-    async fn running_coredns(&self) -> Result<RunningCoreDns> {
-        let client = self.client().await?;
-        let (deployment, config) =
-            tokio::try_join!(client.find(COREDNS_DEPLOYMENT_PATH), client.find(COREDNS_CONFIG_PATH))?;
-        let replicas = deployment.and_then(|deployment| deployment["spec"]["replicas"].as_u64());
-        Ok(RunningCoreDns { replicas, has_corefile: config.is_some() })
-    }
-
-    async fn install(&self, addon: Addon, step: &Reporter) -> Result<()> {
-        let client = self.client().await?;
-        client.apply_all(&addon.support).await?;
-        client.apply(&addon.workload).await?;
-        addon.lines.into_iter().for_each(|line| step.detail(line));
-        Ok(())
     }
 
     fn farewell(&self) -> Result<Farewell<'_>> {

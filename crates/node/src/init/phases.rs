@@ -1,5 +1,7 @@
 //! The phases of `init`.
 
+use careen_api::patches::Target;
+
 use crate::layout::Component;
 use crate::phases::{Phase, Workflow};
 use crate::plan::certificates::{Ca, KeyPair, Leaf};
@@ -26,6 +28,39 @@ pub(super) enum Task {
     CoreDns,
     KubeProxy,
     ShowJoinCommand,
+}
+
+impl Task {
+    pub(super) fn patch_target(self) -> Option<Target> {
+        match self {
+            Self::Manifest(component) => Some(component.patch_target()),
+            Self::StartKubelet => Some(Target::KubeletConfiguration),
+            Self::CoreDns => Some(Target::CoreDnsDeployment),
+            Self::KubeProxy => Some(Target::KubeProxyDaemonSet),
+            _ => None,
+        }
+    }
+
+    /// The others run on a machine without a default route too.
+    pub(super) fn needs_address(self, has_endpoint: bool) -> bool {
+        match self {
+            Self::Kubeconfig(User::Admin | User::SuperAdmin) | Self::BootstrapTokens | Self::ShowJoinCommand => {
+                !has_endpoint
+            }
+            Self::Preflight
+            | Self::KeyPair(KeyPair::Leaf(Leaf::ApiServer | Leaf::EtcdServer | Leaf::EtcdPeer))
+            | Self::Kubeconfig(_)
+            | Self::Manifest(Component::Etcd | Component::ApiServer)
+            | Self::WaitForControlPlane
+            | Self::KubeProxy => true,
+            _ => false,
+        }
+    }
+
+    /// The others run on a host with several runtimes too.
+    pub(super) fn needs_runtime(self) -> bool {
+        matches!(self, Self::Preflight | Self::StartKubelet | Self::WaitForControlPlane | Self::UploadKubeletConfig)
+    }
 }
 
 pub(super) fn workflow() -> Workflow<Task> {

@@ -20,6 +20,7 @@ use crate::plan::kubeconfigs::{ClusterAccess, cluster_of};
 const SIGNING_LAG: Duration = Duration::from_secs(12);
 const NEW_TOKEN_HINT: &str = "create a new token on a control-plane node";
 
+#[derive(Clone)]
 pub(super) struct Discovered {
     pub access: ClusterAccess,
     /// For a client with the credentials that the node joins with.

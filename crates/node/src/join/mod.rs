@@ -1,5 +1,6 @@
 //! `join`: adds this host to a cluster, as a worker or a control plane. Running it again finishes what was left.
 
+mod control_plane;
 mod credentials;
 mod discovery;
 mod membership;
@@ -8,6 +9,7 @@ mod phases;
 use std::cell::Cell;
 
 use careen_api::kubeadm::{ClusterConfiguration, JoinConfiguration, JoinControlPlane};
+use careen_api::patches::Target;
 use careen_api::yaml;
 use careen_runtime::{Context, Failure, Reporter, Result};
 use jiff::Timestamp;
@@ -17,24 +19,26 @@ use tokio::sync::OnceCell;
 
 use self::discovery::Discovered;
 use self::membership::Membership;
-use self::phases::{ControlPlaneTask, Task, workflow};
+use self::phases::{Task, workflow};
 use crate::client::{ApiClient, config_from_file};
 use crate::crashes::CrashWatch;
-use crate::layout::{Component, KUBERNETES, MANIFESTS};
+use crate::dry_run::{self, DryRun};
+use crate::layout::Component;
 use crate::phases::{Outline, Selection};
-use crate::plan::certificates::{Issuer, KeyPair};
 use crate::plan::kubeconfigs::{self, ClusterAccess, User};
 use crate::plan::stored_config::{self, Place};
-use crate::plan::{self, Disk, Keys, manifests, shared_certificates};
+use crate::plan::{self, Disk, Keys};
+use crate::preflight::Occupant;
+use crate::record::{Record, Recorder};
 use crate::settings::{self, ControlPlane, Gate, Node};
-use crate::{health, kubelet, preflight, registration};
-
-const CONTROL_PLANE_USERS: [User; 3] = [User::Admin, User::ControllerManager, User::Scheduler];
+use crate::{health, kubelet, preflight, registration, users};
 
 pub struct Options {
     pub join: JoinConfiguration,
     /// Run this phase alone, such as `control-plane-prepare/certs`.
     pub only_phase: Option<String>,
+    /// The first word of the commands that are printed for the user to run.
+    pub program: String,
 }
 
 pub fn outline() -> Vec<Outline> {
@@ -43,14 +47,30 @@ pub fn outline() -> Vec<Outline> {
 
 /// Each phase is a step of `reporter`, and kubeadm's output lines are its details.
 pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
-    settings::refuse_dry_run(options.join.dry_run)?;
     let selection = Selection { only: options.only_phase.clone(), skip: options.join.skip_phases.clone() };
     let workflow = workflow().select(&selection)?;
-    let config = &options.join;
+    let (config, tasks) = (&options.join, workflow.tasks());
+    let recorder = Recorder::open(config.dry_run)?;
+    let mut node = Node::observe(&config.node_registration, &config.timeouts, config.patches.as_ref(), reporter)?;
+    if config.patches.is_none() {
+        recorder.recall_patches(
+            &mut node,
+            &tasks.iter().flat_map(|task| task.patch_targets()).collect::<Vec<_>>(),
+            reporter,
+        );
+    }
+    let certificates_dir = config.ca_cert_path.parent().unwrap_or(&config.ca_cert_path);
+    let dry_run = config.dry_run.then(|| DryRun::start("join", certificates_dir, reporter)).transpose()?;
     let join = Join {
-        node: Node::observe(&config.node_registration, &config.timeouts, config.patches.as_ref(), reporter)?,
+        node,
+        before: recorder.current(),
+        recorder,
+        had_control_plane: Component::ALL.iter().any(|component| component.manifest().exists()),
+        starts_kubelet: tasks.contains(&Task::StartKubelet),
+        is_committed: Cell::new(false),
+        discovered: OnceCell::new(),
         options,
-        disk: Disk::at("/"),
+        disk: Disk::of_host(dry_run),
         kubelet_started: Cell::new(Timestamp::now()),
         cluster: OnceCell::new(),
         keys: OnceCell::new(),
@@ -58,6 +78,7 @@ pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
     };
     let outcome = workflow.run(reporter, async |task, step| join.perform(task, step).await).await;
     match &outcome {
+        Ok(()) if join.is_dry_run() => reporter.detail(dry_run::FINISHED),
         Ok(()) if selection.only.is_none() => reporter.detail(join.farewell()),
         Ok(()) => {}
         Err(_) => join.undo(reporter).await,
@@ -69,6 +90,14 @@ struct Join {
     options: Options,
     node: Node,
     disk: Disk,
+    recorder: Recorder,
+    /// The record as this run found it.
+    before: Record,
+    had_control_plane: bool,
+    starts_kubelet: bool,
+    /// The kubelet has its files. From then on, a failure leaves the host for a rerun to finish.
+    is_committed: Cell<bool>,
+    discovered: OnceCell<Discovered>,
     kubelet_started: Cell<Timestamp>,
     cluster: OnceCell<Cluster>,
     keys: OnceCell<Keys>,
@@ -89,79 +118,61 @@ impl Join {
         match (task, &self.options.join.control_plane) {
             (Task::Preflight, _) => self.preflight(step).await,
             (Task::StartKubelet, _) => self.start_kubelet(step).await,
+            (Task::WaitForKubelet, _) if self.is_dry_run() => Ok(()),
             (Task::WaitForKubelet, _) => self.wait_for_kubelet(step).await,
             (Task::ControlPlane(task), Some(settings)) => self.perform_on_control_plane(task, settings, step).await,
             (Task::ControlPlane(_), None) => Ok(()),
         }
     }
 
-    async fn perform_on_control_plane(
-        &self,
-        task: ControlPlaneTask,
-        settings: &JoinControlPlane,
-        step: &Reporter,
-    ) -> Result<()> {
-        let (cluster, disk) = (self.cluster(step).await?, &self.disk);
-        let plane = self.plane(cluster, settings)?;
-        match task {
-            ControlPlaneTask::DownloadCertificates if settings.certificate_key.is_empty() => {}
-            ControlPlaneTask::DownloadCertificates => {
-                self.download_certificates(plane, &cluster.client, &settings.certificate_key, step).await?;
-            }
-            ControlPlaneTask::Certificates => self.make_certificates(plane, &cluster.access, step).await?,
-            ControlPlaneTask::Kubeconfigs => {
-                step.detail("[kubeconfig] Generating kubeconfig files");
-                step.detail(format!("[kubeconfig] Using kubeconfig folder {KUBERNETES:?}"));
-                for user in CONTROL_PLANE_USERS {
-                    disk.apply(kubeconfigs::for_user(self.issuer(plane).await, user)?, step)?;
-                }
-            }
-            ControlPlaneTask::Manifests => {
-                step.detail(format!("[control-plane] Using manifest folder {MANIFESTS:?}"));
-                for component in Component::KUBERNETES {
-                    disk.apply(manifests::for_component(plane, component, disk)?, step)?;
-                }
-            }
-            ControlPlaneTask::CheckEtcd if plane.cluster.etcd.local.is_none() => {
-                step.detail("[check-etcd] Skipping etcd check in external mode");
-            }
-            ControlPlaneTask::CheckEtcd => {
-                step.detail("[check-etcd] Checking that the etcd cluster is healthy");
-                self.membership(plane).await?;
-            }
-            ControlPlaneTask::JoinEtcd { early } => {
-                let is_due = early == Gate::KubeletLocalMode.is_on(plane.cluster) || self.options.only_phase.is_some();
-                if is_due && plane.cluster.etcd.local.is_some() {
-                    self.membership(plane).await?.join(plane, disk, self.crash_watch()?, step).await?;
-                }
-            }
-            ControlPlaneTask::Mark => {
-                registration::mark_control_plane(&self.node, &self.client_of(User::Admin).await?, step).await?;
-            }
-            ControlPlaneTask::Wait => {
-                self.crash_watch()?.guard(health::wait_for_control_plane(plane, disk, step)).await?
-            }
+    fn is_dry_run(&self) -> bool {
+        self.options.join.dry_run
+    }
+
+    async fn preflight(&self, step: &Reporter) -> Result<()> {
+        let join = &self.options.join;
+        step.detail("[preflight] Running pre-flight checks");
+        preflight::require_root(&self.node.registration.ignore_preflight_errors, step)?;
+        let occupant = self.occupant(step).await?;
+        let endpoint = join.discovery.bootstrap_token.as_ref().map(|token| token.api_server_endpoint.as_str());
+        let ca_path = join.control_plane.is_none().then_some(join.ca_cert_path.as_path());
+        preflight::check_join(&self.node, endpoint, ca_path, occupant, step).await?;
+        let cluster = self.cluster(step).await?;
+        if let Some(settings) = &join.control_plane {
+            step.detail("[preflight] Running pre-flight checks before initializing the new control plane instance");
+            let (plane, downloads) = (self.plane(cluster, settings)?, !settings.certificate_key.is_empty());
+            preflight::check_joining_control_plane(plane, downloads, occupant, &self.disk, step).await?;
+            preflight::pull_images(plane, join.dry_run, step).await?;
         }
         Ok(())
     }
 
-    async fn preflight(&self, step: &Reporter) -> Result<()> {
-        step.detail("[preflight] Running pre-flight checks");
-        preflight::check_node(&self.node, &self.disk, step).await?;
-        let cluster = self.cluster(step).await?;
-        if let Some(settings) = &self.options.join.control_plane {
-            step.detail("[preflight] Running pre-flight checks before initializing the new control plane instance");
-            preflight::check_control_plane(self.plane(cluster, settings)?, &self.disk, step).await?;
+    /// What an earlier run left has the cluster's CA, and is for this name and this role.
+    async fn occupant(&self, step: &Reporter) -> Result<Occupant> {
+        let (join, disk) = (&self.options.join, &self.disk);
+        let has_kubelet = disk.exists(&User::Kubelet.kubeconfig());
+        let has_pki = disk.exists(&join.ca_cert_path) || disk.exists(&Component::ApiServer.manifest());
+        let has_other_role = join.control_plane.is_none() && disk.exists(&Component::ApiServer.manifest());
+        if has_other_role || !(has_kubelet || has_pki) {
+            return Ok(Occupant::Unknown);
         }
-        Ok(())
+        let access = &self.discovered(step).await?.access;
+        let is_ours = kubeconfigs::require_own_cluster(&join.ca_cert_path, &access.authority, disk).is_ok()
+            && (!has_kubelet || self.is_certified(access));
+        Ok(if is_ours { Occupant::EarlierRun } else { Occupant::Unknown })
+    }
+
+    async fn discovered(&self, step: &Reporter) -> Result<&Discovered> {
+        let limit = self.node.timeouts.discovery.0;
+        let discover = |_| discovery::discover(&self.options.join.discovery, limit, &self.disk);
+        self.discovered.get_or_try_init(|| step.step("discovery", "Find the cluster", discover)).await
     }
 
     /// The first call finds the cluster, and refuses a join that cannot work before anything is written.
     async fn cluster(&self, step: &Reporter) -> Result<&Cluster> {
         let find = async || {
             let (join, timeouts) = (&self.options.join, &self.node.timeouts);
-            let discovery = discovery::discover(&join.discovery, timeouts.discovery.0, &self.disk);
-            let Discovered { access, config } = step.step("discovery", "Find the cluster", |_| discovery).await?;
+            let Discovered { access, config } = self.discovered(step).await?.clone();
             step.detail(
                 "[preflight] Reading configuration from the \"kubeadm-config\" ConfigMap in namespace \
                  \"kube-system\"...",
@@ -190,7 +201,8 @@ impl Join {
     }
 
     async fn require_free_name(&self, client: &ApiClient, access: &ClusterAccess) -> Result<()> {
-        if self.is_certified(access) {
+        let checks = self.starts_kubelet || self.options.only_phase.as_deref() == Some("preflight");
+        if !checks || self.is_certified(access) {
             return Ok(());
         }
         let object = client.find(&registration::path(&self.node)).await?.unwrap_or_default();
@@ -207,71 +219,31 @@ impl Join {
         kubeconfigs::kubelet_is_certified(&self.node, &access.authority, &self.disk, Timestamp::now())
     }
 
-    async fn download_certificates(
-        &self,
-        plane: ControlPlane<'_>,
-        client: &ApiClient,
-        key: &str,
-        step: &Reporter,
-    ) -> Result<()> {
-        step.detail(
-            r#"[download-certs] Downloading the certificates in Secret "kubeadm-certs" in the "kube-system" Namespace"#,
-        );
-        let secret =
-            client.get(&format!("/api/v1/namespaces/kube-system/secrets/{}", shared_certificates::SECRET)).await;
-        let hint = "it lasts two hours: run `init phase upload-certs --upload-certs` on a control plane";
-        let secret = secret.map_err(|failure| failure.hint(hint))?;
-        self.disk.apply(shared_certificates::download(plane, &self.disk, &key.parse()?, &secret)?, step)
-    }
-
-    async fn make_certificates(&self, plane: ControlPlane<'_>, access: &ClusterAccess, step: &Reporter) -> Result<()> {
-        let pairs: Vec<_> = KeyPair::ALL.into_iter().filter(|pair| pair.is_used(plane)).collect();
-        // A new CA or signing key here would split the cluster in two.
-        let shared = pairs.iter().filter(|pair| !matches!(pair, KeyPair::Leaf(_))).map(|&pair| match pair {
-            KeyPair::ServiceAccounts => pair.key_path(plane),
-            _ => pair.public_path(plane),
-        });
-        if let Some(missing) = shared.into_iter().find(|path| !self.disk.exists(path)) {
-            let problem = format!("{} is missing, and all control planes must share it", missing.display());
-            return Err(Failure::new(problem).hint("pass --certificate-key, or copy the CAs and the sa key pair here"));
-        }
-        kubeconfigs::require_own_cluster(&plane.pki("ca.crt"), &access.authority, &self.disk)?;
-        step.detail(format!("[certs] Using certificateDir folder {:?}", plane.cluster.certificates_dir));
-        let issuer = self.issuer(plane).await;
-        for &pair in pairs.iter().filter(|pair| matches!(pair, KeyPair::Leaf(_))) {
-            self.disk.apply(issuer.key_pair(pair)?, step)?;
-        }
-        step.detail(format!("[certs] Valid certificates and keys now exist in {:?}", plane.cluster.certificates_dir));
-        self.disk.apply(issuer.key_pair(KeyPair::ServiceAccounts)?, step)
-    }
-
-    async fn issuer<'a>(&'a self, plane: ControlPlane<'a>) -> Issuer<'a> {
-        let prepare = async || {
-            let pairs = KeyPair::ALL.iter().filter(|pair| pair.needs_key(plane, &self.disk));
-            let users = CONTROL_PLANE_USERS.iter().filter(|user| !self.disk.exists(&user.kubeconfig()));
-            Keys::prepare(settings::key_algorithm(plane.cluster), pairs.count() + users.count())
-        };
-        Issuer { plane, disk: &self.disk, keys: self.keys.get_or_init(prepare).await, now: Timestamp::now() }
-    }
-
     async fn start_kubelet(&self, step: &Reporter) -> Result<()> {
         let (cluster, node, disk) = (self.cluster(step).await?, &self.node, &self.disk);
-        let config_files = plan::kubelet::config_files(node, &cluster.config, &cluster.kubelet_config)?;
-        if !self.is_certified(&cluster.access) {
+        let config = kubelet::fit_to_host(&cluster.kubelet_config, step);
+        let config_files = plan::kubelet::config_files(node, &cluster.config, &config)?;
+        let ca_path = &self.options.join.ca_cert_path;
+        self.recorder.claim(vec![ca_path.clone(), node.kubelet_certificate()])?;
+        if self.is_dry_run() {
+            step.detail("[dryrun] Would ask the cluster for the kubelet's certificate");
+        } else if !self.is_certified(&cluster.access) {
             let request = credentials::request(node, &cluster.client);
             let (certificate, key) = step.step("certificate", "Get the kubelet's certificate", |_| request).await?;
+            self.is_committed.set(true);
             disk.apply(kubeconfigs::kubelet_store(node, &certificate, key.pem(), Timestamp::now()), step)?;
         }
+        self.is_committed.set(true);
         let (mut access, mut taints) = (cluster.access.clone(), node.registration.taints.clone().unwrap_or_default());
         if let Some(settings) = &self.options.join.control_plane {
             access.server = self.plane(cluster, settings)?.kubelet_url();
             taints.clear();
         }
-        let ca_path = &self.options.join.ca_cert_path;
         disk.apply(kubeconfigs::for_joined_kubelet(node, &cluster.config, &access, ca_path, disk)?, step)?;
         disk.apply(config_files, step)?;
         disk.apply(plan::kubelet::flags_file(node, &cluster.config, &taints), step)?;
-        kubelet::start(node, step).await?;
+        self.recorder.remember_patches(node, Target::KubeletConfiguration)?;
+        kubelet::start(node, &self.recorder, step).await?;
         self.kubelet_started.set(Timestamp::now());
         Ok(())
     }
@@ -293,20 +265,32 @@ impl Join {
         self.crash_watch()?.limited_to(expected).guard(registered).await
     }
 
-    async fn membership(&self, plane: ControlPlane<'_>) -> Result<&Membership> {
-        let find = async || Membership::find(plane, &self.client_of(User::Admin).await?, &self.disk).await;
-        self.membership.get_or_try_init(find).await
-    }
-
     async fn client_of(&self, user: User) -> Result<ApiClient> {
-        ApiClient::new(config_from_file(&user.kubeconfig()).await?, self.node.timeouts.kubernetes_api_call.0)
+        ApiClient::new(
+            config_from_file(&self.disk.locate(&user.kubeconfig())).await?,
+            self.node.timeouts.kubernetes_api_call.0,
+        )
     }
 
     fn crash_watch(&self) -> Result<CrashWatch> {
         CrashWatch::new(&self.node.runtime_endpoint, self.kubelet_started.get())
     }
 
+    /// Until the kubelet has its files, nothing runs, and all that this run wrote can go.
+    fn take_back_files(&self, reporter: &Reporter) -> Result<()> {
+        if self.is_dry_run() || !self.starts_kubelet || self.is_committed.get() {
+            return Ok(());
+        }
+        if self.recorder.current() != self.before && !self.had_control_plane {
+            users::remove_all(reporter)?;
+        }
+        self.recorder.roll_back(&self.before)
+    }
+
     async fn undo(&self, reporter: &Reporter) {
+        if let Err(failure) = self.take_back_files(reporter) {
+            reporter.warn(format!("could not remove what this join wrote: {failure}"));
+        }
         let (Some(membership), Some(cluster), Some(settings)) =
             (self.membership.get(), self.cluster.get(), &self.options.join.control_plane)
         else {

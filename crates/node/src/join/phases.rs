@@ -1,5 +1,8 @@
 //! The phases of `join`.
 
+use careen_api::patches::Target;
+
+use crate::layout::Component;
 use crate::phases::{Phase, Workflow};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +29,19 @@ pub(super) enum ControlPlaneTask {
     Wait,
 }
 
+impl Task {
+    pub(super) fn patch_targets(self) -> Vec<Target> {
+        match self {
+            Self::StartKubelet => vec![Target::KubeletConfiguration],
+            Self::ControlPlane(ControlPlaneTask::Manifests) => {
+                Component::KUBERNETES.map(Component::patch_target).into()
+            }
+            Self::ControlPlane(ControlPlaneTask::JoinEtcd { .. }) => vec![Target::Etcd],
+            _ => Vec::new(),
+        }
+    }
+}
+
 pub(super) fn workflow() -> Workflow<Task> {
     use ControlPlaneTask::*;
     let plane = |name, about, task| Phase::new(name, about, Task::ControlPlane(task));
@@ -37,7 +53,7 @@ pub(super) fn workflow() -> Workflow<Task> {
             plane("kubeconfig", "Write kubeconfigs", Kubeconfigs),
             plane("control-plane", "Write the static pods", Manifests),
         ]),
-        plane("check-etcd", "Check that etcd has a quorum", CheckEtcd).hidden(),
+        plane("check-etcd", "Check that etcd can take a member", CheckEtcd).hidden(),
         Phase::new("kubelet-start", "Certify, configure and start the kubelet", Task::StartKubelet),
         plane("etcd-join", "Add an etcd member", JoinEtcd { early: true }),
         Phase::new("kubelet-wait-bootstrap", "Wait for the kubelet to register", Task::WaitForKubelet).hidden(),

@@ -9,14 +9,21 @@ use careen_runtime::files::{if_found, replace_atomically};
 use careen_runtime::{Context, Reporter, Result};
 
 use super::{Action, Plan, ownership};
+use crate::dry_run::DryRun;
 
 pub(crate) struct Disk {
     root: PathBuf,
+    dry_run: Option<DryRun>,
 }
 
 impl Disk {
     pub(crate) fn at(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), dry_run: None }
+    }
+
+    /// In a dry run, what is written goes to its folder, and is read back from there.
+    pub(crate) fn of_host(dry_run: Option<DryRun>) -> Self {
+        Self { dry_run, ..Self::at("/") }
     }
 
     pub(crate) fn exists(&self, path: &Path) -> bool {
@@ -56,6 +63,9 @@ impl Disk {
     }
 
     pub(crate) fn apply(&self, plan: Plan, reporter: &Reporter) -> Result<()> {
+        if let Some(dry_run) = &self.dry_run {
+            return plan.0.into_iter().try_for_each(|action| self.rehearse(action, dry_run, reporter));
+        }
         for action in plan.0 {
             match action {
                 Action::Say(line) => reporter.detail(line),
@@ -79,12 +89,29 @@ impl Disk {
         Ok(())
     }
 
+    fn rehearse(&self, action: Action, dry_run: &DryRun, reporter: &Reporter) -> Result<()> {
+        let would = |change: String| reporter.detail(format!("[dryrun] Would {change}"));
+        match action {
+            Action::Say(line) => reporter.detail(line),
+            Action::Warn(line) => reporter.warn(line),
+            Action::Write { path, content, mode } => dry_run.write(&path, &content, mode, reporter)?,
+            Action::PrivateFolder(path) => would(format!("ensure that {path:?} directory is present")),
+            Action::Link { path, target } => would(format!("link {path:?} to {target:?}")),
+            Action::Accounts(_) => would("ensure that the control plane's users exist, and own their files".into()),
+            Action::Grant { .. } | Action::GiveTree { .. } => {}
+        }
+        Ok(())
+    }
+
     fn parse<T>(&self, path: &Path, parse: fn(&str) -> Result<T, careen_pki::Error>) -> Result<Option<T>> {
         self.read(path)?.as_deref().map(parse).transpose().with_context(|| format!("could not use {}", path.display()))
     }
 
     /// A relative path stays relative to the working folder.
     pub(crate) fn locate(&self, path: &Path) -> PathBuf {
+        if let Some(place) = self.dry_run.as_ref().map(|run| run.place(path)).filter(|place| place.is_file()) {
+            return place;
+        }
         path.strip_prefix("/").map_or_else(|_| path.to_owned(), |below_root| self.root.join(below_root))
     }
 }

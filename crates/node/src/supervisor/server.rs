@@ -18,7 +18,9 @@ use signal_hook::consts::{SIGCHLD, SIGTERM};
 
 use super::{Reply, Request, SOCKET, Service, ServiceStatus, Verb, log_path};
 
-const NOTIFY_SOCKET: &str = "/run/careen/notify.sock";
+pub(super) const RUN_FOLDER: &str = "/run/careen";
+pub(super) const LOG_FOLDER: &str = "/var/log/careen";
+pub(super) const NOTIFY_SOCKET: &str = "/run/careen/notify.sock";
 const STOP_GRACE: Duration = Duration::from_secs(5);
 const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(5);
 const LOG_CHECK_INTERVAL: Duration = Duration::from_secs(60);
@@ -65,9 +67,9 @@ pub fn supervise(services: Vec<Service>) -> Result<()> {
 }
 
 fn listen() -> Result<(UnixListener, UnixDatagram)> {
-    fs_err::create_dir_all("/var/log/careen")?;
-    fs_err::create_dir_all("/run/careen")?;
-    fs_err::set_permissions("/run/careen", std::fs::Permissions::from_mode(0o700))?;
+    fs_err::create_dir_all(LOG_FOLDER)?;
+    fs_err::create_dir_all(RUN_FOLDER)?;
+    fs_err::set_permissions(RUN_FOLDER, std::fs::Permissions::from_mode(0o700))?;
     if_found(fs_err::remove_file(SOCKET))?;
     if_found(fs_err::remove_file(NOTIFY_SOCKET))?;
     let sockets = (UnixListener::bind(SOCKET)?, UnixDatagram::bind(NOTIFY_SOCKET)?);

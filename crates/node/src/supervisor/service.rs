@@ -51,7 +51,7 @@ impl Service {
 }
 
 /// Reads `KUBELET_KUBEADM_ARGS` as systemd would: unquote the value, then split it into words.
-fn kubeadm_flags(file: &str) -> Vec<String> {
+pub(crate) fn kubeadm_flags(file: &str) -> Vec<String> {
     let value = file.lines().find_map(|line| line.strip_prefix("KUBELET_KUBEADM_ARGS=")).unwrap_or_default();
     words(&words(value).join(" "))
 }

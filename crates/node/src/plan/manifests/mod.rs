@@ -4,7 +4,6 @@ mod control_plane;
 mod etcd;
 mod pod;
 
-use careen_api::patches::Target;
 use careen_api::yaml;
 use careen_runtime::Result;
 use serde_json::Value;
@@ -68,16 +67,10 @@ fn write(line: &str, plane: ControlPlane<'_>, pod: Option<StaticPod>, disk: &Dis
 }
 
 fn document(plan: &mut Plan, plane: ControlPlane<'_>, pod: &StaticPod, non_root: Option<&NonRoot>) -> Result<Value> {
-    let target = match pod.component {
-        Component::Etcd => Target::Etcd,
-        Component::ApiServer => Target::KubeApiServer,
-        Component::ControllerManager => Target::KubeControllerManager,
-        Component::Scheduler => Target::KubeScheduler,
-    };
     let mut document = pod.document(plane);
     if let Some(non_root) = non_root {
         non_root.secure(pod.component, &mut document);
     }
-    plan.patch(&plane.node.patches, target, &mut document)?;
+    plan.patch(&plane.node.patches, pod.component.patch_target(), &mut document)?;
     Ok(document)
 }

@@ -1,0 +1,63 @@
+//! The paths that a node's phases and its kubelet write, by name. Whatever else shares their folders is someone else's.
+
+use std::path::{Path, PathBuf};
+
+use crate::layout::{Component, KUBERNETES};
+use crate::plan::certificates::KeyPair;
+use crate::plan::kubeconfigs::User;
+use crate::plan::shared_certificates;
+use crate::settings::ControlPlane;
+
+pub(crate) const KUBELET_ROOT: &str = "/var/lib/kubelet";
+pub(crate) const POD_LOGS: &str = "/var/log/pods";
+pub(crate) const CONTAINER_LOGS: &str = "/var/log/containers";
+pub(crate) const TEMPORARY: &str = "/etc/kubernetes/tmp";
+
+/// What the kubelet keeps in its root folder.
+pub(crate) const KUBELET_STATE: [&str; 13] = [
+    "pods",
+    "plugins",
+    "plugins_registry",
+    "pod-resources",
+    "device-plugins",
+    "checkpoints",
+    "image_manager",
+    "pki",
+    "actuated_pods_state",
+    "allocated_pods_state",
+    "cpu_manager_state",
+    "dra_manager_state",
+    "memory_manager_state",
+];
+
+/// Folders that a package may have made, and that otherwise come with the kubelet.
+pub(crate) fn shared_folders() -> [PathBuf; 5] {
+    let volume_plugins = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
+    [crate::layout::MANIFESTS, KUBELET_ROOT, POD_LOGS, CONTAINER_LOGS, volume_plugins].map(Into::into)
+}
+
+pub(crate) fn key_pairs(certificates_dir: &Path) -> Vec<PathBuf> {
+    let files = |pair: KeyPair| {
+        let public = if pair == KeyPair::ServiceAccounts { "pub" } else { "crt" };
+        ["key", public].map(|extension| certificates_dir.join(format!("{}.{extension}", pair.stem())))
+    };
+    KeyPair::ALL.into_iter().flat_map(files).collect()
+}
+
+pub(crate) fn kubeconfigs() -> Vec<PathBuf> {
+    let users = [User::Admin, User::SuperAdmin, User::Kubelet, User::ControllerManager, User::Scheduler];
+    users.map(User::kubeconfig).into_iter().chain([bootstrap_kubeconfig()]).collect()
+}
+
+/// Only kubeadm writes it.
+pub(crate) fn bootstrap_kubeconfig() -> PathBuf {
+    Path::new(KUBERNETES).join("bootstrap-kubelet.conf")
+}
+
+pub(crate) fn control_plane(plane: ControlPlane<'_>) -> Vec<PathBuf> {
+    let mut paths = key_pairs(&plane.cluster.certificates_dir);
+    paths.extend(shared_certificates::files(plane).into_iter().map(|(_, path)| path));
+    paths.extend(kubeconfigs());
+    paths.extend(Component::ALL.map(Component::manifest));
+    paths
+}

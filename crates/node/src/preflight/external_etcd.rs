@@ -1,0 +1,52 @@
+//! Whether an external etcd can be reached with the given files, and is new enough.
+
+use std::path::Path;
+use std::time::Duration;
+
+use careen_api::kubeadm::{ClusterConfiguration, ExternalEtcd};
+use careen_runtime::{Check, Context, Failure, Result, Wait};
+use futures::future::join_all;
+use serde_json::Value;
+
+use super::Finding;
+use crate::client::{self, config_trusting, connect};
+
+const OLDEST: [u32; 3] = [3, 5, 11];
+const LIMIT: Duration = Duration::from_secs(10);
+
+pub(super) async fn check(cluster: &ClusterConfiguration) -> Vec<Finding> {
+    let Some(etcd) = &cluster.etcd.external else { return Vec::new() };
+    let files = [&etcd.ca_file, &etcd.cert_file, &etcd.key_file];
+    let missing = files.into_iter().filter(|file| !file.is_empty() && !Path::new(file).exists());
+    let finding = |file| Finding::new("ExternalEtcdClientCertificates", format!("{file} doesn't exist"));
+    let findings: Vec<_> = missing.map(finding).collect();
+    if !findings.is_empty() {
+        return findings;
+    }
+    let outcomes = join_all(etcd.endpoints.iter().map(|endpoint| require_version(endpoint, etcd))).await;
+    outcomes.into_iter().filter_map(Result::err).map(|failure| Finding::new("ExternalEtcdVersion", failure)).collect()
+}
+
+async fn require_version(endpoint: &str, etcd: &ExternalEtcd) -> Result<()> {
+    let mut config = match etcd.ca_file.as_str() {
+        "" => kube::Config::new(endpoint.parse()?),
+        file => config_trusting(endpoint, &fs_err::read_to_string(file)?)?,
+    };
+    if endpoint.starts_with("http://") {
+        // Or the client would look for the system's CAs, and fail on a host without any.
+        config.root_cert.get_or_insert_default();
+    }
+    let given = |file: &String| Some(file.clone()).filter(|file| !file.is_empty());
+    (config.auth_info.client_certificate, config.auth_info.client_key) =
+        (given(&etcd.cert_file), given(&etcd.key_file));
+    let client = connect(config)?;
+    let ask = async || Ok(Check::retrying(client::get_text(&client, "/version").await.map_err(client::explain)));
+    let answer: Value = serde_json::from_str(&Wait::new(format!("etcd at {endpoint}"), LIMIT).poll(ask).await?)?;
+    let version = answer["etcdserver"].as_str().with_context(|| format!("{endpoint} did not tell its version"))?;
+    let numbers: Vec<u32> = version.split(['.', '-']).take(3).filter_map(|number| number.parse().ok()).collect();
+    if numbers[..] < OLDEST[..] {
+        let oldest = OLDEST.map(|number| number.to_string()).join(".");
+        return Err(Failure::new(format!("etcd at {endpoint} is version {version}, and {oldest} or newer is needed")));
+    }
+    Ok(())
+}

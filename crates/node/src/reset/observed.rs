@@ -1,0 +1,70 @@
+//! What `reset` finds on the host. It needs neither the cluster nor the configuration that made the node.
+
+use std::path::{Path, PathBuf};
+
+use careen_api::kubeadm::ResetConfiguration;
+use careen_api::yaml;
+use careen_runtime::{Reporter, Result};
+use serde_json::Value;
+
+use crate::etcd::LocalMember;
+use crate::footprint::{KUBELET_ROOT, KUBELET_STATE};
+use crate::host::Host;
+use crate::layout::{KUBELET_CONFIG, KUBELET_FLAGS};
+use crate::plan::kubeconfigs::User;
+use crate::record::{self, Record};
+use crate::{settings, supervisor};
+
+pub(super) struct Observed {
+    pub record: Record,
+    /// If it is not, any kubelet, pod or firewall chain here is someone else's.
+    pub is_node: bool,
+    pub runtime_endpoint: String,
+    pub kubelet_root: PathBuf,
+    /// Set if a flag moves the kubelet's certificates out of its root.
+    pub kubelet_certificates: Option<PathBuf>,
+    pub etcd: Option<LocalMember>,
+    pub etcd_data: Option<PathBuf>,
+}
+
+impl Observed {
+    pub(super) fn now(config: &ResetConfiguration, reporter: &Reporter) -> Result<Self> {
+        let record = Record::read(Path::new(record::PATH))?.unwrap_or_default();
+        let text = |path| std::fs::read_to_string(path).unwrap_or_default();
+        let flags = supervisor::kubeadm_flags(&text(KUBELET_FLAGS));
+        let flag = |name: &str| flags.iter().rev().find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+        let folder = |name| flag(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let kubelet: Value = yaml::from_str(&text(KUBELET_CONFIG)).unwrap_or_default();
+        let endpoints = [
+            Some(config.cri_socket.as_str()),
+            flag("--container-runtime-endpoint"),
+            kubelet["containerRuntimeEndpoint"].as_str(),
+        ];
+        let endpoint = endpoints.into_iter().flatten().find(|endpoint| !endpoint.is_empty()).unwrap_or_default();
+        let etcd = LocalMember::find().unwrap_or_else(|failure| {
+            reporter.warn(failure.to_string());
+            None
+        });
+        let is_node = [KUBELET_CONFIG.into(), KUBELET_FLAGS.into(), User::Kubelet.kubeconfig()];
+        let is_node = is_node.iter().any(|path: &PathBuf| path.exists()) || record.supervises;
+        Ok(Self {
+            is_node,
+            runtime_endpoint: match settings::runtime_endpoint(endpoint, &Host::observe()) {
+                Err(_) if !is_node => String::new(),
+                chosen => chosen?,
+            },
+            kubelet_root: folder("--root-dir").unwrap_or_else(|| KUBELET_ROOT.into()),
+            kubelet_certificates: folder("--cert-dir"),
+            etcd_data: etcd.as_ref().map(|member| member.data_dir.clone()).or_else(|| record.etcd_data.clone()),
+            etcd,
+            record,
+        })
+    }
+
+    /// Some of it is in the usual root even where a flag names another.
+    pub(super) fn kubelet_state(&self) -> Vec<PathBuf> {
+        let mut roots = vec![self.kubelet_root.as_path(), Path::new(KUBELET_ROOT)];
+        roots.dedup();
+        roots.into_iter().flat_map(|root| KUBELET_STATE.map(|name| root.join(name))).collect()
+    }
+}

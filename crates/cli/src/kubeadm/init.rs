@@ -171,16 +171,21 @@ impl Settings {
         set(&mut cluster.networking.service_subnet, given(self.service_cidr));
         set(&mut cluster.networking.dns_domain, given(self.service_dns_domain));
         cluster.api_server.cert_sans.extend(self.apiserver_cert_extra_sans.into_iter().filter(|it| !it.is_empty()));
-        for Arg { name, value } in pairs("feature-gates", &self.feature_gates)? {
-            let problem = format!("--feature-gates: {name} must be true or false, not {value:?}");
-            cluster.feature_gates.insert(name, value.to_lowercase().parse().map_err(|_| Failure::bad_input(problem))?);
-        }
+        set_feature_gates(cluster, &self.feature_gates)?;
         cluster.api_server.extra_args.extend(pairs("apiserver-extra-args", &self.apiserver_extra_args)?);
         let manager = pairs("controller-manager-extra-args", &self.controller_manager_extra_args)?;
         cluster.controller_manager.extra_args.extend(manager);
         cluster.scheduler.extra_args.extend(pairs("scheduler-extra-args", &self.scheduler_extra_args)?);
         Ok(())
     }
+}
+
+pub(super) fn set_feature_gates(cluster: &mut ClusterConfiguration, gates: &[String]) -> Result<()> {
+    for Arg { name, value } in pairs("feature-gates", gates)? {
+        let problem = format!("--feature-gates: {name} must be true or false, not {value:?}");
+        cluster.feature_gates.insert(name, value.to_lowercase().parse().map_err(|_| Failure::bad_input(problem))?);
+    }
+    Ok(())
 }
 
 fn pairs(flag: &str, items: &[String]) -> Result<Vec<Arg>> {

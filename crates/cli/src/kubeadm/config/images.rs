@@ -4,13 +4,14 @@ use careen_api::KubernetesVersion;
 use careen_api::kubeadm::Documents;
 use careen_node::certs::Subject;
 use careen_node::config::{images, pull_images};
-use careen_runtime::{Failure, Reporter, Result};
+use careen_runtime::{Reporter, Result};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
 use crate::kubeadm::common::validated;
 use crate::kubeadm::files::{ConfigFlag, warn_if_overruled};
 use crate::kubeadm::formats::OutputFlags;
+use crate::kubeadm::init::set_feature_gates;
 
 #[derive(Subcommand)]
 pub(super) enum Action {
@@ -78,12 +79,7 @@ impl Choice {
         if let Some(repository) = self.image_repository.filter(|repository| !repository.is_empty()) {
             cluster.image_repository = repository;
         }
-        for gate in self.feature_gates.iter().filter(|gate| !gate.is_empty()) {
-            let parsed = gate.split_once('=').and_then(|(name, on)| Some((name.trim(), on.trim().parse().ok()?)));
-            let (name, on) =
-                parsed.ok_or_else(|| Failure::bad_input(format!("{gate:?} is not Name=true or Name=false")))?;
-            cluster.feature_gates.insert(name.to_owned(), on);
-        }
+        set_feature_gates(&mut cluster, &self.feature_gates)?;
         let documents =
             validated(Documents { init: Some(init), cluster: Some(cluster), ..Documents::default() }, reporter)?;
         Ok(Subject { init: documents.init.unwrap_or_default(), cluster: documents.cluster.unwrap_or_default() })

@@ -223,7 +223,9 @@ pub(crate) enum Internal {
     Privileged,
     Keeper,
     /// The name is there for `ps`.
-    NodeInit { name: String },
+    NodeInit {
+        name: String,
+    },
     Enter {
         pid: u32,
         #[arg(last = true)]

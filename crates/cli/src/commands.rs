@@ -31,13 +31,22 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
         }
         Command::Stop(cluster) => local::stop(&existing(&cluster.name)?, reporter).await,
         Command::Start { cluster, waiting } => {
-            let outcome = local::start(&existing(&cluster.name)?, &Settings::from_env()?, waiting.timeout.0, reporter).await;
+            let outcome =
+                local::start(&existing(&cluster.name)?, &Settings::from_env()?, waiting.timeout.0, reporter).await;
             printer.timings_if(waiting.timings);
-            outcome.map(|_| reporter.note(format!("The cluster {} is ready, in the context {}", cluster.name, kubeconfig::context_name(&cluster.name))))
+            outcome.map(|_| {
+                reporter.note(format!(
+                    "The cluster {} is ready, in the context {}",
+                    cluster.name,
+                    kubeconfig::context_name(&cluster.name)
+                ))
+            })
         }
         Command::List(output) => report::list(&Home::from_env()?, &output),
         Command::Status { cluster, output } => report::status(&existing(&cluster.name)?, &output).await,
-        Command::Exec { name, node, command } => match local::exec(&existing(&name)?, &node, &command, reporter).await? {},
+        Command::Exec { name, node, command } => {
+            match local::exec(&existing(&name)?, &node, &command, reporter).await? {}
+        }
         Command::Kubeconfig(Kubeconfig::Get { cluster, output }) => {
             let text = existing(&cluster.name)?.kubeconfig()?;
             output::data(&output, &careen_api::yaml::from_str::<serde_json::Value>(&text)?, || text)
@@ -45,7 +54,8 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
         Command::Image(Image::Load { name, archive, nodes }) => {
             for image in local::load_image(&existing(&name)?, &archive, &nodes, reporter).await? {
                 if image.ends_with(":latest") {
-                    reporter.note(format!("Pods pull {image} again unless their imagePullPolicy is IfNotPresent or Never"));
+                    reporter
+                        .note(format!("Pods pull {image} again unless their imagePullPolicy is IfNotPresent or Never"));
                 }
             }
             Ok(())

@@ -77,6 +77,18 @@ fn a_kubeconfig_that_cannot_be_read_stops_up_before_it_starts() {
 }
 
 #[test]
+fn under_its_own_name_careen_has_both_sets_of_commands() {
+    let run = |command| with_file("x", "", command);
+    assert_eq!(run("version"), run("--version"));
+    let help = run("kubeconfig --help");
+    assert!(help.contains("\n  get ") && help.contains("\n  user "), "{help}");
+    assert!(run("-v 5 token generate").starts_with("exit 0"));
+    assert!(run("token --no-such-flag").starts_with("exit 1"));
+    assert!(run("list --no-such-flag").starts_with("exit 2"));
+    assert!(run("down token").contains("no cluster named token"));
+}
+
+#[test]
 fn mistakes_on_the_command_line_say_what_to_do() {
     let commands = [
         "status dev",

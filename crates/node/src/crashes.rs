@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use careen_runtime::{Failure, Result};
 use jiff::Timestamp;
@@ -16,12 +16,25 @@ use crate::layout::Component;
 const INTERVAL: Duration = Duration::from_millis(400);
 /// A component that waits for another gives up after ten seconds at the soonest. A quicker death is its own fault.
 const SHORT_LIFE: Duration = Duration::from_secs(9);
+/// Why a container cannot be created at all is told only in the kubelet's log, which costs more to read.
+const LOG_INTERVAL: Duration = Duration::from_secs(3);
+const OBSTACLES: [&str; 6] = [
+    "MountVolume.SetUp failed",
+    "ErrImagePull",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+];
 
 const TAIL_BYTES: u64 = 64 << 10;
 const SHOWN_LINES: usize = 12;
 const SHOWN_WIDTH: usize = 500;
 /// How a program begins the line that says why it stops, when usage text or a stack trace follows it.
 const VERDICTS: [&str; 5] = ["flag provided but not defined", "invalid value", "Error:", "panic:", "fatal error:"];
+
+const PRIVILEGED_PORT: &str = "without root, only an API server whose binary has the file capability NET_BIND_SERVICE, \
+                               as upstream's has, can use a port below 1024: choose such an image, or a higher port";
 
 /// Watches the kubelet and the control plane's containers on this host.
 pub struct CrashWatch {
@@ -59,6 +72,7 @@ impl CrashWatch {
 
     async fn first_crash(&self, histories: &mut [History]) -> Failure {
         let kubelet = Service::find();
+        let mut next_reading = Instant::now() + LOG_INTERVAL;
         loop {
             tokio::time::sleep(INTERVAL).await;
             // Failing to look is no evidence of a crash, and the wait has its own deadline.
@@ -72,6 +86,16 @@ impl CrashWatch {
                 && let Some(crash) = culprit(histories).and_then(History::death)
             {
                 return crash;
+            }
+            if let Some(kubelet) = &kubelet
+                && Instant::now() >= next_reading
+                && histories.iter().any(History::never_ran)
+            {
+                next_reading = Instant::now() + LOG_INTERVAL;
+                let log = kubelet.log().await;
+                if let Some(obstacle) = histories.iter_mut().find_map(|history| history.lasting_obstacle(&log)) {
+                    return obstacle;
+                }
             }
         }
     }
@@ -97,11 +121,31 @@ struct History {
     running: bool,
     /// By time of creation. The kubelet deletes all but the last dead container, so they are remembered here.
     exits: BTreeMap<i64, ContainerStatus>,
+    /// The kubelet's last word on why it cannot create the container.
+    obstacle: Option<String>,
 }
 
 impl History {
     fn new(component: Component) -> Self {
-        Self { component, running: false, exits: BTreeMap::new() }
+        Self { component, running: false, exits: BTreeMap::new(), obstacle: None }
+    }
+
+    fn never_ran(&self) -> bool {
+        !self.running && self.exits.is_empty()
+    }
+
+    /// One complaint may be an earlier run's, or a passing fault. A newer one is believed.
+    fn lasting_obstacle(&mut self, kubelet_log: &str) -> Option<Failure> {
+        let name = self.component.name();
+        let (as_field, in_text) = (format!("kube-system/{name}-"), format!("pod \"{name}-"));
+        let is_obstacle = |line: &&str| {
+            (line.contains(&as_field) || line.contains(&in_text)) && OBSTACLES.iter().any(|words| line.contains(words))
+        };
+        let line = kubelet_log.lines().rfind(is_obstacle).filter(|_| self.never_ran())?;
+        self.obstacle.replace(line.to_owned()).filter(|earlier| earlier != line)?;
+        let reason = ["Error: ", " err="].iter().find_map(|label| line.split_once(label)).map_or(line, |split| split.1);
+        let hint = format!("check the image and the volumes in {}", self.component.manifest().display());
+        Some(Failure::new(format!("the kubelet cannot start {name}")).because(reason.replace('\\', "")).hint(hint))
     }
 
     fn is_down(&self) -> bool {
@@ -119,7 +163,11 @@ impl History {
         let file = tail(Path::new(&last.log_path));
         // Each line of a CRI log starts with a time, a stream and a tag.
         let lines = file.lines().filter_map(|line| line.splitn(4, ' ').nth(3)).chain(last.message.lines());
-        let hint = format!("check its extraArgs and patches, which went into {}", self.component.manifest().display());
+        let hint = if file.contains("bind: permission denied") {
+            PRIVILEGED_PORT.to_owned()
+        } else {
+            format!("check its extraArgs and patches, which went into {}", self.component.manifest().display())
+        };
         Some(failure.because(quote(name, &lines.collect::<Vec<_>>().join("\n"))).hint(hint))
     }
 }
@@ -166,7 +214,7 @@ mod tests {
     fn history(component: Component, running: bool, lives: &[i64]) -> History {
         let exit =
             |life: &i64| ContainerStatus { started_at: 1, finished_at: life * 1_000_000_000, ..Default::default() };
-        History { component, running, exits: (0..).zip(lives.iter().map(exit)).collect() }
+        History { running, exits: (0..).zip(lives.iter().map(exit)).collect(), ..History::new(component) }
     }
 
     fn blamed(etcd: (bool, &[i64]), api_server: (bool, &[i64])) -> Option<Component> {

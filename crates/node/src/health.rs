@@ -13,6 +13,7 @@ use crate::client::{self, config_from_file, config_trusting_anyone, connect};
 use crate::layout::{CONTROLLER_MANAGER_PORT, Component, KUBELET_CONFIG, KUBELET_HEALTH_PORT, SCHEDULER_PORT};
 use crate::plan::Disk;
 use crate::plan::kubeconfigs::User;
+use crate::replacement;
 use crate::settings::{ControlPlane, Gate, Node, join_endpoint};
 
 /// All but the two start-up tasks that begin with a pause, and that an administrator's requests do not need.
@@ -48,6 +49,7 @@ pub(crate) async fn wait_for_control_plane(plane: ControlPlane<'_>, disk: &Disk,
     reporter.detail(format!(
         "[control-plane-check] Waiting for healthy control plane components. This can take up to {limit}"
     ));
+    replacement::wait(&plane.node.runtime_endpoint, reporter).await?;
     let mut probes = vec![api_server_probe(plane, disk).await?];
     if Gate::WaitForAllComponents.is_on(plane.cluster) {
         probes.extend(local_probe(disk, Component::ControllerManager, CONTROLLER_MANAGER_PORT, "/healthz")?);

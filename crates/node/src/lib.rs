@@ -23,6 +23,7 @@ mod plan;
 mod preflight;
 mod record;
 mod registration;
+mod replacement;
 pub mod reset;
 mod settings;
 pub mod supervisor;

@@ -138,15 +138,14 @@ impl Authority {
     /// Certifies `key` under the subject, names and usages of `old`, byte for byte. `old` may have expired.
     pub fn renew(&self, old: &Certificate, key: &PrivateKey, validity: Validity) -> Result<Certificate, Error> {
         let (_, parsed) = X509Certificate::from_der(old.der()).map_err(malformed)?;
-        let mut extensions = Vec::new();
-        for oid in [KEY_USAGE, EXTENDED_KEY_USAGE, BASIC_CONSTRAINTS, SUBJECT_ALT_NAME] {
+        let kept = |oid: &[u64]| {
             let is_wanted = |found: &&X509Extension<'_>| found.oid.iter().is_some_and(|arcs| arcs.eq(oid.to_vec()));
-            extensions.extend(parsed.extensions().iter().find(is_wanted).map(|found| {
-                let value = |writer: DERWriter<'_>| writer.write_der(found.value);
-                if found.critical { critical(oid, value) } else { optional(oid, value) }
-            }));
-        }
-        extensions.extend(self.key_identifier());
+            let found = parsed.extensions().iter().find(is_wanted)?;
+            let value = |writer: DERWriter<'_>| writer.write_der(found.value);
+            Some(if found.critical { critical(oid, value) } else { optional(oid, value) })
+        };
+        let usages = [KEY_USAGE, EXTENDED_KEY_USAGE, BASIC_CONSTRAINTS].into_iter().filter_map(kept);
+        let extensions: Vec<_> = usages.chain(self.key_identifier()).chain(kept(SUBJECT_ALT_NAME)).collect();
         Draft { issuer: &self.certificate.subject, subject: &old.subject, key, validity, extensions: &extensions }
             .sign(&self.key)
     }

@@ -97,3 +97,23 @@ fn a_signing_request_carries_the_names_and_a_valid_signature() -> Outcome {
     }
     Ok(())
 }
+
+#[test]
+fn renewal_keeps_a_foreign_subject_and_its_extensions() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout old.key -out old.crt \
+                   -subj /C=NZ/OU=a/O=b/CN=leaf -addext basicConstraints=CA:FALSE -addext keyUsage=keyAgreement \
+                   -addext extendedKeyUsage=critical,codeSigning -addext subjectAltName=URI:spiffe://a/b,DNS:c";
+    openssl(folder.path(), request)?;
+    let old = Certificate::from_pem(&std::fs::read_to_string(folder.path().join("old.crt"))?)?;
+    let keys = PrivateKey::generate_many(KeyAlgorithm::EcdsaP256, 2)?;
+    let authority = Authority::self_signed("kubernetes", keys[0].clone(), years(2)?)?;
+    let new = authority.renew(&old, &keys[1], years(1)?)?;
+    std::fs::write(folder.path().join("new.crt"), new.pem())?;
+    for part in ["subject", "ext keyUsage", "ext extendedKeyUsage", "ext basicConstraints", "ext subjectAltName"] {
+        let show = |file| openssl(folder.path(), &format!("x509 -in {file} -noout -{part}"));
+        assert_eq!(show("new.crt")?, show("old.crt")?);
+    }
+    assert!(new.belongs_to(&keys[1]) && new.is_signed_by(authority.certificate()));
+    Ok(())
+}

@@ -100,7 +100,11 @@ pub(super) fn patches() -> Vec<(Patch, Cause, &'static str)> {
             LOCAL,
             "one CoreDNS, which waits for no probe and no kube-proxy",
         ),
-        (strategic(Target::KubeProxyDaemonSet, proxy), LOCAL, "with no request, it would start last on busy processors"),
+        (
+            strategic(Target::KubeProxyDaemonSet, proxy),
+            LOCAL,
+            "with no request, it would start last on busy processors",
+        ),
         (strategic(Target::KubeControllerManager, modest("kube-controller-manager")), LOCAL, yields),
         (strategic(Target::KubeScheduler, modest("kube-scheduler")), LOCAL, yields),
     ]

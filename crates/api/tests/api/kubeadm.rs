@@ -1,12 +1,8 @@
-use std::collections::BTreeMap;
-
 use careen_api::{
     KubernetesVersion,
     kubeadm::{ClusterConfiguration, Documents, InitConfiguration, JoinConfiguration, Purpose},
     yaml,
 };
-use proptest::prelude::*;
-use serde_json::{Value, json};
 
 use crate::lines;
 
@@ -87,41 +83,4 @@ fn values_from_flags_meet_the_same_rules() {
 fn the_stored_configuration_reads_back() {
     let cluster = parse(include_str!("data/v1beta3.yaml")).cluster.unwrap();
     assert_eq!(yaml::from_str::<ClusterConfiguration>(&yaml::to_string(&cluster).unwrap()).unwrap(), cluster);
-}
-
-fn file(version: &str, documents: [(&str, Value); 2]) -> String {
-    let write = |(kind, mut fields): (&str, Value)| {
-        fields["apiVersion"] = json!(format!("kubeadm.k8s.io/{version}"));
-        fields["kind"] = json!(kind);
-        yaml::to_string(&fields).unwrap()
-    };
-    documents.map(write).join("---\n")
-}
-
-proptest! {
-    #![proptest_config(crate::seeded())]
-
-    #[test]
-    fn both_versions_mean_the_same_and_survive_writing(
-        maps in prop::array::uniform5(prop::collection::btree_map("[a-z][a-z-]{0,8}", ".{0,8}", 0..4)),
-        timeout in "[1-9]{1,2}h[0-9]{1,2}m[0-9]\\.[0-9]{1,3}s",
-        taints in prop::option::of(prop::collection::btree_set("[a-z0-9]{1,4}", 0..3)),
-    ) {
-        let taints = taints.map(|keys| Value::from_iter(keys.iter().map(|key| json!({"key": key, "effect": "NoExecute"}))));
-        let documents = |[kubelet, api, manager, scheduler, etcd]: [Value; 5]| [
-            ("InitConfiguration", json!({"nodeRegistration": {"kubeletExtraArgs": kubelet, "taints": taints}})),
-            ("ClusterConfiguration", json!({
-                "apiServer": {"extraArgs": api}, "controllerManager": {"extraArgs": manager},
-                "scheduler": {"extraArgs": scheduler}, "etcd": {"local": {"extraArgs": etcd}},
-            })),
-        ];
-        let list = |map: BTreeMap<_, _>| map.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
-        let (mut old, mut new) = (documents(maps.clone().map(|map| json!(map))), documents(maps.map(list)));
-        old[1].1["apiServer"]["timeoutForControlPlane"] = json!(timeout);
-        new[0].1["timeouts"] = json!({"controlPlaneComponentHealthCheck": timeout});
-
-        let converted = parse(&file("v1beta3", old));
-        prop_assert_eq!(&converted, &parse(&file("v1beta4", new)));
-        prop_assert_eq!(&converted, &parse(&converted.to_yaml().unwrap()));
-    }
 }

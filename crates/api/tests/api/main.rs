@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod cluster;
+mod conversion;
 mod expand;
 mod kind;
 mod kubeadm;

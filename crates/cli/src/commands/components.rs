@@ -27,7 +27,13 @@ pub(super) async fn run(command: Components, reporter: &Reporter) -> Result<()> 
 fn table(sets: &[ComponentSet]) -> String {
     let row = |set: &ComponentSet| {
         let source = format!("{}{}", set.source, if set.from_bundle { ", by bundle" } else { "" });
-        [set.kubernetes.to_string(), set.arch.clone(), source, HumanBytes(set.size()).to_string(), set.root.display().to_string()]
+        [
+            set.kubernetes.to_string(),
+            set.arch.clone(),
+            source,
+            HumanBytes(set.size()).to_string(),
+            set.root.display().to_string(),
+        ]
     };
     output::table(["KUBERNETES", "ARCH", "SOURCE", "SIZE", "FOLDER"], sets.iter().map(row))
 }

@@ -18,7 +18,9 @@ pub(super) fn list(home: &Home, output: &Output) -> Result<()> {
         let nodes = format!("{running}/{}", status.nodes.len());
         [status.name.clone(), state(status), nodes, or_dash(&status.kubernetes_version), or_dash(&status.server)]
     };
-    output::data(output, &clusters, || output::table(["NAME", "STATE", "NODES", "KUBERNETES", "SERVER"], clusters.iter().map(row)))
+    output::data(output, &clusters, || {
+        output::table(["NAME", "STATE", "NODES", "KUBERNETES", "SERVER"], clusters.iter().map(row))
+    })
 }
 
 pub(super) async fn status(folder: &ClusterFolder, output: &Output) -> Result<()> {
@@ -37,7 +39,8 @@ pub(super) async fn status(folder: &ClusterFolder, output: &Output) -> Result<()
     let text = || {
         let field = |name: &str, value: &str| format!("{:12}{value}\n", format!("{name}:"));
         let mut text = field("Cluster", &status.name) + &field("State", &state(&status));
-        text += &(field("Kubernetes", &or_dash(&status.kubernetes_version)) + &field("Server", &or_dash(&status.server)));
+        text +=
+            &(field("Kubernetes", &or_dash(&status.kubernetes_version)) + &field("Server", &or_dash(&status.server)));
         text.extend(status.ports.iter().map(|port| field("Port", port)));
         text.extend(status.problems.iter().map(|problem| field("Problem", problem)));
         text + "\n" + &output::table(["NODE", "ROLE", "STATE"], status.nodes.iter().map(row))
@@ -59,7 +62,9 @@ pub(super) fn spec(mut file: ClusterFile, full: bool, output: &Output) -> Result
     match (full, output.format) {
         (true, Some(Format::Json)) => output::data(output, &spec.origins()?, String::new),
         (true, _) => output::print(&spec.to_annotated_yaml()?),
-        (false, Some(Format::Json)) => output::data(output, &careen_api::yaml::documents(&file.to_yaml()?)?, String::new),
+        (false, Some(Format::Json)) => {
+            output::data(output, &careen_api::yaml::documents(&file.to_yaml()?)?, String::new)
+        }
         (false, _) => output::print(&file.to_yaml()?),
     }
 }

@@ -22,8 +22,12 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
     if let Some(warning) = version.as_ref().and_then(|version| version.untested_warning()) {
         reporter.warn(warning);
     }
-    let overrides =
-        Overrides { name: Some(name.clone()), workers: arguments.workers, control_planes: arguments.control_planes, kubernetes_version: version };
+    let overrides = Overrides {
+        name: Some(name.clone()),
+        workers: arguments.workers,
+        control_planes: arguments.control_planes,
+        kubernetes_version: version,
+    };
     let file = base.with_overrides(overrides).map_err(|problems| Failure::from(problems).blame_input())?;
 
     if arguments.dry_run {
@@ -36,17 +40,23 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
     }
 
     let path = arguments.kubeconfig.clone().map_or_else(kubeconfig::default_path, Ok)?;
-    let options = UpOptions { components: Settings::from_env()?, kubeconfig: path.clone(), timeout: arguments.waiting.timeout.0 };
+    let options =
+        UpOptions { components: Settings::from_env()?, kubeconfig: path.clone(), timeout: arguments.waiting.timeout.0 };
     let outcome = local::up(&home, &folder, file, options, reporter).await;
     printer.timings_if(arguments.waiting.timings);
     let state = if outcome?.actions.is_empty() { "is ready, and needed no change" } else { "is ready" };
-    reporter.note(format!("The cluster {name} {state}: context {} in {}", kubeconfig::context_name(&name), path.display()));
+    reporter.note(format!(
+        "The cluster {name} {state}: context {} in {}",
+        kubeconfig::context_name(&name),
+        path.display()
+    ));
     reporter.note(format!("Try: {}", first_command(&name, arguments.kubeconfig.as_deref())));
     output::data(&arguments.output, &local::status(&folder), String::new)
 }
 
 fn first_command(cluster: &str, own_kubeconfig: Option<&std::path::Path>) -> String {
-    let has_kubectl = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join("kubectl").is_file());
+    let has_kubectl = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .any(|folder| folder.join("kubectl").is_file());
     match own_kubeconfig {
         _ if !has_kubectl => format!("careen exec {cluster} control-plane-1 -- kubectl get pods -A"),
         Some(path) => format!("kubectl --kubeconfig {} get pods -A", path.display()),

@@ -10,6 +10,8 @@ mod join;
 mod kubeconfig;
 mod pflag;
 mod phases;
+#[cfg(test)]
+mod reference;
 mod render;
 mod reset;
 mod token;
@@ -41,7 +43,10 @@ struct Globals {
 fn commands() -> Vec<Command> {
     vec![
         init::command(),
-        join::command(), reset::command(), upkeep::supervise_command(), upkeep::remove_etcd_member_command(),
+        join::command(),
+        reset::command(),
+        upkeep::supervise_command().hide(is_kubeadm()),
+        upkeep::remove_etcd_member_command().hide(is_kubeadm()),
         token::command(),
         certs::command(),
         config::command(),
@@ -83,6 +88,8 @@ pub(crate) fn add_to(careen: Command) -> Command {
 /// `None` if the arguments are for one of careen's own commands.
 pub(crate) fn parse(arguments: &[OsString]) -> Option<Result<ArgMatches, clap::Error>> {
     let root = root();
+    // With no arguments kubeadm prints its help, and succeeds.
+    let arguments = if arguments.is_empty() { &["--help".into()] } else { arguments };
     let line = pflag::Line::read(&root, arguments);
     let is_ours = is_kubeadm() || !(line.path.is_empty() || line.path == [kubeconfig::NAME]);
     is_ours.then(|| root.try_get_matches_from([program().into()].into_iter().chain(line.into_words())))

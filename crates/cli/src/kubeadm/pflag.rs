@@ -134,6 +134,7 @@ mod tests {
     fn the_last_value_of_a_switch_holds() {
         assert_eq!(rewritten("init --upload-certs=false --upload-certs=True"), "init --upload-certs");
         assert_eq!(rewritten("init --upload-certs --upload-certs=0"), "init");
+        assert_eq!(rewritten("-f=false reset -f=true --dry-run=F"), "reset --force");
         assert_eq!(rewritten("init --upload-certs=maybe"), "init --upload-certs=maybe");
     }
 }

@@ -34,8 +34,15 @@ struct State {
 
 impl Printer {
     pub(crate) fn new(progress: Progress) -> Self {
-        let draws = progress == Progress::Auto && std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-        let state = State { began: Instant::now(), spans: Vec::new(), screen: draws.then(MultiProgress::new), bars: HashMap::new() };
+        let draws = progress == Progress::Auto
+            && std::io::stderr().is_terminal()
+            && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        let state = State {
+            began: Instant::now(),
+            spans: Vec::new(),
+            screen: draws.then(MultiProgress::new),
+            bars: HashMap::new(),
+        };
         Self { progress, state: Arc::new(Mutex::new(state)) }
     }
 
@@ -55,7 +62,10 @@ impl Printer {
     pub(crate) fn timings_if(&self, wanted: bool) {
         if wanted {
             let state = self.state();
-            self.line(&state, &Event::Note { step: String::new(), message: timings::chart(&state.spans, state.began.elapsed()) });
+            self.line(
+                &state,
+                &Event::Note { step: String::new(), message: timings::chart(&state.spans, state.began.elapsed()) },
+            );
         }
     }
 
@@ -137,7 +147,11 @@ impl State {
             Event::Finished { step, ok } if self.screen.is_some() && is_top_level(step) => {
                 let span = self.span(step).filter(|span| !ok || span.length() >= WORTH_SHOWING)?;
                 let mark = if *ok { styled("✓").green() } else { styled("✗").red() };
-                Some(format!("{mark} {} {}", span.title, style(format!("{:.1}s", span.length().as_secs_f64())).for_stderr().dim()))
+                Some(format!(
+                    "{mark} {} {}",
+                    span.title,
+                    style(format!("{:.1}s", span.length().as_secs_f64())).for_stderr().dim()
+                ))
             }
             Event::Note { message, .. } => Some(message.clone()),
             Event::Warning { message, .. } => Some(format!("{} {message}", styled("warning:").yellow().bold())),

@@ -56,7 +56,8 @@ mod tests {
             start: Duration::from_millis(start),
             end: Some(Duration::from_millis(end)),
         };
-        let spans = [span("a", 0, 3000), span("b", 1000, 4000), span("a/certs", 1000, 2000), span("a/instant", 2000, 2001)];
+        let spans =
+            [span("a", 0, 3000), span("b", 1000, 4000), span("a/certs", 1000, 2000), span("a/instant", 2000, 2001)];
         insta::assert_snapshot!(chart(&spans, Duration::from_secs(4)), @r"
         STEP       START     TOOK
         a          0.00s    3.00s   ██████████████████████████████

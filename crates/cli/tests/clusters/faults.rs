@@ -26,6 +26,16 @@ fn a_crashing_component_is_named_with_its_own_error() {
         ("kube-scheduler", kubeadm("ClusterConfiguration", "scheduler", json!({"extraArgs": flags}))),
         ("kube-apiserver", kubeadm("ClusterConfiguration", "apiServer", json!({"extraArgs": flags}))),
     ];
+    let volume = json!([{"name": "a", "hostPath": "/no/such/folder", "mountPath": "/a", "pathType": "Directory"}]);
+    let never_created = [
+        ("/no/such/folder is not a directory", "apiServer", json!({"extraVolumes": volume})),
+        ("images.example/etcd", "etcd", json!({"local": {"imageRepository": "images.example"}})),
+    ];
+    for (cause, field, value) in never_created {
+        with_document(&sandbox, "crash", &kubeadm("ClusterConfiguration", field, value));
+        let errors = sandbox.careen_fails(1, "up -f cluster.yaml");
+        assert!(errors.contains("the kubelet cannot start") && errors.contains(cause), "{errors}");
+    }
     for (component, document) in cases {
         with_document(&sandbox, "crash", &document);
         let errors = sandbox.careen_fails(1, "up -f cluster.yaml");

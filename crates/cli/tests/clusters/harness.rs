@@ -3,12 +3,12 @@
 use std::ffi::OsStr;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
 
-use crate::support::{Background, attempt, installed, succeeds};
+use crate::support::{attempt, installed, succeeds};
 
 pub(crate) const BUSYBOX: &str = "docker.io/library/busybox:lab";
 
@@ -17,6 +17,22 @@ static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 pub(crate) fn busybox_archive() -> String {
     installed("CAREEN_TEST_LAB").join("images/busybox.tar").display().to_string()
+}
+
+/// A process that ends with the test.
+pub(crate) struct Background(pub(crate) Child);
+
+impl Background {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
 }
 
 pub(crate) struct Sandbox {
@@ -57,14 +73,8 @@ impl Sandbox {
     pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(if self.private_host.is_some() { "nsenter".as_ref() } else { program.as_ref() });
         if let Some(host) = &self.private_host {
-            command
-                .args([
-                    "--net",
-                    "--mount",
-                    &format!("--target={}", host.0.id()),
-                    &format!("--wd={}", self.path("").display()),
-                ])
-                .arg(program);
+            command.args(["--net", "--mount", &format!("--target={}", host.0.id()), "env", "-C"]);
+            command.arg(self.folder.path()).arg(program);
         }
         command.current_dir(self.folder.path()).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
         command

@@ -5,8 +5,8 @@
 
 use serde_json::json;
 
-use crate::harness::{BUSYBOX, Sandbox, busybox_archive};
-use crate::support::{Background, attempt, eventually, installed, succeeds};
+use crate::harness::{BUSYBOX, Background, Sandbox, busybox_archive};
+use crate::support::{attempt, eventually, installed, succeeds};
 
 const PASSWORD: &str = "s3cret \"'$x";
 /// bcrypt of the password.

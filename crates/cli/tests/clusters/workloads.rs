@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::{BUSYBOX, Sandbox, busybox_archive, free_port, web_server};
+use crate::harness::{BUSYBOX, Background, Sandbox, busybox_archive, free_port, web_server};
 use crate::leftovers::machine_state;
-use crate::support::{Background, attempt, eventually, succeeds};
+use crate::support::{attempt, eventually, succeeds};
 
 #[test]
 fn three_nodes_run_pods_that_reach_each_other_and_the_host() {

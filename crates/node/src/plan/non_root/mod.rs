@@ -76,13 +76,16 @@ impl<'a> NonRoot<'a> {
     }
 
     fn give(&self, plan: &mut Plan, grants: Grants) -> Result<()> {
-        let mut given = users::given_paths(self.disk)?;
+        let recorded = users::given_paths(self.disk)?;
+        let mut given = recorded.clone();
         let changes_owner = |(_, grant): &&(PathBuf, Grant)| !matches!(grant, Grant::Open(_) | Grant::Close);
         for (path, _) in grants.iter().filter(changes_owner) {
             // Links are not followed when these are taken back.
             given.insert(self.disk.target_of(path));
         }
-        plan.write(GIVEN_PATHS, serde_json::to_string_pretty(&given)?, PRIVATE);
+        if given != recorded {
+            plan.write(GIVEN_PATHS, serde_json::to_string_pretty(&given)?, PRIVATE);
+        }
         plan.0.extend(grants.into_iter().map(|(path, grant)| Action::Grant { path, grant }));
         Ok(())
     }

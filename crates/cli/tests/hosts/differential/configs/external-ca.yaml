@@ -1,0 +1,11 @@
+# before: kubeadm init phase certs all --config config.yaml
+# before: kubeadm init phase kubeconfig all --config config.yaml
+# before: rm /etc/kubernetes/pki/{ca,front-proxy-ca}.key
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+bootstrapTokens: [{token: abcdef.0123456789abcdef}]
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v1.34.3
+encryptionAlgorithm: ECDSA-P256

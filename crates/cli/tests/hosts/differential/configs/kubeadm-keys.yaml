@@ -1,0 +1,10 @@
+# before: grep -v ^encryptionAlgorithm config.yaml >rsa.yaml
+# before: for pair in ca etcd-ca etcd-peer sa; do kubeadm init phase certs $pair --config rsa.yaml; done
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+bootstrapTokens: [{token: abcdef.0123456789abcdef}]
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v1.34.3
+encryptionAlgorithm: ECDSA-P256

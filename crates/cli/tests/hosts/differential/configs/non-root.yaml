@@ -1,0 +1,10 @@
+# before: mkdir -p /var/lib/etcd/member; touch /var/lib/etcd/member/db
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+bootstrapTokens: [{token: abcdef.0123456789abcdef}]
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v1.34.3
+encryptionAlgorithm: ECDSA-P256
+featureGates: {RootlessControlPlane: true}

@@ -1,0 +1,2 @@
+metadata:
+  annotations: {order: second}

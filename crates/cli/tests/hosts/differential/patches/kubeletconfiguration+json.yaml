@@ -1,0 +1,1 @@
+- {op: replace, path: /cgroupDriver, value: cgroupfs}

@@ -1,0 +1,2 @@
+maxPods: 42
+logging: {verbosity: 3}

@@ -1,0 +1,1 @@
+spec: {minReadySeconds: 7}

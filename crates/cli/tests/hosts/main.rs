@@ -1,0 +1,15 @@
+//! careen and the real kubeadm on blank systemd hosts. They need root, and what `scripts/test` installs.
+#![expect(clippy::unwrap_used, reason = "the helpers of a test may panic as the test itself may")]
+
+mod callers;
+mod commands;
+mod differential;
+mod harness;
+mod high_availability;
+mod mixed;
+mod non_root;
+mod other_hosts;
+mod recovery;
+mod scenario;
+#[path = "../support/mod.rs"]
+mod support;

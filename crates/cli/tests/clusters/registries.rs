@@ -43,8 +43,10 @@ fn images_are_pulled_through_the_way_out_and_from_mirrors_on_loopback() {
     eventually("the private host", || sandbox.path("ready").metadata().map_err(|error| error.to_string()));
     sandbox.private_host = Some(host);
 
-    sandbox.write("names", "images.test 192.0.2.10\n");
-    let _dns = Background::start(sandbox.command("busybox").args(["dnsd", "-c", "names", "-i", "127.0.0.53"]));
+    let names = "--no-daemon --conf-file= --no-resolv --no-hosts --bind-interfaces --listen-address=127.0.0.53 \
+                 --local=/#/ --host-record=images.test,192.0.2.10";
+    let _dns = Background::start(sandbox.command("dnsmasq").args(names.split(' ')));
+    eventually("the name server", || attempt(sandbox.command("busybox").args(["nslookup", "-type=a", "images.test."])));
     let certificate = "req -x509 -newkey rsa:2048 -nodes -subj /CN=images.test -addext subjectAltName=DNS:images.test -keyout tls.key -out tls.crt";
     succeeds(sandbox.command("openssl").args(certificate.split(' ')), b"");
     sandbox.write("accounts", ACCOUNTS);

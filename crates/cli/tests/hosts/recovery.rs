@@ -132,7 +132,7 @@ fn refused_and_dry_joins_change_nothing(first: &Host<'_>, host: &Host<'_>, join:
 
 fn join_finishes_after_a_kill_and_a_dead_kubelet(host: &Host<'_>, join: &str) {
     interrupt(host, join, "/etc/kubernetes/kubelet.conf");
-    host.write("/root/broken/kubeletconfiguration.yaml", "cgroupDriver: neither");
+    host.write("/root/broken/kubeletconfiguration.yaml", "tlsMinVersion: neither");
     assert_says(&host.fails(1, &format!("{join} --patches /root/broken")), &["kubelet", "neither"]);
     assert_says(&host.run(&format!("{join} --patches=")), &["This node has joined the cluster"]);
 }

@@ -223,8 +223,10 @@ impl Join {
         let (cluster, node, disk) = (self.cluster(step).await?, &self.node, &self.disk);
         let config = kubelet::fit_to_host(&cluster.kubelet_config, step);
         let config_files = plan::kubelet::config_files(node, &cluster.config, &config)?;
-        let ca_path = &self.options.join.ca_cert_path;
-        self.recorder.claim(vec![ca_path.clone(), node.kubelet_certificate()])?;
+        // The cluster's configuration for kubelets looks for the CA in its certificatesDir, wherever caCertPath is.
+        let mut ca_paths = vec![self.options.join.ca_cert_path.clone(), cluster.config.certificates_dir.join("ca.crt")];
+        ca_paths.dedup();
+        self.recorder.claim([&ca_paths[..], &[node.kubelet_certificate()]].concat())?;
         if self.is_dry_run() {
             step.detail("[dryrun] Would ask the cluster for the kubelet's certificate");
         } else if !self.is_certified(&cluster.access) {
@@ -239,7 +241,7 @@ impl Join {
             access.server = self.plane(cluster, settings)?.kubelet_url();
             taints.clear();
         }
-        disk.apply(kubeconfigs::for_joined_kubelet(node, &cluster.config, &access, ca_path, disk)?, step)?;
+        disk.apply(kubeconfigs::for_joined_kubelet(node, &cluster.config, &access, &ca_paths, disk)?, step)?;
         disk.apply(config_files, step)?;
         disk.apply(plan::kubelet::flags_file(node, &cluster.config, &taints), step)?;
         self.recorder.remember_patches(node, Target::KubeletConfiguration)?;

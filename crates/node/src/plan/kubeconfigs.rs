@@ -152,7 +152,7 @@ pub(crate) fn for_joined_kubelet(
     node: &Node,
     cluster: &ClusterConfiguration,
     access: &ClusterAccess,
-    ca_path: &Path,
+    ca_paths: &[PathBuf],
     disk: &Disk,
 ) -> Result<Plan> {
     let kubeconfig = Kubeconfig {
@@ -167,8 +167,8 @@ pub(crate) fn for_joined_kubelet(
     document["contexts"][0]["name"] = json!("default-context");
     document["current-context"] = json!("default-context");
     let mut plan = Plan::default();
-    if !disk.exists(ca_path) {
-        plan.write(ca_path, &access.authority, PUBLIC);
+    for path in ca_paths.iter().filter(|path| !disk.exists(path)) {
+        plan.write(path, &access.authority, PUBLIC);
     }
     plan.write(User::Kubelet.kubeconfig(), to_text(document, cluster)?, PRIVATE);
     Ok(plan)

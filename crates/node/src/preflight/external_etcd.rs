@@ -13,6 +13,9 @@ use crate::client::{self, config_trusting, connect};
 
 const OLDEST: [u32; 3] = [3, 5, 11];
 const LIMIT: Duration = Duration::from_secs(10);
+/// The API server takes a certificate that `openssl req -x509` makes, and rustls does not. This check sends no secret,
+/// so it then asks for the version unverified, and leaves the verdict to the API server.
+const FINE_FOR_GO: &str = "CaUsedAsEndEntity";
 
 pub(super) async fn check(cluster: &ClusterConfiguration) -> Vec<Finding> {
     let Some(etcd) = &cluster.etcd.external else { return Vec::new() };
@@ -39,8 +42,16 @@ async fn require_version(endpoint: &str, etcd: &ExternalEtcd) -> Result<()> {
     let given = |file: &String| Some(file.clone()).filter(|file| !file.is_empty());
     (config.auth_info.client_certificate, config.auth_info.client_key) =
         (given(&etcd.cert_file), given(&etcd.key_file));
-    let client = connect(config)?;
-    let ask = async || Ok(Check::retrying(client::get_text(&client, "/version").await.map_err(client::explain)));
+    let strict = connect(config.clone())?;
+    config.accept_invalid_certs = true;
+    let lenient = connect(config)?;
+    let version_from = async |client| client::get_text(client, "/version").await.map_err(client::explain);
+    let ask = async || {
+        Ok(Check::retrying(match version_from(&strict).await {
+            Err(failure) if failure.to_string().contains(FINE_FOR_GO) => version_from(&lenient).await,
+            answer => answer,
+        }))
+    };
     let answer: Value = serde_json::from_str(&Wait::new(format!("etcd at {endpoint}"), LIMIT).poll(ask).await?)?;
     let version = answer["etcdserver"].as_str().with_context(|| format!("{endpoint} did not tell its version"))?;
     let numbers: Vec<u32> = version.split(['.', '-']).take(3).filter_map(|number| number.parse().ok()).collect();

@@ -231,11 +231,6 @@ pub(crate) enum Internal {
         #[arg(last = true)]
         command: Vec<OsString>,
     },
-    HeadStart {
-        node: String,
-        #[arg(long)]
-        coredns: bool,
-    },
     Probe {
         #[arg(long)]
         seconds: u64,

@@ -68,9 +68,6 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
         Command::Components(command) => components::run(command, reporter).await,
         Command::Doctor(output) => report::doctor(&Home::from_env()?, &Settings::from_env()?, &output),
         Command::Internal(Internal::Privileged) => careen_local::internal::privileged(reporter).await,
-        Command::Internal(Internal::HeadStart { node, coredns }) => {
-            careen_cluster::give_head_start(&node, coredns).await
-        }
         Command::Internal(Internal::Probe { seconds, dns, domain }) => {
             let dns = dns.zip(domain).map(|(server, domain)| DnsCheck { server, domain });
             probe_this_node(dns, Duration::from_secs(seconds)).await

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use careen_api::cluster::{FullSpec, NodeSpec, PodNetwork, Role};
+use careen_api::cluster::{FullSpec, NodeSpec, Role};
 use careen_api::kubeadm::{self, Documents, NodeRegistration};
 use careen_api::patches;
 use careen_pki::{BootstrapToken, CertificateKey, ca_cert_hash};
@@ -24,10 +24,11 @@ pub(crate) struct Bootstrap<'a, P> {
     first: &'a NodeSpec,
     token: BootstrapToken,
     certificate_key: CertificateKey,
+    timeout: Duration,
 }
 
 impl<'a, P: Provider> Bootstrap<'a, P> {
-    pub(crate) fn new(provider: &'a P, spec: &'a FullSpec) -> Result<Self> {
+    pub(crate) fn new(provider: &'a P, spec: &'a FullSpec, timeout: Duration) -> Result<Self> {
         let first = spec.nodes.first().context("the cluster has no control plane")?;
         Ok(Self {
             provider,
@@ -35,12 +36,14 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
             first,
             token: BootstrapToken::generate()?,
             certificate_key: CertificateKey::generate()?,
+            timeout,
         })
     }
 
     pub(crate) async fn init(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
         let mut init = self.spec.init.clone();
         register(&mut init.node_registration, node);
+        lengthen(&mut init.timeouts, self.timeout);
         init.patches = self.write_patches(node)?;
         init.bootstrap_tokens.push(kubeadm::BootstrapToken {
             token: self.token.to_string(),
@@ -60,28 +63,7 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
         };
         let arguments = ["init", "--skip-token-print", "--skip-certificate-key-print", "--upload-certs"];
         let arguments = &arguments[..if shares_keys { 4 } else { 3 }];
-        let head_start = async {
-            if let Err(failure) = self.head_start(node, reporter).await {
-                reporter.detail(format!("the add-ons get no head start: {failure}"));
-            }
-            std::future::pending().await
-        };
-        tokio::select! {
-            outcome = self.run(node, arguments, &documents, reporter) => outcome,
-            never = head_start => never,
-        }
-    }
-
-    async fn head_start(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
-        let mut command = self.provider.careen_on(&node.name)?;
-        command.args(["internal", "head-start", &node.name]);
-        // CoreDNS tolerates this one taint, and without a pod network the scheduler would hold it back.
-        let tolerated = node.taints.iter().all(|taint| *taint == kubeadm::Taint::control_plane());
-        command.args((tolerated && self.spec.pod_network == PodNetwork::Builtin).then_some("--coredns"));
-        reporter
-            .step("head-start", "Start the add-ons early", async |step| child::run(command, None, &step).await)
-            .await
-            .map(drop)
+        self.run(node, arguments, &documents, reporter).await
     }
 
     /// Lets this run's token into a cluster that an earlier run made.
@@ -95,6 +77,7 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
             .read_file(&self.first.name, &Path::new(&self.spec.cluster.certificates_dir).join("ca.crt"))?;
         let mut join = self.spec.join.clone();
         register(&mut join.node_registration, node);
+        lengthen(&mut join.timeouts, self.timeout);
         join.patches = self.write_patches(node)?;
         join.discovery = kubeadm::Discovery {
             bootstrap_token: Some(kubeadm::BootstrapTokenDiscovery {
@@ -128,6 +111,21 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
         let mut command = self.provider.careen_on(&node.name)?;
         command.args(arguments).args(["--config", CONFIG]);
         child::run(command, None, reporter).await.map(drop).with_context(|| format!("could not set up {}", node.name))
+    }
+}
+
+/// Someone who will wait for longer than any of kubeadm's timeouts has a slow machine, and means those too.
+fn lengthen(timeouts: &mut kubeadm::Timeouts, timeout: Duration) {
+    let mut limits = [
+        &mut timeouts.control_plane_component_health_check,
+        &mut timeouts.kubelet_health_check,
+        &mut timeouts.kubernetes_api_call,
+        &mut timeouts.etcd_api_call,
+        &mut timeouts.tls_bootstrap,
+        &mut timeouts.discovery,
+    ];
+    if limits.iter().all(|limit| limit.0 < timeout) {
+        limits.iter_mut().for_each(|limit| limit.0 = timeout);
     }
 }
 

@@ -61,7 +61,7 @@ pub async fn converge(
         folder.finished_record()?
     };
     folder.save(&record)?;
-    let bootstrap = Bootstrap::new(provider, &goal.spec)?;
+    let bootstrap = Bootstrap::new(provider, &goal.spec, timeout)?;
     let run =
         Run { provider, folder, spec: &goal.spec, plan: &plan, bootstrap, record: RefCell::new(record), reporter };
 

@@ -4,7 +4,6 @@ mod bootstrap;
 pub mod child;
 mod converge;
 mod dump;
-mod head_start;
 pub mod kubeconfig;
 mod nodes;
 mod plan;
@@ -16,7 +15,6 @@ mod usable;
 
 pub use converge::{Goal, converge, plan_for};
 pub use dump::dump_objects;
-pub use head_start::give_head_start;
 pub use plan::{Action, Plan};
 pub use probe::{DnsCheck, probe_this_node};
 pub use provider::{Machine, MachineState, Provider};

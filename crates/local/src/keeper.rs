@@ -67,6 +67,8 @@ enum Request {
     Listen(Listeners),
     Boot(Box<Boot>),
     IsOffline,
+    /// The cluster has started, and the keeper will be idle.
+    Rest,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -174,6 +176,11 @@ impl Keeper {
 
     pub(crate) async fn is_offline(&self) -> Result<bool> {
         self.ask(Request::IsOffline).await
+    }
+
+    /// This only saves memory, so a failure is of no account.
+    pub(crate) async fn rest(&self) {
+        let _ = self.ask::<()>(Request::Rest).await;
     }
 
     async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {

@@ -18,7 +18,7 @@ pub use self::enter::enter;
 pub(crate) use self::enter::{command_on, enter_arguments};
 use crate::cgroups::Cgroup;
 use crate::paths::Paths;
-use crate::system::{set_network_option, unshare};
+use crate::system::{release_start_up_pages, set_network_option, unshare};
 use crate::{keeper, presence};
 
 pub(crate) const CAREEN_ON_NODE: &str = "/usr/local/bin/careen";
@@ -40,6 +40,7 @@ pub fn node_init() -> Result<()> {
         become_node(&paths, &cgroup, &setup).with_context(|| format!("could not boot {}", setup.name))?;
         Ok((presence, setup))
     })?;
+    release_start_up_pages();
     supervise(vec![Service::Containerd { environment: setup.proxy_environment }, Service::Kubelet])?;
     stop_pods();
     Ok(())

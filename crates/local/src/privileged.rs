@@ -132,7 +132,9 @@ async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Report
             let Convergence { file, facts, supplies, timeout } = *convergence;
             let goal = Goal::new(file, facts)?;
             let _lock = folder.lock(reporter).await?;
-            return converge(&Local::new(folder, &goal.spec, &supplies), folder, &goal, timeout, reporter).await;
+            let plan = converge(&Local::new(folder, &goal.spec, &supplies), folder, &goal, timeout, reporter).await?;
+            Keeper::of(folder).rest().await;
+            return Ok(plan);
         }
         Operation::Stop => {
             let _lock = folder.lock(reporter).await?;

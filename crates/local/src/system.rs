@@ -1,5 +1,5 @@
 //! The few system calls that need `unsafe`, and the helpers built directly on them.
-#![expect(unsafe_code, reason = "namespaces and code that runs between fork and exec")]
+#![expect(unsafe_code, reason = "namespaces, memory advice, and code that runs between fork and exec")]
 
 use std::ffi::OsStr;
 use std::io;
@@ -28,6 +28,30 @@ pub(crate) fn tied_command(program: impl AsRef<OsStr>) -> Command {
     // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     command
+}
+
+/// Lets go of the pages of this program that starting up has touched. Those in use come back from the page cache.
+pub(crate) fn release_start_up_pages() {
+    let (program, mappings) = (this_program().unwrap_or_default(), std::fs::read_to_string("/proc/self/smaps"));
+    let mut unchanged = None;
+    for line in mappings.unwrap_or_default().lines() {
+        let words: Vec<_> = line.split_whitespace().collect();
+        match words[..] {
+            ["Anonymous:", size, ..] => unchanged = unchanged.filter(|_| size == "0"),
+            ["Swap:", "0", ..] if let Some((start, length)) = unchanged => {
+                // SAFETY: the range maps a file, cannot be written, and holds no page of this process's own. So
+                // reading it gives the same bytes afterwards.
+                unsafe { libc::madvise(std::ptr::without_provenance_mut(start), length, libc::MADV_DONTNEED) };
+            }
+            [range, access, ..] if let Some((start, end)) = range.split_once('-') => {
+                let name = program.file_name().unwrap_or_default().to_string_lossy();
+                let bounds = usize::from_str_radix(start, 16).ok().zip(usize::from_str_radix(end, 16).ok());
+                unchanged = bounds.map(|(start, end)| (start, end - start));
+                unchanged = unchanged.filter(|_| !access.contains('w') && line.ends_with(&format!("/{name}")));
+            }
+            _ => {}
+        }
+    }
 }
 
 pub(crate) fn this_program() -> Result<PathBuf> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use careen_api::yaml;
-use careen_runtime::{Check, Context, Reporter, Result, Wait};
+use careen_runtime::{Check, Context, Failure, Reporter, Result, Wait};
 use futures::future::try_join_all;
 use serde_json::Value;
 
@@ -125,12 +125,21 @@ impl Probe {
         let (client, start) = (connect(self.config.clone())?, Instant::now());
         let ask = async || {
             let answer = tokio::time::timeout(ATTEMPT_LIMIT, client::get_text(&client, self.path)).await;
-            Ok(Check::retrying(answer.context("no answer").and_then(|answer| answer.map_err(client::explain))))
+            Ok(Check::retrying(answer.context("no answer").and_then(|answer| answer.map_err(failed_checks))))
         };
         let wait = Wait::new(format!("{} at {}{}", self.name, self.server, self.path), limit);
         reporter.step(self.name, format!("Wait for {}", self.name), |_| wait.poll(ask)).await?;
         Ok(start.elapsed())
     }
+}
+
+/// A health endpoint lists dozens of checks that pass.
+fn failed_checks(error: kube::Error) -> Failure {
+    let mut failure = client::explain(error);
+    for cause in &mut failure.chain {
+        *cause = cause.lines().filter(|line| !line.starts_with("[+]")).collect::<Vec<_>>().join("\n");
+    }
+    failure
 }
 
 /// The command line in a manifest, patches included.

@@ -23,6 +23,7 @@ pub(super) type Row = (Kind, &'static str, Value, Cause, &'static str);
 const LOCAL: Cause = Some("provider.local");
 
 const HELD: &str = "the gateway holds calls until an API server is ready, so none is backed off";
+const COLLECTS_LESS: &str = "fewer garbage collections make it start sooner, for more memory";
 
 #[rustfmt::skip]
 pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
@@ -34,6 +35,7 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
     let listen_address = Some(spec.provider.local.api_server.listen_address);
     let endpoint = format!("https://{GATEWAY}:{API_SERVER_PORT}");
     let containerd = "unix:///run/containerd/containerd.sock";
+    let roomy_heap = || json!({"name": "GOGC", "value": "300"});
     vec![
         (Cluster, "clusterName", json!(file.name), Some("metadata.name"), "the same name"),
         (Cluster, "kubernetesVersion", json!(spec.kubernetes_version), Some("kubernetesVersion"), "the same version"),
@@ -53,6 +55,10 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
         (Cluster, "featureGates/RootlessControlPlane", json!(true), Some("kind: Cluster"), "each component runs as its own user"),
         (Cluster, "controllerManager/extraArgs/master", json!(endpoint), LOCAL, HELD),
         (Cluster, "scheduler/extraArgs/master", json!(endpoint), LOCAL, HELD),
+        (Cluster, "etcd/local/extraEnvs/-", roomy_heap(), local_etcd, COLLECTS_LESS),
+        (Cluster, "apiServer/extraEnvs/-", roomy_heap(), LOCAL, COLLECTS_LESS),
+        (Cluster, "controllerManager/extraEnvs/-", roomy_heap(), LOCAL, COLLECTS_LESS),
+        (Cluster, "scheduler/extraEnvs/-", roomy_heap(), LOCAL, COLLECTS_LESS),
         (Cluster, "dns/imageTag", json!(facts.coredns_tag), LOCAL, "the CoreDNS that was fetched"),
         (Cluster, "controllerManager/extraArgs/kube-api-qps", json!("500"), LOCAL, "controllers start without throttling"),
         (Cluster, "controllerManager/extraArgs/kube-api-burst", json!("1000"), LOCAL, "controllers start without throttling"),
@@ -91,7 +97,6 @@ pub(super) fn patches() -> Vec<(Patch, Cause, &'static str)> {
     let coredns = json!({"name": "coredns", "env": direct, "readinessProbe": null});
     let coredns = json!({"spec": {"replicas": 1, "template": {"spec": {"containers": [coredns]}}}});
     let asks = |name, cpu| json!({"spec": {"containers": [{"name": name, "resources": {"requests": {"cpu": cpu}}}]}});
-    let modest = |name| asks(name, "25m");
     let proxy = json!({"spec": {"template": asks("kube-proxy", "100m")}});
     let yields = "a smaller share of busy processors, so that the API server starts first";
     vec![
@@ -105,7 +110,7 @@ pub(super) fn patches() -> Vec<(Patch, Cause, &'static str)> {
             LOCAL,
             "with no request, it would start last on busy processors",
         ),
-        (strategic(Target::KubeControllerManager, modest("kube-controller-manager")), LOCAL, yields),
-        (strategic(Target::KubeScheduler, modest("kube-scheduler")), LOCAL, yields),
+        (strategic(Target::KubeControllerManager, asks("kube-controller-manager", "100m")), LOCAL, yields),
+        (strategic(Target::KubeScheduler, asks("kube-scheduler", "50m")), LOCAL, yields),
     ]
 }

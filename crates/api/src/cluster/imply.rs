@@ -72,7 +72,7 @@ fn insert(document: &mut Value, steps: &[&str], value: Value) -> Option<Vec<Stri
         [last] if *last == "-" || is_arg_list(key) => {
             let items = fields.entry(*key).or_insert_with(|| json!([])).as_array_mut()?;
             let item = if *last == "-" { value } else { json!({"name": last, "value": value}) };
-            if items.iter().any(|other| *other == item || other["name"] == *last) {
+            if items.iter().any(|other| *other == item || (item["name"].is_string() && other["name"] == item["name"])) {
                 return None;
             }
             items.push(item);

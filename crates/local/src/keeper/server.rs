@@ -121,6 +121,10 @@ impl Server {
             Ok(Request::Listen(listeners)) => self.listen(listeners).await.map(|address| json!(address)),
             Ok(Request::Boot(boot)) => self.boot(*boot).await.map(|()| json!(null)),
             Ok(Request::IsOffline) => Ok(json!(self.way_out.is_none())),
+            Ok(Request::Rest) => {
+                crate::system::release_start_up_pages();
+                Ok(json!(null))
+            }
             Err(error) => Err(Failure::from(error)
                 .within("the cluster was started by another version of careen")
                 .hint("run `careen stop` and `careen start` for it")),
@@ -224,6 +228,8 @@ impl Server {
             unshare(UnshareFlags::NEWPID)?;
             let mut command = tied_command(under(&paths.programs(), CAREEN_ON_NODE));
             command.arg0("careen").args(["internal", "node-init", &setup.name]);
+            // For the kubelet, containerd and runc, which spend much of their start collecting garbage.
+            command.env("GOGC", "300");
             launch(&mut command, &(&paths, cgroup, setup), &paths.keeper_log())
         };
         std::thread::Builder::new().spawn(move || match start() {

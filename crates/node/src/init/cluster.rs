@@ -1,15 +1,17 @@
 //! The phases of `init` that change the cluster.
 
+use careen_api::kubeadm::Taint;
 use careen_api::yaml;
 use careen_runtime::{Reporter, Result};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::Init;
+use super::{Init, head_start, service_routes};
 use crate::client::{ApiClient, config_from_file};
-use crate::plan::addons::{Addon, COREDNS_CONFIG_PATH, COREDNS_DEPLOYMENT_PATH, RunningCoreDns};
+use crate::plan::addons::{self, Addon, COREDNS_CONFIG_PATH, COREDNS_DEPLOYMENT_PATH, RunningCoreDns};
 use crate::plan::kubeconfigs::User;
 use crate::plan::{self, bootstrap, shared_certificates, stored_config};
+use crate::settings::argument;
 use crate::{dry_run, health, registration};
 
 impl Init {
@@ -108,7 +110,33 @@ impl Init {
         self.apply(&bootstrap::cluster_info(self.plane(), &authority, &self.tokens)?, step).await
     }
 
-    pub(super) async fn running_coredns(&self) -> Result<RunningCoreDns> {
+    pub(super) async fn install_kube_proxy(&self, step: &Reporter) -> Result<()> {
+        self.install(addons::kube_proxy(self.plane(), &self.proxy_config)?, step).await?;
+        if self.starts_kube_proxy {
+            let (client, authority) = (self.client().await?.kube(), self.disk.require(&self.plane().pki("ca.crt"))?);
+            drop(head_start::start_kube_proxy(&client, &self.node.registered_name(), &authority).await);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn install_coredns(&self, step: &Reporter) -> Result<()> {
+        let coredns = addons::coredns(self.plane(), &self.running_coredns().await?)?;
+        if !self.starts_kube_proxy {
+            return self.install(coredns, step).await;
+        }
+        service_routes::wait_if_needed(&self.options.cluster, &coredns.workload, step).await?;
+        self.install(coredns, step).await?;
+        // Otherwise the scheduler would hold it back.
+        let fits_here = service_routes::has_pod_network()
+            && self.node.control_plane_taints().iter().all(|taint| *taint == Taint::control_plane())
+            && argument(&self.node.registration.kubelet_extra_args, "cloud-provider").is_none();
+        if fits_here {
+            drop(head_start::start_coredns(&self.client().await?.kube(), &self.node.registered_name()).await);
+        }
+        Ok(())
+    }
+
+    async fn running_coredns(&self) -> Result<RunningCoreDns> {
         if self.options.init.dry_run || self.options.print_manifest {
             return Ok(RunningCoreDns::default());
         }
@@ -119,7 +147,7 @@ impl Init {
         Ok(RunningCoreDns { replicas, has_corefile: config.is_some() })
     }
 
-    pub(super) async fn install(&self, addon: Addon, step: &Reporter) -> Result<()> {
+    async fn install(&self, addon: Addon, step: &Reporter) -> Result<()> {
         if self.options.print_manifest {
             let objects = addon.support.into_iter().chain([addon.workload]);
             step.detail(format!("---\n{}", yaml::stream(objects).trim_end()));

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod farewell;
+mod head_start;
 mod phases;
 mod service_routes;
 
@@ -225,15 +226,9 @@ impl Init {
             Task::BootstrapTokens => self.create_tokens(step).await?,
             Task::UseKubeletStore => disk.apply(kubeconfigs::use_kubelet_store(plane, disk, now)?, step)?,
             Task::CoreDns if plane.cluster.dns.disabled => {}
-            Task::CoreDns => {
-                let coredns = addons::coredns(plane, &self.running_coredns().await?)?;
-                if self.starts_kube_proxy {
-                    service_routes::wait_if_needed(plane.cluster, &coredns.workload, step).await?;
-                }
-                self.install(coredns, step).await?;
-            }
+            Task::CoreDns => self.install_coredns(step).await?,
             Task::KubeProxy if plane.cluster.proxy.disabled => {}
-            Task::KubeProxy => self.install(addons::kube_proxy(plane, &self.proxy_config)?, step).await?,
+            Task::KubeProxy => self.install_kube_proxy(step).await?,
             Task::ShowJoinCommand if self.options.init.dry_run => step.detail(dry_run::FINISHED),
             Task::ShowJoinCommand => step.detail(self.farewell()?.text()),
         }

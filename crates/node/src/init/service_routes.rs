@@ -18,12 +18,15 @@ const LIMIT: Duration = Duration::from_secs(10);
 /// A connection made before the route exists stays lost, so each try is a new one.
 const ATTEMPT_LIMIT: Duration = Duration::from_millis(200);
 
+pub(super) fn has_pod_network() -> bool {
+    std::fs::read_dir(CNI_CONFIGURATION).is_ok_and(|mut files| files.next().is_some())
+}
+
 /// This only saves time, so running out of it is no failure.
 pub(super) async fn wait_if_needed(cluster: &ClusterConfiguration, coredns: &Value, reporter: &Reporter) -> Result<()> {
     // Without a pod network CoreDNS cannot start anyway.
-    let can_start = std::fs::read_dir(CNI_CONFIGURATION).is_ok_and(|mut files| files.next().is_some());
     let mut variables = coredns["spec"]["template"]["spec"]["containers"][0]["env"].as_array().into_iter().flatten();
-    if !can_start || variables.any(|variable| variable["name"] == "KUBERNETES_SERVICE_HOST") {
+    if !has_pod_network() || variables.any(|variable| variable["name"] == "KUBERNETES_SERVICE_HOST") {
         return Ok(());
     }
     let service = (api_service_address(cluster)?, 443);

@@ -1,11 +1,11 @@
 //! Starts the first kube-proxy and CoreDNS pods while the controller manager is still starting.
 //!
-//! They are what the controllers would have made two seconds later, and the controllers take them
+//! They are what the controllers would have made seconds later, and the controllers take them
 //! over as their own. This only saves time: if it fails or comes too late, they make the pods as usual.
 
 use std::time::Duration;
 
-use careen_runtime::kubernetes::{direct_client_at, unless_status};
+use careen_runtime::kubernetes::unless_status;
 use careen_runtime::{Check, Context, Result, Wait};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, PodTemplateSpec};
@@ -13,40 +13,21 @@ use kube::api::PostParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-/// Unlike `admin.conf`, it works before the API server has made its roles.
-const KUBECONFIG: &str = "/etc/kubernetes/super-admin.conf";
-const CA: &str = "/etc/kubernetes/pki/ca.crt";
-const LOCAL_SERVER: &str = "127.0.0.1:6443";
 const NAMESPACE: &str = "kube-system";
-const LIMIT: Duration = Duration::from_secs(60);
+const LIMIT: Duration = Duration::from_secs(10);
 /// Any value will do: a Deployment knows its ReplicaSet by the rest of the template.
 const TEMPLATE_HASH: &str = "first";
 
-/// Runs on the first control plane, beside `init`.
-pub async fn give_head_start(node: &str, coredns: bool) -> Result<()> {
-    let connect = async || {
-        let kubeconfig = fs_err::read_to_string(KUBECONFIG)?;
-        tokio::net::TcpStream::connect(LOCAL_SERVER).await?;
-        direct_client_at(&kubeconfig, &format!("https://{LOCAL_SERVER}")).await
-    };
-    let client = eventually("the API server", connect).await?;
-    let authority: ConfigMap = serde_json::from_value(
-        json!({"metadata": {"name": "kube-root-ca.crt"}, "data": {"ca.crt": fs_err::read_to_string(CA)?}}),
-    )?;
-    // No pod starts without it.
-    let maps = Api::namespaced(client.clone(), NAMESPACE);
-    eventually("the CA's ConfigMap", async || {
-        Ok(unless_status(409, maps.create(&PostParams::default(), &authority).await)?)
-    })
-    .await?;
-    let dns = async { if coredns { start_coredns(&client, node).await } else { Ok(()) } };
-    let (proxy, dns) = futures::join!(start_kube_proxy(&client, node), dns);
-    proxy.and(dns)
+/// No pod starts without it.
+async fn publish_authority(client: &Client, pem: &str) -> Result<()> {
+    let map = serde_json::from_value(json!({"metadata": {"name": "kube-root-ca.crt"}, "data": {"ca.crt": pem}}))?;
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE);
+    Ok(unless_status(409, maps.create(&PostParams::default(), &map).await)?)
 }
 
-async fn start_kube_proxy(client: &Client, node: &str) -> Result<()> {
-    let sets = Api::<DaemonSet>::namespaced(client.clone(), NAMESPACE);
-    let set = eventually("kube-proxy's DaemonSet", async || Ok(sets.get("kube-proxy").await?)).await?;
+pub(super) async fn start_kube_proxy(client: &Client, node: &str, authority: &str) -> Result<()> {
+    publish_authority(client, authority).await?;
+    let set = Api::<DaemonSet>::namespaced(client.clone(), NAMESPACE).get("kube-proxy").await?;
     let mut template = set.spec.clone().unwrap_or_default().template;
     if set.status.as_ref().is_some_and(|status| status.observed_generation.is_some()) || !runs_anywhere(&template) {
         return Ok(());
@@ -56,9 +37,8 @@ async fn start_kube_proxy(client: &Client, node: &str) -> Result<()> {
     create_pod(client, &set, template, node).await
 }
 
-async fn start_coredns(client: &Client, node: &str) -> Result<()> {
-    let deployments = Api::<Deployment>::namespaced(client.clone(), NAMESPACE);
-    let deployment = eventually("CoreDNS's Deployment", async || Ok(deployments.get("coredns").await?)).await?;
+pub(super) async fn start_coredns(client: &Client, node: &str) -> Result<()> {
+    let deployment = Api::<Deployment>::namespaced(client.clone(), NAMESPACE).get("coredns").await?;
     let mut spec = deployment.spec.clone().unwrap_or_default();
     let seen = deployment.status.as_ref().is_some_and(|status| status.observed_generation.is_some());
     if seen || spec.replicas == Some(0) || !runs_anywhere(&spec.template) {
@@ -110,9 +90,6 @@ async fn create_pod(
     let pod: Pod = serde_json::from_value(pod).context("could not make a pod from its template")?;
     // It is refused until the API server has made its priority class.
     let pods = Api::namespaced(client.clone(), NAMESPACE);
-    eventually("a pod to be admitted", async || Ok(pods.create(&PostParams::default(), &pod).await?)).await.map(drop)
-}
-
-async fn eventually<T>(what: &str, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    Wait::new(what, LIMIT).poll(async || Ok(Check::retrying(attempt().await))).await
+    let create = async || Ok(Check::retrying(pods.create(&PostParams::default(), &pod).await));
+    Wait::new("a pod to be admitted", LIMIT).poll(create).await.map(drop)
 }

@@ -12,6 +12,10 @@ pub(crate) fn read(name: &str, source: impl Read) -> Result<String, Problems> {
     let mut bytes = Vec::new();
     source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| unreadable(name, &error))?;
     check_size(name, bytes.len())?;
+    text(name, bytes)
+}
+
+pub(crate) fn text(name: &str, bytes: Vec<u8>) -> Result<String, Problems> {
     decode(bytes).ok_or_else(|| {
         Problem::in_file(name, None, "not UTF-8 text, nor UTF-16 with a byte order mark; save it as UTF-8").into()
     })

@@ -1,5 +1,6 @@
 //! careen's file formats: read, default, validate, convert and expand. No network, no async.
 
+pub mod addon;
 mod check;
 pub mod cluster;
 mod input;

@@ -32,6 +32,7 @@ pub(crate) enum Kind {
     ResetConfiguration,
     KubeletConfiguration,
     KubeProxyConfiguration,
+    Addon,
 }
 
 impl Kind {
@@ -53,12 +54,13 @@ impl Kind {
             Self::ResetConfiguration => "ResetConfiguration",
             Self::KubeletConfiguration => "KubeletConfiguration",
             Self::KubeProxyConfiguration => "KubeProxyConfiguration",
+            Self::Addon => "Addon",
         }
     }
 
     pub(crate) fn api_version(self) -> &'static str {
         match self {
-            Self::Cluster => cluster::API_VERSION,
+            Self::Cluster | Self::Addon => cluster::API_VERSION,
             Self::KubeletConfiguration => kubeadm::KUBELET_API_VERSION,
             Self::KubeProxyConfiguration => kubeadm::KUBE_PROXY_API_VERSION,
             _ => kubeadm::API_VERSION,

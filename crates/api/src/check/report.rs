@@ -53,6 +53,20 @@ impl Report {
         }
     }
 
+    /// As [`Self::embedded`], for Kubernetes objects, in which kubectl lets a key be repeated.
+    pub(crate) fn embedded_leniently(&mut self, string: &Node) -> Vec<Node> {
+        let parsed = self.reader.parse_embedded(string);
+        parsed.map_err(|error| self.error(error.position, error.message)).unwrap_or_default().documents
+    }
+
+    /// For careen's own kinds, in which an unknown field is an error even in a file of kubeadm's.
+    pub(crate) fn strictly<T>(&mut self, check: impl FnOnce(&mut Self) -> T) -> T {
+        let usual = std::mem::replace(&mut self.strictness, Strictness::Refuse);
+        let checked = check(self);
+        self.strictness = usual;
+        checked
+    }
+
     fn accept(&mut self, parsed: yaml::Parsed) -> Vec<Node> {
         for duplicate in parsed.duplicates {
             self.unexpected(duplicate.position, duplicate.message);

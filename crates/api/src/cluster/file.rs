@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::{API_VERSION, ClusterSpec, expand::expand_into, kind, paths, read};
 use crate::{
     Problem, Problems,
+    addon::{self, Addon},
     check::{Findings, Kind, Report, Source, Strictness},
     input, is_unset, kubeadm, yaml,
 };
@@ -23,6 +24,9 @@ pub struct ClusterFile {
     pub name: Option<String>,
     pub spec: ClusterSpec,
     pub documents: UserDocuments,
+    /// In dependency order. They are not stored with the cluster, which keeps records of its own.
+    #[serde(skip)]
+    pub addons: Vec<Addon>,
 }
 
 /// The kubeadm, kubelet and kube-proxy documents of a file: only the fields that it sets, and the nulls by which it
@@ -111,7 +115,8 @@ impl ClusterFile {
 
     /// Host paths become absolute, starting from `base_dir`, and must exist.
     pub fn parse(file_name: &str, text: &str, base_dir: impl AsRef<Path>) -> Result<(Self, Vec<Problem>), Problems> {
-        let (mut report, documents) = Report::open(file_name, text, Strictness::Refuse)?;
+        let (mut report, mut documents) = Report::open(file_name, text, Strictness::Refuse)?;
+        let addons = addon::take_from(&mut documents, base_dir.as_ref(), &mut report);
         let mut folders = vec![base_dir.as_ref().to_owned()];
         let draft = if documents.iter().any(kind::is_kind_document) {
             // kind starts relative paths at the working directory.
@@ -126,12 +131,13 @@ impl ClusterFile {
         expand_into(&file, &Default::default(), &mut findings);
         findings.translate(Kind::Cluster, &translations);
         report.place(findings, &sources);
-        report.finish(file)
+        report.finish(Self { addons, ..file })
     }
 
     /// As a `Cluster` file that reads back the same, also when it came from a kind file.
     pub fn to_yaml(&self) -> Result<String, yaml::Error> {
         let others = self.documents.0.iter().map(|(kind, fields)| kind.document(fields.clone()));
+        let others = others.chain(self.addons.iter().map(Addon::to_document));
         Ok(yaml::stream(std::iter::once(self.cluster_document()?).chain(others)))
     }
 

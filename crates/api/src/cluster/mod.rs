@@ -8,7 +8,7 @@ mod imply;
 mod kind;
 mod nodes;
 mod overrides;
-mod paths;
+pub(crate) mod paths;
 mod read;
 mod spec;
 mod validate;

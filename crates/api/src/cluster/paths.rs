@@ -30,7 +30,7 @@ pub(super) fn resolve(local: &mut LocalSpec, folders: &[PathBuf], findings: &mut
     }
 }
 
-fn find(given: &Path, folders: &[PathBuf], may_be_folder: bool) -> Result<PathBuf, String> {
+pub(crate) fn find(given: &Path, folders: &[PathBuf], may_be_folder: bool) -> Result<PathBuf, String> {
     require(!given.as_os_str().is_empty(), || "needs a path".into())?;
     let path = match given.strip_prefix("~") {
         Ok(rest) => env::home_dir().ok_or("starts with ~, but there is no home folder")?.join(rest),

@@ -29,9 +29,8 @@ pub(super) fn read(documents: Vec<Node>, report: &mut Report) -> Option<Draft> {
                 report.error(at, format!("a file holds one Cluster, and there is one on line {}", first.at.line));
             }
             (Some("ResetConfiguration"), _) => report.error(at, "a Cluster file has no use for ResetConfiguration"),
-            (Some("Addon"), _) => report.error(at, format!("Addon {UNSUPPORTED}")),
             (Some(name), _) if is_careens => {
-                let hint = suggestion(name, ["Cluster"]).unwrap_or_default();
+                let hint = suggestion(name, ["Cluster", "Addon"]).unwrap_or_default();
                 report.error(at, format!("unknown kind {name:?}{hint}"));
             }
             _ => others.push(document),
@@ -52,7 +51,7 @@ pub(super) fn read(documents: Vec<Node>, report: &mut Report) -> Option<Draft> {
         Document::deserialize(&source.value).map_err(|error| report.error(None, error)).ok()?;
     let patches = std::mem::take(&mut spec.patches).into_iter().enumerate();
     spec.patches = patches.flat_map(|(index, patch)| unpack(patch, index, &source, report)).collect();
-    let file = ClusterFile { name: metadata.name, spec, documents: UserDocuments::of(&sources) };
+    let file = ClusterFile { name: metadata.name, spec, documents: UserDocuments::of(&sources), addons: Vec::new() };
     sources.push(source);
     Some(Draft { file, sources, translations: Vec::new() })
 }

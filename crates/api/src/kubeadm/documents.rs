@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     Problem, Problems,
+    addon::{self, Addon},
     check::{Findings, Kind, Report, Strictness},
     input,
     yaml::{self, Node},
@@ -26,6 +27,8 @@ pub struct Documents {
     pub upgrade: Option<Value>,
     pub kubelet: Option<Value>,
     pub kube_proxy: Option<Value>,
+    /// Installed by `init`, in this order.
+    pub addons: Vec<Addon>,
 }
 
 /// The command that a file is read for.
@@ -82,9 +85,13 @@ impl Documents {
         if let Some(Node { at, .. }) = versions.find(|version| version.text() == Some(v1beta3::API_VERSION)) {
             report.warn(*at, "v1beta3 is deprecated; `careen config migrate` rewrites this file as v1beta4");
         }
+        if !wanted.contains(&Kind::InitConfiguration) {
+            nodes.retain(|node| !addon::is_addon(node));
+        }
+        let addons = addon::take_from(&mut nodes, Path::new(file_name).parent().unwrap_or(Path::new("")), &mut report);
         let sources = read::sources(nodes, wanted, &mut report);
         let mut findings = Findings::default();
-        let mut documents = Self { upgrade, ..Self::default() };
+        let mut documents = Self { upgrade, addons, ..Self::default() };
         for kind in Kind::KUBEADM {
             if let Some(fields) = read::merged(&sources, kind) {
                 documents.set(kind, fields, &mut findings);
@@ -104,7 +111,7 @@ impl Documents {
             Kind::ResetConfiguration => self.reset = Some(read::decode(kind, fields, findings)),
             Kind::KubeletConfiguration => self.kubelet = Some(read::component(kind, fields)),
             Kind::KubeProxyConfiguration => self.kube_proxy = Some(read::component(kind, fields)),
-            Kind::Cluster => {}
+            Kind::Cluster | Kind::Addon => {}
         }
     }
 
@@ -159,6 +166,7 @@ impl Documents {
             yaml::to_value(&self.kubelet)?,
             yaml::to_value(&self.kube_proxy)?,
         ];
-        Ok(yaml::stream(documents.into_iter().filter(|document| !document.is_null())))
+        let documents = documents.into_iter().filter(|document| !document.is_null());
+        Ok(yaml::stream(documents.chain(self.addons.iter().map(Addon::to_document))))
     }
 }

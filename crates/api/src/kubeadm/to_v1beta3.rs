@@ -38,6 +38,7 @@ impl Documents {
             return Err(problems.into());
         }
         let components = [&self.kubelet, &self.kube_proxy].into_iter().flatten().cloned();
+        let components = components.chain(self.addons.iter().map(crate::addon::Addon::to_document));
         Ok(yaml::stream(documents.into_iter().filter(|document| !document.is_null()).chain(components)))
     }
 }

@@ -121,11 +121,7 @@ fn the_examples_survive_storing_and_writing() {
 
 #[test]
 fn the_published_schema_is_current() {
-    let (path, schema) = (in_repository("schemas/cluster.json"), format!("{:#}\n", json_schema()));
-    if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
-        fs::write(&path, &schema).unwrap();
-    }
-    assert!(fs::read_to_string(path).unwrap() == schema, "run this test with INSTA_UPDATE=always");
+    crate::assert_published("cluster.json", &json_schema());
 }
 
 #[test]

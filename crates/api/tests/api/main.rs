@@ -1,6 +1,7 @@
 //! The crate as its callers see it. One binary, since each takes long to link.
 #![cfg(test)]
 
+mod addon;
 mod cluster;
 mod conversion;
 mod expand;
@@ -25,6 +26,14 @@ fn seeded() -> Config {
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
+}
+
+fn assert_published(name: &str, schema: &serde_json::Value) {
+    let (path, schema) = (in_repository("schemas").join(name), format!("{schema:#}\n"));
+    if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
+        std::fs::write(&path, &schema).unwrap();
+    }
+    assert!(std::fs::read_to_string(path).unwrap() == schema, "run this test with INSTA_UPDATE=always");
 }
 
 fn lines(problems: &[Problem]) -> String {

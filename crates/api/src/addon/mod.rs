@@ -1,0 +1,21 @@
+//! The `Addon` format, and the manifests that add-ons are made of.
+
+mod installer_configuration;
+mod manifest;
+mod order;
+mod read;
+mod shorthand;
+mod spec;
+mod validate;
+
+pub(crate) use self::read::{is_addon, take_from};
+pub use self::{
+    manifest::{Manifest, is_manifest_name, read_manifests},
+    order::in_dependency_order,
+    read::{json_schema, read_file, read_values},
+    spec::{
+        Addon, AddonSpec, Credentials, Git, Helm, HelmRepository, Location, NoSettings, ObjectName, Precious, Render,
+        Source,
+    },
+    validate::validate_name,
+};

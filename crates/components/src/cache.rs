@@ -14,7 +14,7 @@ use crate::{ComponentSet, Settings, Source, blocking, bundle, packages};
 
 #[derive(Clone, Debug)]
 pub struct Cache {
-    settings: Settings,
+    pub(crate) settings: Settings,
 }
 
 impl Cache {
@@ -143,12 +143,12 @@ impl Cache {
     }
 
     /// One lock covers all versions, so its holder may clear everything that is staged.
-    async fn lock(&self, reporter: &Reporter) -> Result<Lock> {
+    pub(crate) async fn lock(&self, reporter: &Reporter) -> Result<Lock> {
         fs_err::create_dir_all(self.sets()).map_err(|error| unwritable(error.into()))?;
         Lock::acquire(&self.sets(), || reporter.note("Waiting for another careen that is fetching components")).await
     }
 
-    async fn staging(&self) -> Result<Staging> {
+    pub(crate) async fn staging(&self) -> Result<Staging> {
         let area = self.root().join("staging");
         blocking(move || Staging::new(&area)).await.map_err(unwritable)
     }
@@ -159,7 +159,7 @@ impl Cache {
 }
 
 /// What failed and its deepest cause, without the layers of the HTTP client between them.
-fn brief(failure: &Failure) -> String {
+pub(crate) fn brief(failure: &Failure) -> String {
     match &failure.chain[..] {
         [first, .., last] => format!("{first}: {last}"),
         _ => failure.to_string(),

@@ -23,7 +23,7 @@ impl Hasher {
     }
 }
 
-pub(crate) fn of_bytes(bytes: &[u8]) -> String {
+pub fn of_bytes(bytes: &[u8]) -> String {
     hex::encode(digest(&SHA256, bytes))
 }
 

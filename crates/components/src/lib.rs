@@ -4,6 +4,7 @@
 //! is then described in a manifest and renamed into place.
 
 mod arch;
+pub mod archive;
 mod bundle;
 mod cache;
 mod digest;
@@ -13,6 +14,7 @@ mod image_tags;
 mod manifest;
 mod oci;
 mod packages;
+mod program;
 mod progress;
 mod set;
 mod settings;
@@ -21,8 +23,12 @@ mod unpack;
 mod upstream;
 
 pub use cache::Cache;
+pub use digest::of_bytes as sha256;
+pub use packages::tool::run as run_program;
+pub use program::Program;
 pub use set::{ComponentSet, Image, Source};
 pub use settings::Settings;
+pub use upstream::remote;
 
 /// Keeps disk and processor work off the async threads.
 async fn blocking<T: Send + 'static>(

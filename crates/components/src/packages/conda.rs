@@ -33,7 +33,7 @@ impl Conda {
         Ok(Self { tool: Tool::find(&["micromamba", "mamba", "conda"], staging)?, folder: staging.scratch("conda")? })
     }
 
-    pub(super) async fn unpack(&self, kubernetes: &KubernetesVersion) -> Result<Unpacked> {
+    pub(super) async fn create(&self, packages: &[String]) -> Result<PathBuf> {
         let root = self.folder.join("prefix");
         let mut create = self.tool.command();
         create
@@ -44,13 +44,18 @@ impl Conda {
             // Not --quiet, with which micromamba does not say why it failed.
             .args(["create", "--yes", "--no-deps", "--override-channels", "-c", "conda-forge", "--prefix"])
             .arg(&root)
-            .args(KUBERNETES_PACKAGES.map(|name| format!("{name}=={}", kubernetes.bare())))
-            .args(OTHER_PACKAGES);
+            .args(packages);
         // mamba has CAs of its own, and does not read the usual variable.
         if let Some(authorities) = std::env::var_os("MAMBA_SSL_VERIFY").or(std::env::var_os("SSL_CERT_FILE")) {
             create.env("MAMBA_SSL_VERIFY", authorities);
         }
-        run(&mut create).await.with_context(|| format!("could not get Kubernetes {kubernetes} from conda-forge"))?;
+        run(&mut create).await.map(|_| root)
+    }
+
+    pub(super) async fn unpack(&self, kubernetes: &KubernetesVersion) -> Result<Unpacked> {
+        let pinned = KUBERNETES_PACKAGES.map(|name| format!("{name}=={}", kubernetes.bare()));
+        let root = self.create(&[&pinned[..], &OTHER_PACKAGES.map(String::from)].concat()).await;
+        let root = root.with_context(|| format!("could not get Kubernetes {kubernetes} from conda-forge"))?;
 
         let mut versions = BTreeMap::new();
         for record in fs_err::read_dir(root.join("conda-meta"))? {

@@ -7,7 +7,7 @@ mod assemble;
 mod conda;
 mod elf;
 mod file_tree;
-mod tool;
+pub(crate) mod tool;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -49,6 +49,11 @@ pub(crate) async fn fetch(
     reporter: &Reporter,
 ) -> Result<Fetched> {
     fetch_and_assemble(kubernetes, arch, staging, reporter).await.map_err(|failure| failure.hint(OTHER_SOURCES))
+}
+
+/// Unpacks one package without its dependencies, and gives its root.
+pub(crate) async fn from_conda(package: String, staging: &Staging) -> Result<PathBuf> {
+    Conda::find(staging)?.create(&[package]).await
 }
 
 async fn fetch_and_assemble(

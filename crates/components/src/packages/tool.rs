@@ -39,7 +39,7 @@ impl Tool {
 }
 
 /// Returns the command's standard output, or a failure that ends with the command's own words.
-pub(super) async fn run(command: &mut Command) -> Result<String> {
+pub async fn run(command: &mut Command) -> Result<String> {
     let program = command.as_std().get_program().display().to_string();
     let output = tokio::time::timeout(TIME_LIMIT, command.output())
         .await

@@ -35,11 +35,11 @@ const FOR_DOWNLOADS: Patience = Patience { attempts: 4, silence: Duration::from_
 
 /// Takes its proxy from `HTTPS_PROXY` and `NO_PROXY`, and its CAs from the system or `SSL_CERT_FILE`.
 pub(super) fn client() -> Outcome<Client> {
-    let builder = Client::builder().user_agent(concat!("careen/", env!("CARGO_PKG_VERSION")));
-    builder
-        .connect_timeout(CONNECT_LIMIT)
-        .build()
-        .map_err(|error| Unreachable(Failure::from(error).within("could not set up TLS")))
+    builder().build().map_err(|error| Unreachable(Failure::from(error).within("could not set up TLS")))
+}
+
+pub(super) fn builder() -> reqwest::ClientBuilder {
+    Client::builder().user_agent(concat!("careen/", env!("CARGO_PKG_VERSION"))).connect_timeout(CONNECT_LIMIT)
 }
 
 /// A mirror's address, without a slash at the end. The scheme may be left out.
@@ -71,22 +71,30 @@ impl Document {
 
 /// Statuses that say something about the document, such as 401 and 404, are left to the caller.
 pub(super) async fn get(request: RequestBuilder) -> Outcome<Document> {
-    let mut attempts = Attempts::new(&request, FOR_DOCUMENTS)?;
+    get_whole(Attempts::new(&request, FOR_DOCUMENTS)?, LARGEST_DOCUMENT).await
+}
+
+/// As [`get`], with the patience of a download.
+pub(super) async fn get_large(request: RequestBuilder, limit: usize) -> Outcome<Document> {
+    get_whole(Attempts::new(&request, FOR_DOWNLOADS)?, limit).await
+}
+
+async fn get_whole(mut attempts: Attempts, limit: usize) -> Outcome<Document> {
     loop {
-        match get_once(&attempts).await {
+        match get_once(&attempts, limit).await {
             Ok(document) => return Ok(document),
             Err(error) => attempts.retry_after(error).await?,
         }
     }
 }
 
-async fn get_once(attempts: &Attempts) -> Outcome<Document> {
+async fn get_once(attempts: &Attempts, limit: usize) -> Outcome<Document> {
     let mut response = attempts.send().await?;
     let mut body = Vec::new();
     while let Some(chunk) = attempts.wait_for(response.chunk()).await? {
         body.extend_from_slice(&chunk);
-        if body.len() > LARGEST_DOCUMENT {
-            return Err(Fatal(Failure::new(format!("the answer is larger than {} MiB", LARGEST_DOCUMENT >> 20))));
+        if body.len() > limit {
+            return Err(Fatal(Failure::new(format!("the answer is larger than {} MiB", limit >> 20))));
         }
     }
     Ok(Document { url: attempts.url.clone(), status: response.status(), headers: response.headers().clone(), body })
@@ -151,7 +159,7 @@ fn check_status(status: StatusCode) -> Outcome<()> {
 struct Attempts {
     client: Client,
     request: reqwest::Request,
-    /// For messages. It has no password, which reqwest has moved to a header.
+    /// For messages. It has no password, which reqwest has moved to a header, and no query, which may hold a token.
     url: String,
     patience: Patience,
     start: Instant,
@@ -162,7 +170,9 @@ impl Attempts {
     fn new(request: &RequestBuilder, patience: Patience) -> Result<Self> {
         let (client, request) = request.try_clone().ok_or_else(|| Failure::new("a URL is not valid"))?.build_split();
         let request = request?;
-        Ok(Self { client, url: request.url().to_string(), request, patience, start: Instant::now(), failed: 0 })
+        let mut url = request.url().clone();
+        url.set_query(None);
+        Ok(Self { client, url: url.into(), request, patience, start: Instant::now(), failed: 0 })
     }
 
     async fn send(&self) -> Outcome<Response> {

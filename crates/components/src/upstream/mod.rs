@@ -6,6 +6,7 @@ mod layers;
 mod record;
 mod registry;
 mod releases;
+pub mod remote;
 
 use std::collections::BTreeMap;
 
@@ -22,7 +23,7 @@ use crate::arch::Arch;
 use crate::image_tags;
 use crate::manifest::Fetched;
 use crate::staging::Staging;
-use crate::{Settings, Source};
+use crate::{Program, Settings, Source};
 
 pub(crate) async fn fetch(
     settings: &Settings,
@@ -68,6 +69,25 @@ pub(crate) async fn fetch(
 
     let versions = releases.into_iter().map(|release| (release.name.to_owned(), release.version)).collect();
     Ok(Fetched { source: Source::Upstream, images, checksums, versions })
+}
+
+/// Leaves the program in the staged set's `bin`.
+pub(crate) async fn fetch_program(
+    program: Program,
+    settings: &Settings,
+    arch: Arch,
+    staging: &Staging,
+    reporter: &Reporter,
+) -> Outcome<()> {
+    let mirror = settings.mirror.as_ref().map(|value| http::base_url("CAREEN_MIRROR", value)).transpose()?;
+    let (hosts, release) = (ReleaseHosts::new(http::client()?, mirror), releases::of_program(program, arch));
+    let sha256 = hosts.published_checksum(&release).await?;
+    let checksums = BTreeMap::from([(release.location(), sha256.clone())]);
+    let record = Record::read(&settings.cache)?;
+    record.check(&checksums)?;
+    reporter.note(format!("Getting {} {} from {}", release.name, release.version, Source::Upstream));
+    hosts.fetch(&release, &sha256, staging, reporter).await?;
+    Ok(record.add(&checksums)?)
 }
 
 /// A wrong answer from one host outweighs silence from another.

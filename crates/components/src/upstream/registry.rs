@@ -8,8 +8,10 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
 
 use super::error::Outcome;
+use super::error::UpstreamError::Fatal;
 use super::http::{self, Document};
 use super::layers;
+use super::remote::{AddressFilter, Login, check_literal, signed};
 use crate::arch::Arch;
 use crate::image_tags::{KUBE_PROXY, REGISTRY, short_name};
 use crate::oci::{self, ArchiveWriter, Descriptor};
@@ -27,12 +29,12 @@ const MANIFEST_TYPES: [&str; 4] = [
 /// An index, which has `manifests`, or an image's manifest, which has the rest.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Manifest {
+pub(super) struct Manifest {
     media_type: Option<String>,
     manifests: Option<Vec<Descriptor>>,
     config: Option<Descriptor>,
     #[serde(default)]
-    layers: Vec<Descriptor>,
+    pub layers: Vec<Descriptor>,
 }
 
 /// An image whose content is known but not yet downloaded.
@@ -140,37 +142,46 @@ impl Registry {
     }
 
     fn repository(&self, name: &str) -> Repository<'_> {
-        Repository { client: &self.client, url: format!("{}/{name}", self.prefix), token: None }
+        Repository::new(&self.client, format!("{}/{name}", self.prefix))
     }
 }
 
-struct Repository<'a> {
-    client: &'a Client,
-    url: String,
-    token: Option<String>,
+pub(super) struct Repository<'a> {
+    pub client: &'a Client,
+    pub url: String,
+    /// Used only once the registry asks for it.
+    pub login: Option<&'a Login>,
+    pub filter: Option<AddressFilter>,
+    /// What requests are signed with.
+    pub pass: Option<Login>,
 }
 
-impl Repository<'_> {
+impl<'a> Repository<'a> {
+    pub(super) fn new(client: &'a Client, url: String) -> Self {
+        Self { client, url, login: None, filter: None, pass: None }
+    }
+
     /// reqwest drops the token when a redirect leads to another host.
-    fn request(&self, path: &str) -> RequestBuilder {
-        let request = self.client.get(format!("{}/{path}", self.url));
-        match &self.token {
-            Some(token) => request.bearer_auth(token),
-            None => request,
-        }
+    pub(super) fn request(&self, path: &str) -> RequestBuilder {
+        signed(self.client.get(format!("{}/{path}", self.url)), self.pass.as_ref())
     }
 
-    async fn get(&mut self, path: &str) -> Outcome<Document> {
+    pub(super) async fn get(&mut self, path: &str) -> Outcome<Document> {
         let document = http::get(self.request(path).header(ACCEPT, MANIFEST_TYPES.join(", "))).await?;
         if document.status != StatusCode::UNAUTHORIZED {
             return Ok(document);
         }
-        self.token = Some(self.anonymous_token(&document).await?);
+        self.pass = Some(self.answer_challenge(&document).await?);
         http::get(self.request(path).header(ACCEPT, MANIFEST_TYPES.join(", "))).await
     }
 
     async fn manifest(&mut self, name: &str, reference: &str) -> Outcome<(Document, Manifest)> {
-        let document = self.get(&format!("manifests/{name}")).await?;
+        let document = self.get(&format!("manifests/{name}")).await.map_err(|error| match error {
+            Fatal(failure) => {
+                Fatal(failure.hint("point CAREEN_REGISTRY_MIRROR at a registry that allows anonymous pulls"))
+            }
+            unreachable => unreachable,
+        })?;
         if document.status == StatusCode::NOT_FOUND {
             return Err(super::does_not_exist(reference, &document.url));
         }
@@ -184,22 +195,24 @@ impl Repository<'_> {
         Ok((document, manifest))
     }
 
-    async fn anonymous_token(&self, refusal: &Document) -> Outcome<String> {
+    async fn answer_challenge(&self, refusal: &Document) -> Outcome<Login> {
         #[derive(Deserialize)]
         struct Grant {
             token: Option<String>,
             access_token: Option<String>,
         }
-        let mut challenges = refusal.headers.get_all(WWW_AUTHENTICATE).iter();
-        let url = challenges.find_map(|challenge| token_url(challenge.to_str().ok()?)).ok_or_else(|| {
-            Failure::new(format!("{} needs a login", refusal.url))
-                .hint("point CAREEN_REGISTRY_MIRROR at a registry that allows anonymous pulls")
-        })?;
-        let answer = http::get(self.client.get(url)).await?.successful()?;
+        let challenges = refusal.headers.get_all(WWW_AUTHENTICATE);
+        let service = challenges.iter().find_map(|challenge| token_url(challenge.to_str().ok()?));
+        let url = match (service, self.login) {
+            (None, Some(login)) | (_, Some(login @ Login { username: None, .. })) => return Ok(login.clone()),
+            (Some(url), _) => url,
+            (None, None) => return Err(Failure::new(format!("{} needs a login", refusal.url)).into()),
+        };
+        check_literal(&url, self.filter)?;
+        let answer = http::get(signed(self.client.get(url), self.login)).await?.successful()?;
         let grant = serde_json::from_slice::<Grant>(&answer.body).ok();
-        Ok(grant
-            .and_then(|grant| grant.token.or(grant.access_token))
-            .with_context(|| format!("{} gave no token", answer.url))?)
+        let token = grant.and_then(|grant| grant.token.or(grant.access_token));
+        Ok(Login { username: None, password: token.with_context(|| format!("{} gave no token", answer.url))? })
     }
 }
 

@@ -11,7 +11,7 @@ use super::http;
 use crate::arch::Arch;
 use crate::progress::Progress;
 use crate::staging::Staging;
-use crate::{blocking, digest, gzip, unpack};
+use crate::{Program, blocking, digest, gzip, unpack};
 
 const CONTAINERD: &str = "1.7.33";
 const RUNC: &str = "1.4.3";
@@ -86,6 +86,25 @@ pub(super) fn all(kubernetes: &KubernetesVersion, arch: Arch) -> Vec<Release> {
             Packaging::Program,
         ),
     ]
+}
+
+pub(super) fn of_program(program: Program, arch: Arch) -> Release {
+    let (version, arch) = (program.version(), arch.name);
+    let (folder, file, checksum_file) = match program {
+        Program::Helm => {
+            let file = format!("helm-v{version}-linux-{arch}.tar.gz");
+            ("get.helm.sh".to_owned(), file.clone(), format!("{file}.sha256sum"))
+        }
+        Program::Kustomize => (
+            format!("github.com/kubernetes-sigs/kustomize/releases/download/kustomize/v{version}"),
+            format!("kustomize_v{version}_linux_{arch}.tar.gz"),
+            "checksums.txt".to_owned(),
+        ),
+    };
+    let packaging = Packaging::Archive(|entry| {
+        entry.rsplit('/').next().filter(|name| matches!(*name, "helm" | "kustomize")).map(|name| format!("bin/{name}"))
+    });
+    Release { name: program.name(), version: version.to_owned(), folder, file, checksum_file, packaging }
 }
 
 impl Release {

@@ -7,5 +7,6 @@ mod cache;
 mod https;
 mod image_archive;
 mod packages;
+mod programs;
 mod support;
 mod upstream;

@@ -1,0 +1,181 @@
+//! Files and OCI artifacts from addresses that a user gives.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use careen_runtime::{Context, Failure, Result};
+pub use reqwest::Url;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::{Certificate, Client, RequestBuilder, redirect};
+
+use super::error::UpstreamError::{self, Fatal, Unreachable};
+use super::http;
+use super::registry::Repository;
+use crate::digest;
+
+const MOST_REDIRECTS: usize = 10;
+const TITLE: &str = "org.opencontainers.image.title";
+
+/// Says whether an address may be dialled.
+pub type AddressFilter = fn(IpAddr) -> bool;
+
+/// Not `Debug`, so that it cannot reach a log.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Login {
+    /// Without one, the password is a bearer token.
+    pub username: Option<String>,
+    pub password: String,
+}
+
+pub(super) fn signed(request: RequestBuilder, login: Option<&Login>) -> RequestBuilder {
+    match login {
+        Some(Login { username: Some(username), password }) => request.basic_auth(username, Some(password)),
+        Some(Login { username: None, password }) => request.bearer_auth(password),
+        None => request,
+    }
+}
+
+pub struct Artifact {
+    /// Of the manifest, as `sha256:HEX`.
+    pub digest: String,
+    pub layers: Vec<Layer>,
+}
+
+pub struct Layer {
+    pub media_type: String,
+    /// The name of the file that was pushed, if it is known.
+    pub title: Option<String>,
+    pub content: Vec<u8>,
+}
+
+pub struct Remote {
+    client: Client,
+    filter: Option<AddressFilter>,
+    /// In bytes, for a file or for all of an artifact's layers.
+    limit: usize,
+}
+
+impl Remote {
+    /// `authority` is a PEM bundle, trusted besides the system's. `filter` holds for every redirect too.
+    pub fn new(authority: Option<&[u8]>, filter: Option<AddressFilter>, limit: usize) -> Result<Self> {
+        let mut builder = http::builder();
+        if let Some(pem) = authority {
+            builder = builder.tls_certs_merge(Certificate::from_pem_bundle(pem).context("the CA is not valid PEM")?);
+        }
+        if let Some(filter) = filter {
+            builder = builder.dns_resolver(Arc::new(FilteredNames(filter)));
+        }
+        let follow = move |attempt: redirect::Attempt<'_>| {
+            let was_secure = attempt.previous().iter().any(|url| url.scheme() == "https");
+            match check_literal(attempt.url(), filter) {
+                Err(refusal) => attempt.error(refusal.to_string()),
+                Ok(()) if was_secure && attempt.url().scheme() != "https" => {
+                    attempt.error("it leads from HTTPS to HTTP")
+                }
+                Ok(()) if attempt.previous().len() > MOST_REDIRECTS => attempt.error("too many redirects"),
+                Ok(()) => attempt.follow(),
+            }
+        };
+        let client = builder.redirect(redirect::Policy::custom(follow)).build().context("could not set up TLS")?;
+        Ok(Self { client, filter, limit })
+    }
+
+    /// The login is not sent on when a redirect leads to another host.
+    pub async fn get(&self, url: &Url, login: Option<&Login>) -> Result<Vec<u8>> {
+        check_literal(url, self.filter)?;
+        let request = signed(self.client.get(url.clone()), login);
+        Ok(http::get_large(request, self.limit).await.and_then(http::Document::successful).map_err(plain)?.body)
+    }
+
+    /// `repository` is `SCHEME://HOST/v2/NAME`, and `version` a tag or a digest.
+    pub async fn pull(&self, repository: &Url, version: &str, login: Option<&Login>) -> Result<Artifact> {
+        let mut repository = self.repository(repository, login)?;
+        let answer = repository.get(&format!("manifests/{version}")).await.and_then(http::Document::successful);
+        let answer = answer.map_err(plain)?;
+        let digest = format!("sha256:{}", digest::of_bytes(&answer.body));
+        if version.starts_with("sha256:") && digest != version {
+            return Err(Failure::new(format!("the registry answered with {digest} when asked for {version}")));
+        }
+        let manifest: super::registry::Manifest =
+            serde_json::from_slice(&answer.body).with_context(|| format!("could not read {}", answer.url))?;
+        let (mut layers, mut room) = (Vec::new(), self.limit);
+        for layer in manifest.layers {
+            let sha256 = layer.sha256()?;
+            let blob = http::get_large(repository.request(&format!("blobs/{}", layer.digest)), room).await;
+            let content = blob.and_then(http::Document::successful).map_err(plain)?.body;
+            http::check_digest(&digest::of_bytes(&content), sha256)?;
+            room -= content.len();
+            layers.push(Layer { title: layer.annotations.get(TITLE).cloned(), media_type: layer.media_type, content });
+        }
+        Ok(Artifact { digest, layers })
+    }
+
+    pub async fn tags(&self, repository: &Url, login: Option<&Login>) -> Result<Vec<String>> {
+        #[derive(serde::Deserialize)]
+        struct Page {
+            tags: Option<Vec<String>>,
+        }
+        let mut repository = self.repository(repository, login)?;
+        let (mut tags, mut path) = (Vec::new(), "tags/list".to_owned());
+        loop {
+            let answer = repository.get(&path).await.and_then(http::Document::successful).map_err(plain)?;
+            let page: Page =
+                serde_json::from_slice(&answer.body).with_context(|| format!("could not read {}", answer.url))?;
+            let new: Vec<_> = page.tags.into_iter().flatten().filter(|tag| !tags.contains(tag)).collect();
+            let next =
+                new.last().filter(|_| answer.headers.contains_key("link")).map(|last| format!("tags/list?last={last}"));
+            tags.extend(new);
+            match next {
+                Some(next) => path = next,
+                None => return Ok(tags),
+            }
+        }
+    }
+
+    fn repository<'a>(&'a self, url: &Url, login: Option<&'a Login>) -> Result<Repository<'a>> {
+        check_literal(url, self.filter)?;
+        Ok(Repository { login, filter: self.filter, ..Repository::new(&self.client, url.to_string()) })
+    }
+}
+
+/// There is no other source to fall back on.
+fn plain(error: UpstreamError) -> Failure {
+    let (Unreachable(failure) | Fatal(failure)) = error;
+    failure
+}
+
+/// A host that is written as an address never reaches the resolver.
+pub(super) fn check_literal(url: &Url, filter: Option<AddressFilter>) -> Result<()> {
+    let literal = url.host_str().and_then(|host| host.trim_matches(['[', ']']).parse().ok());
+    match (literal, filter) {
+        (Some(address), Some(is_allowed)) if !is_allowed(address) => Err(refused(address)),
+        _ => Ok(()),
+    }
+}
+
+fn refused(address: IpAddr) -> Failure {
+    Failure::bad_input(format!("sources may not be fetched from the address {address}"))
+}
+
+/// All the addresses of a host, unless one of them is refused.
+pub async fn allowed_addresses(host: &str, is_allowed: AddressFilter) -> Result<Vec<SocketAddr>> {
+    let found = tokio::net::lookup_host((host.trim_matches(['[', ']']), 0)).await;
+    let found: Vec<_> = found.with_context(|| format!("could not look up {host}"))?.collect();
+    match found.iter().find(|address| !is_allowed(address.ip())) {
+        Some(address) => Err(refused(address.ip())),
+        None => Ok(found),
+    }
+}
+
+/// Checks the very addresses that are dialled, so a name cannot change its answer in between.
+struct FilteredNames(AddressFilter);
+
+impl Resolve for FilteredNames {
+    fn resolve(&self, name: Name) -> Resolving {
+        let filter = self.0;
+        Box::pin(async move {
+            let found = allowed_addresses(name.as_str(), filter).await.map_err(|failure| failure.to_string())?;
+            Ok(Box::new(found.into_iter()) as Addrs)
+        })
+    }
+}

@@ -1,11 +1,14 @@
 //! The Kubernetes client.
 
+use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
+pub use kube::Client;
+use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
 
-use crate::{Context, Result};
+use crate::{Context, Failure, Result};
 
 /// The field manager of everything that careen writes.
 pub const FIELD_MANAGER: &str = "careen";
@@ -21,6 +24,52 @@ pub async fn direct_client_at(kubeconfig: &str, server: &str) -> Result<Client> 
     let mut config = direct_config(kubeconfig).await?;
     config.cluster_url = server.parse().with_context(|| format!("{server} is not a URL"))?;
     Client::try_from(config).context("could not make a Kubernetes client")
+}
+
+/// Which cluster to reach and as whom, with the meanings of kubectl's flags.
+#[derive(Clone, Debug, Default)]
+pub struct Connection {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub as_user: Option<String>,
+    pub as_groups: Vec<String>,
+}
+
+impl Connection {
+    /// `None` if nothing names a cluster: no flag, no kubeconfig, and no pod around this process.
+    pub async fn client(&self) -> Result<Option<Client>> {
+        let unusable = |failure: Failure| failure.within("could not use the kubeconfig").blame_input();
+        let Some(mut config) = self.config().await.map_err(unusable)? else { return Ok(None) };
+        if self.as_user.is_some() {
+            config.auth_info.impersonate.clone_from(&self.as_user);
+            config.auth_info.impersonate_groups = Some(self.as_groups.clone());
+        }
+        // As in Go, loopback never goes through a proxy.
+        let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+        if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+            config.proxy_url = None;
+        }
+        config.connect_timeout = Some(Duration::from_secs(10));
+        Client::try_from(config).map(Some).map_err(|error| unusable(error.into()))
+    }
+
+    async fn config(&self) -> Result<Option<Config>> {
+        let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+        let usual = listed.or_else(|| Some(std::env::home_dir()?.join(".kube/config").into())).unwrap_or_default();
+        let paths = match &self.kubeconfig {
+            Some(path) => vec![path.clone()],
+            None => std::env::split_paths(&usual).filter(|path| path.exists()).collect(),
+        };
+        let mut merged = Kubeconfig::default();
+        for path in paths {
+            merged = merged.merge(Kubeconfig::read_from(path)?)?;
+        }
+        if merged.contexts.is_empty() && self.kubeconfig.is_none() && self.context.is_none() {
+            return Ok(Config::incluster().ok());
+        }
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Ok(Some(Config::from_custom_kubeconfig(merged, &options).await?))
+    }
 }
 
 async fn direct_config(kubeconfig: &str) -> Result<Config> {

@@ -1,0 +1,280 @@
+//! From an add-on's source to files on this machine.
+
+mod charts;
+mod credentials;
+mod dependencies;
+mod git;
+mod oci;
+pub(crate) mod tree;
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use careen_api::addon::{Addon, Location, ObjectName, Source, is_manifest_name};
+use careen_components::remote::{AddressFilter, Url};
+use careen_components::{Cache, Settings, archive, sha256};
+use careen_runtime::{Context, Failure, Reporter, Result};
+use futures::future::try_join_all;
+use kube::Client;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use self::credentials::Access;
+pub(crate) use self::dependencies::with_dependencies;
+use crate::api::Api;
+use crate::object::{Address, Fields, ObjectId};
+use crate::render::{self, Renderer};
+use crate::{MAX_BYTES, bad_input, blocking};
+
+/// What a source may reach. The default suits sources that other people write: it allows neither.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FetchPolicy {
+    /// This machine's files, its environment, and the logins of its git, Docker and Helm.
+    pub local_files: bool,
+    /// Loopback and link-local addresses. Behind a proxy, names are the proxy's to resolve and refuse.
+    pub local_addresses: bool,
+}
+
+impl FetchPolicy {
+    /// For a user who runs careen on their own sources.
+    pub const TRUSTED: Self = Self { local_files: true, local_addresses: true };
+
+    fn address_filter(self) -> Option<AddressFilter> {
+        (!self.local_addresses).then_some(is_elsewhere)
+    }
+
+    pub(crate) fn require_local_files(self, field: &str) -> Result<()> {
+        match self.local_files {
+            true => Ok(()),
+            false => Err(Failure::bad_input(format!("{field} is not allowed here, because it reads this machine"))
+                .hint("use a URL, a git repository, a registry, a ConfigMap or a Secret")),
+        }
+    }
+}
+
+fn is_elsewhere(address: IpAddr) -> bool {
+    // EC2's metadata service is link-local in all but its IPv6 prefix.
+    const EC2_SERVICES: [u16; 2] = [0xfd00, 0xec2];
+    match address.to_canonical() {
+        IpAddr::V4(v4) => !v4.is_loopback() && !v4.is_link_local() && v4.octets()[0] != 0,
+        IpAddr::V6(v6) => {
+            !v6.is_loopback()
+                && !v6.is_unicast_link_local()
+                && !v6.is_unspecified()
+                && v6.segments()[..2] != EC2_SERVICES
+        }
+    }
+}
+
+/// An add-on whose files are at hand, until this is dropped.
+pub struct Fetched {
+    pub(crate) addon: Addon,
+    pub(crate) source: String,
+    pub(crate) pin: Option<String>,
+    pub(crate) renderer: Box<dyn Renderer>,
+    _scratch: TempDir,
+}
+
+/// What a renderer is given.
+#[derive(Clone)]
+pub(crate) struct Files {
+    /// The file or folder to render.
+    pub root: PathBuf,
+    /// The folder of all that was fetched. `None` for the user's own files.
+    pub fetched: Option<PathBuf>,
+}
+
+impl Files {
+    /// A file's name as the user knows it.
+    pub(crate) fn name_of(&self, path: &Path) -> String {
+        let base = self.fetched.clone().or_else(|| std::env::current_dir().ok());
+        base.and_then(|base| path.strip_prefix(base).ok()).unwrap_or(path).display().to_string()
+    }
+}
+
+#[derive(Clone)]
+pub struct Sources {
+    pub(crate) policy: FetchPolicy,
+    pub(crate) cache: Cache,
+}
+
+impl Sources {
+    /// `components` says where Helm and kustomize come from.
+    pub fn new(policy: FetchPolicy, components: Settings) -> Self {
+        Self { policy, cache: Cache::new(components) }
+    }
+
+    /// ConfigMaps and Secrets, of sources and of credentials, are read as `client`'s user.
+    pub async fn fetch(&self, addons: &[Addon], client: Option<&Client>, reporter: &Reporter) -> Result<Vec<Fetched>> {
+        let api = &client.cloned().map(Api::new);
+        let fetches = addons.iter().map(|addon| async move {
+            addon.validate().map_err(bad_input)?;
+            let location = addon.spec.source.location().map_err(Failure::bad_input)?;
+            let fetched = self.fetch_one(addon, location, api.as_ref(), reporter).await;
+            fetched.with_context(|| format!("could not fetch {} from {location}", addon.name))
+        });
+        try_join_all(fetches).await
+    }
+
+    async fn fetch_one(
+        &self,
+        addon: &Addon,
+        location: Location<'_>,
+        api: Option<&Api>,
+        reporter: &Reporter,
+    ) -> Result<Fetched> {
+        let source = &addon.spec.source;
+        let scratch = private_folder()?;
+        let into = fs_err::canonicalize(scratch.path())?.join("source");
+        fs_err::create_dir(&into)?;
+        let access = Access::of(source.credentials.as_ref(), self.policy, api).await?;
+        let (files, pin) = match location {
+            Location::Path(path) => self.local(path, source, &into).await?,
+            _ => {
+                let step = reporter.start(&format!("fetch-{}", addon.name), format!("Fetching {}", addon.name));
+                let pin = download(location, &access, api, &into).await?;
+                step.finish();
+                (select(into, source).await?, Some(pin))
+            }
+        };
+        if let Some((wanted, found)) =
+            source.digest.as_ref().zip(pin.as_ref()).filter(|(wanted, found)| wanted != found)
+        {
+            let failure = Failure::new(format!("its digest is {found}, and the add-on is pinned to {wanted}"));
+            return Err(failure.hint("if you trust the new content, change the digest"));
+        }
+        let renderer = render::choose(addon, files, self, scratch.path(), reporter).await?;
+        Ok(Fetched { addon: addon.clone(), source: location.to_string(), pin, renderer, _scratch: scratch })
+    }
+
+    async fn local(&self, path: &Path, source: &Source, into: &Path) -> Result<(Files, Option<String>)> {
+        self.policy.require_local_files("source.path")?;
+        let path = std::path::absolute(path)?;
+        let found = fs_err::metadata(&path).map_err(|error| Failure::from(error).blame_input())?;
+        if found.is_dir() {
+            let folder = path.clone();
+            let pin = match source.digest {
+                Some(_) => Some(blocking(move || tree::digest(&folder)).await?),
+                None => None,
+            };
+            return Ok((Files { root: tree::descend(&path, source.sub_path.as_deref())?, fetched: None }, pin));
+        }
+        let content = tree::read(&path, &mut (MAX_BYTES as u64))?;
+        // A pipe can be read only once.
+        if found.is_file() && !archive::is_archive(&content) {
+            return Ok((Files { root: path, fetched: None }, Some(digest_of(&content))));
+        }
+        let pin = digest_of(&content);
+        place(vec![(last_part(&path.to_string_lossy()), content)], into).await?;
+        Ok((select(into.to_owned(), source).await?, Some(pin)))
+    }
+}
+
+/// Fills `into`, and gives the digest or commit of what it put there.
+async fn download(location: Location<'_>, access: &Access, api: Option<&Api>, into: &Path) -> Result<String> {
+    let (name, content) = match location {
+        Location::Git(repository) => return git::check_out(repository, access, into).await,
+        Location::Oci(reference) => return oci::pull(&oci::Reference::parse(reference)?, access, into).await,
+        Location::HelmRepository(chart) => return charts::download(chart, access, into).await,
+        Location::ConfigMap(name) => return from_keys(&read_object(api, "ConfigMap", name).await?, into).await,
+        Location::Secret(name) => return from_keys(&read_object(api, "Secret", name).await?, into).await,
+        Location::Inline(text) => ("inline".to_owned(), text.clone().into_bytes()),
+        Location::Path(path) => return Err(Failure::new(format!("{} is not remote", path.display()))),
+        Location::Url(url) => {
+            let url = parse_url(url)?;
+            (last_part(url.path()), access.get(&url, true).await?)
+        }
+    };
+    let pin = digest_of(&content);
+    place(vec![(name, content)], into).await.map(|()| pin)
+}
+
+async fn read_object(api: Option<&Api>, kind: &str, name: &ObjectName) -> Result<Value> {
+    let address = Address::of(ObjectId::new("", kind, Some(&name.namespace), &name.name));
+    let no_cluster = || {
+        Failure::bad_input(format!("there is no cluster yet to read {} from", address.id))
+            .hint("use another source or other credentials, or apply this add-on once the cluster is up")
+    };
+    api.ok_or_else(no_cluster)?.get(&address).await?.with_context(|| format!("{} does not exist", address.id))
+}
+
+async fn from_keys(object: &Value, into: &Path) -> Result<String> {
+    let mut files = Vec::new();
+    for field in ["data", "binaryData"] {
+        for (key, value) in object[field].entries() {
+            let is_text = field == "data" && object["kind"] == "ConfigMap";
+            files
+                .push((key.clone(), if is_text { value.text().into() } else { BASE64_STANDARD.decode(value.text())? }));
+        }
+    }
+    let pin = tree::digest_of_files(&files);
+    place(files, into).await.map(|()| pin)
+}
+
+/// Unpacks the archives and writes the rest. A name that says nothing of its content is taken for a manifest's.
+async fn place(files: Vec<(String, Vec<u8>)>, into: &Path) -> Result<()> {
+    let (into, is_alone) = (into.to_owned(), files.len() == 1);
+    blocking(move || {
+        let mut room = MAX_BYTES as u64;
+        for (name, content) in files {
+            let mut name = PathBuf::from(name);
+            if archive::is_archive(&content) {
+                archive::unpack(&content, &into, &mut room)
+                    .with_context(|| format!("could not unpack {}", name.display()))?;
+                continue;
+            }
+            if name.extension().is_none() || (is_alone && !is_manifest_name(&name)) {
+                name.add_extension("yaml");
+            }
+            archive::write_file(&into, &name, &content)?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn select(fetched: PathBuf, source: &Source) -> Result<Files> {
+    let sub_path = source.sub_path.clone();
+    blocking(move || {
+        let root = tree::within_archive(&fetched, sub_path.as_deref())?;
+        tree::confine_links(&fetched, &root)?;
+        Ok(Files { root, fetched: Some(fetched) })
+    })
+    .await
+}
+
+/// Sources and values may hold secrets.
+pub(crate) fn private_folder() -> Result<TempDir> {
+    let mode = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    tempfile::Builder::new()
+        .prefix("careen-addon-")
+        .permissions(mode)
+        .tempdir()
+        .context("could not make a temporary folder")
+}
+
+fn last_part(path: &str) -> String {
+    path.rsplit('/').find(|part| !part.is_empty()).unwrap_or("index").trim_start_matches('.').to_owned()
+}
+
+fn digest_of(content: &[u8]) -> String {
+    format!("sha256:{}", sha256(content))
+}
+
+fn parse_url(text: &str) -> Result<Url> {
+    Url::parse(text).map_err(|error| Failure::bad_input(format!("{text:?} is not a URL: {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_this_machine_and_its_link_is_local() {
+        let verdicts = |addresses: &[&str]| addresses.iter().filter(|text| is_elsewhere(text.parse().unwrap())).count();
+        let local = ["127.8.0.1", "0.0.0.0", "169.254.1.1", "::1", "::", "::ffff:127.0.0.1", "fe80::1", "fd00:ec2::1"];
+        assert_eq!(verdicts(&local), 0);
+        assert_eq!(verdicts(&["10.0.0.1", "192.0.2.1", "2001:db8::1"]), 3);
+    }
+}

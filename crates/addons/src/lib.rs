@@ -1,0 +1,50 @@
+//! Fetches and renders add-ons, works out their permissions, applies and prunes them.
+//!
+//! Each step hands plain data to the next, so each may run with other credentials:
+//!
+//! 1. [`Sources::fetch`] gets an add-on's files, within a [`FetchPolicy`].
+//! 2. [`Installer::prepare`] renders them into a [`Release`], which knows its [`Permissions`].
+//! 3. [`Installer::plan`] compares releases with the cluster, and writes nothing.
+//! 4. [`Installer::apply`] carries the [`Plan`] out. It may be dropped or killed at any point.
+
+mod api;
+mod apply;
+mod catalog;
+mod fetch;
+mod founding;
+mod health;
+mod installer;
+mod object;
+mod permissions;
+mod plan;
+mod record;
+mod release;
+mod render;
+mod store;
+
+pub use self::{
+    apply::Waiting,
+    catalog::Catalog,
+    fetch::{FetchPolicy, Fetched, Sources},
+    founding::FoundingAddons,
+    installer::{Installed, Installer, preview},
+    object::ObjectId,
+    permissions::{Permissions, Power, PowerKind, Risk, Rule, Statement},
+    plan::{Action, AddonPlan, Change, Operation, Plan, PlanOptions},
+    record::Stage,
+    release::Release,
+};
+
+/// The most that one add-on may be, unpacked.
+pub const MAX_BYTES: usize = 128 << 20;
+
+/// Keeps disk and processor work off the async threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> careen_runtime::Result<T> + Send + 'static,
+) -> careen_runtime::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+fn bad_input(problems: impl Into<careen_api::Problems>) -> careen_runtime::Failure {
+    careen_runtime::Failure::from(problems.into()).blame_input()
+}

@@ -1,0 +1,45 @@
+//! What an add-on may do, as plain data that can be compared, stored and granted.
+
+mod borrowed;
+mod needs;
+mod powers;
+mod roles;
+mod rule;
+mod words;
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::borrowed::Borrowed;
+pub(crate) use self::needs::needed;
+pub use self::powers::{Power, PowerKind};
+pub use self::rule::Rule;
+pub(crate) use self::words::describe;
+pub use self::words::{Risk, Statement};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Permissions {
+    /// What RBAC must allow its installer. That includes every rule of the roles that it ships.
+    pub rules: BTreeSet<Rule>,
+    /// What its objects can do that no rule shows.
+    pub powers: BTreeSet<Power>,
+}
+
+impl Permissions {
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty() && self.powers.is_empty()
+    }
+
+    /// The part of these that `held` does not cover.
+    #[must_use]
+    pub fn beyond(&self, held: &Self) -> Self {
+        let wide: Vec<_> = held.rules.iter().filter(|rule| rule.is_wide()).collect();
+        let is_held = |rule: &Rule| held.rules.contains(rule) || wide.iter().any(|wide| wide.covers(rule));
+        Self {
+            rules: self.rules.iter().filter(|rule| !is_held(rule)).cloned().collect(),
+            powers: self.powers.difference(&held.powers).cloned().collect(),
+        }
+    }
+}

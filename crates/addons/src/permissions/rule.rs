@@ -1,0 +1,143 @@
+//! RBAC rules, split until each allows one thing.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::object::{Address, Fields};
+
+/// One verb on one resource or URL: what one access review asks about.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rule {
+    /// `None` is every namespace, and what is in none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub group: String,
+    /// With any subresource, as in `pods/log`. Empty for a URL.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub resource: String,
+    /// `None` is any name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    pub verb: String,
+}
+
+impl Rule {
+    pub(crate) fn on(address: &Address, verb: &str) -> Self {
+        Self {
+            namespace: address.id.namespace.clone(),
+            group: address.id.group.clone(),
+            resource: address.resource.clone(),
+            name: Some(address.id.name.clone()),
+            url: None,
+            verb: verb.into(),
+        }
+    }
+
+    /// All that a Role or a ClusterRole allows when it is bound in `namespace`.
+    pub(super) fn of_role(role: &Value, namespace: Option<&str>) -> Vec<Self> {
+        let mut rules = Vec::new();
+        for (rule, verb) in
+            role["rules"].items().iter().flat_map(|rule| rule["verbs"].texts().map(move |verb| (rule, verb)))
+        {
+            let base = Self { namespace: namespace.map(Into::into), verb: verb.into(), ..Self::default() };
+            let urls = rule["nonResourceURLs"].texts().filter(|_| namespace.is_none());
+            rules.extend(urls.map(|url| Self { url: Some(url.into()), ..base.clone() }));
+            let mut names: Vec<_> = rule["resourceNames"].texts().map(|name| Some(name.to_owned())).collect();
+            if names.is_empty() {
+                names.push(None);
+            }
+            for group in rule["apiGroups"].texts() {
+                for resource in rule["resources"].texts() {
+                    let named = |name| Self { group: group.into(), resource: resource.into(), name, ..base.clone() };
+                    rules.extend(names.iter().cloned().map(named));
+                }
+            }
+        }
+        rules
+    }
+
+    /// As the API server decides whether the holder of one rule may grant another.
+    pub fn covers(&self, other: &Self) -> bool {
+        let matches = |own: &str, other: &str| own == "*" || own == other;
+        let target = match (&self.url, &other.url) {
+            (Some(own), Some(url)) => own == url || (own.ends_with('*') && url.starts_with(own.trim_end_matches('*'))),
+            (None, None) => {
+                let subresource = other.resource.split_once('/').map(|(_, subresource)| subresource);
+                let is_any_parent = subresource.is_some() && self.resource.strip_prefix("*/") == subresource;
+                matches(&self.group, &other.group)
+                    && (matches(&self.resource, &other.resource) || is_any_parent)
+                    && (self.name.is_none() || self.name == other.name)
+            }
+            _ => false,
+        };
+        target && matches(&self.verb, &other.verb) && (self.namespace.is_none() || self.namespace == other.namespace)
+    }
+
+    /// Whether it can cover any rule but itself. Most of a large add-on's rules cannot.
+    pub(super) fn is_wide(&self) -> bool {
+        self.name.is_none()
+            || self.namespace.is_none()
+            || [&self.group, &self.resource, &self.verb].iter().any(|part| part.contains('*'))
+    }
+}
+
+/// Leaves out each rule that another covers.
+pub(super) fn fewest(rules: &BTreeSet<Rule>) -> BTreeSet<Rule> {
+    let wide: Vec<_> = rules.iter().filter(|rule| rule.is_wide()).collect();
+    // Two spellings of one URL pattern cover each other, and one of them must stay.
+    let replaces = |wide: &Rule, rule: &Rule| wide.covers(rule) && (!rule.covers(wide) || wide < rule);
+    rules.iter().filter(|rule| !wide.iter().any(|wide| replaces(wide, rule))).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rule(text: &str) -> Rule {
+        let mut words = text.split(' ');
+        let (verb, target) = (words.next().unwrap().into(), words.next().unwrap().to_owned());
+        if target.starts_with('/') {
+            return Rule { verb, url: Some(target), ..Rule::default() };
+        }
+        let mut rest = words.map(|word| Some(word.to_owned()).filter(|word| word != "-"));
+        Rule {
+            verb,
+            resource: target,
+            name: rest.next().flatten(),
+            namespace: rest.next().flatten(),
+            ..Rule::default()
+        }
+    }
+
+    #[test]
+    fn coverage_is_as_in_kubernetes() {
+        for (held, wanted, covers) in [
+            ("* *", "get pods/log a ns", true),
+            ("get pods", "* pods", false),
+            ("get pods", "get pods/log", false),
+            ("get pods/*", "get pods/log", false),
+            ("get */scale", "get deployments/scale", true),
+            ("get */scale", "get deployments", false),
+            ("get pods a", "get pods", false),
+            ("get pods *", "get pods a", false),
+            ("get pods - ns", "get pods", false),
+            ("get /metrics*", "get /metrics/slis", true),
+            ("get /metrics", "get /metrics/slis", false),
+            ("* *", "get /metrics", false),
+        ] {
+            assert_eq!(rule(held).covers(&rule(wanted)), covers, "{held} and {wanted}");
+        }
+    }
+
+    #[test]
+    fn covered_rules_are_left_out() {
+        let rules = ["get pods", "get pods a ns", "list pods a ns", "get /a*", "get /a**"].map(rule).into();
+        assert_eq!(fewest(&rules), ["get pods", "list pods a ns", "get /a*"].map(rule).into());
+    }
+}

@@ -1,0 +1,111 @@
+//! The real kustomize, without plugins.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use careen_api::addon::read_manifests;
+use careen_api::yaml;
+use careen_runtime::{Failure, Result};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use serde_json::Value;
+use tokio::process::Command;
+
+use super::{Rendered, Renderer, Target, output_of};
+use crate::fetch::{Files, tree};
+use crate::object::Fields;
+use crate::{FetchPolicy, MAX_BYTES, bad_input};
+
+pub(super) const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+/// The fields that kustomize loads, in a kustomization or in the settings of a built-in plugin.
+const LOADED: &str = "resources bases components crds configurations path paths files envs env patches \
+    patchesStrategicMerge targetFilePath generators transformers validators";
+const PLUGIN_LISTS: [&str; 3] = ["generators", "transformers", "validators"];
+
+pub(super) struct Kustomize {
+    program: PathBuf,
+    files: Files,
+}
+
+impl Kustomize {
+    pub(super) fn new(program: PathBuf, files: Files, policy: FetchPolicy) -> Result<Self> {
+        if let Some(fetched) = files.fetched.as_deref().filter(|_| policy != FetchPolicy::TRUSTED) {
+            Confinement { fetched, seen: BTreeSet::new() }.folder(&files.root)?;
+        }
+        Ok(Self { program, files })
+    }
+}
+
+impl Renderer for Kustomize {
+    fn render<'a>(&'a self, _: &'a Target<'a>) -> BoxFuture<'a, Result<Vec<Rendered>>> {
+        async move {
+            let output =
+                output_of(Command::new(&self.program).args(["build", "."]).current_dir(&self.files.root)).await?;
+            let manifests = read_manifests("kustomize's output", output.into_bytes()).map_err(bad_input)?;
+            Ok(manifests.into_iter().map(Rendered::from).collect())
+        }
+        .boxed()
+    }
+}
+
+/// kustomize fetches URLs and reads other folders by itself, and has no switch against that. So under a policy,
+/// all that a kustomization would load is checked first to be a file of the source.
+struct Confinement<'a> {
+    fetched: &'a Path,
+    seen: BTreeSet<PathBuf>,
+}
+
+impl Confinement<'_> {
+    fn folder(&mut self, folder: &Path) -> Result<()> {
+        let mut files = FILE_NAMES.iter().map(|name| folder.join(name)).filter(|file| file.is_file());
+        files.try_for_each(|file| self.settings(&file, folder))
+    }
+
+    fn settings(&mut self, file: &Path, folder: &Path) -> Result<()> {
+        if !self.seen.insert(folder.join(file.strip_prefix(self.fetched).unwrap_or(file))) {
+            return Ok(());
+        }
+        self.documents(&String::from_utf8_lossy(&tree::read(file, &mut (MAX_BYTES as u64))?), folder)
+    }
+
+    fn documents(&mut self, text: &str, folder: &Path) -> Result<()> {
+        let documents = yaml::documents(text).map_err(|error| Failure::from(error).blame_input())?;
+        documents.iter().try_for_each(|document| self.value("", document, folder))
+    }
+
+    /// Go matches field names in any case.
+    fn value(&mut self, field: &str, value: &Value, folder: &Path) -> Result<()> {
+        match value {
+            Value::String(text) if LOADED.split(' ').any(|loaded| loaded.to_uppercase() == field.to_uppercase()) => {
+                self.reference(&field.to_uppercase().to_lowercase(), text, folder)
+            }
+            Value::Array(items) => items.iter().try_for_each(|item| self.value(field, item, folder)),
+            _ => value.entries().try_for_each(|(key, value)| self.value(key, value, folder)),
+        }
+    }
+
+    fn reference(&mut self, field: &str, text: &str, folder: &Path) -> Result<()> {
+        let is_plugin = PLUGIN_LISTS.contains(&field);
+        let is_inline = yaml::from_str::<Value>(text).is_ok_and(|value| value.is_object());
+        if is_inline && (is_plugin || field == "patchesstrategicmerge" || field == "patches") {
+            return if is_plugin { self.documents(text, folder) } else { Ok(()) };
+        }
+        let name = if field == "files" { text.split_once('=').map_or(text, |(_, name)| name) } else { text };
+        let looks_remote = name.contains([':', '@']) || name.to_lowercase().starts_with("github.com");
+        let refused = || {
+            Failure::bad_input(format!(
+                "the kustomization loads {name:?}, and here it may load only the source's own files"
+            ))
+        };
+        match folder.join(name).canonicalize() {
+            _ if looks_remote => Err(refused()),
+            Ok(path) if !path.starts_with(self.fetched) => Err(refused()),
+            // What such a folder builds would be a plugin's settings, which cannot be checked beforehand.
+            Ok(path) if path.is_dir() && is_plugin => Err(refused()),
+            Ok(path) if path.is_dir() => self.folder(&path),
+            Ok(path) if is_plugin => self.settings(&path, folder),
+            // A `path` may also be a field's, and kustomize names a missing file better.
+            _ => Ok(()),
+        }
+    }
+}

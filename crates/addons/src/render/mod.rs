@@ -1,0 +1,113 @@
+//! From files to objects.
+
+mod helm;
+mod kustomize;
+mod normalize;
+mod plain;
+
+use std::path::Path;
+use std::process::Stdio;
+
+use careen_api::addon::{Addon, Manifest};
+use careen_components::{Program, run_program};
+use careen_runtime::{Failure, Reporter, Result};
+use futures::future::BoxFuture;
+use tokio::process::Command;
+
+use crate::api::Api;
+use crate::fetch::{Files, tree};
+use crate::object::{Hook, Object};
+use crate::release::Past;
+use crate::{Catalog, MAX_BYTES, Sources};
+
+/// Where an add-on is going.
+pub(crate) struct Target<'a> {
+    pub name: &'a str,
+    pub namespace: &'a str,
+    pub catalog: &'a Catalog,
+    pub past: &'a Past,
+    /// `None` if there is no cluster yet.
+    pub api: Option<&'a Api>,
+}
+
+pub(crate) struct Rendered {
+    pub manifest: Manifest,
+    pub hook: Option<Hook>,
+}
+
+impl From<Manifest> for Rendered {
+    fn from(manifest: Manifest) -> Self {
+        Self { manifest, hook: None }
+    }
+}
+
+pub(crate) trait Renderer: Send + Sync {
+    fn render<'a>(&'a self, target: &'a Target<'a>) -> BoxFuture<'a, Result<Vec<Rendered>>>;
+
+    /// For a renderer whose output can be random: a digest of all else that `objects` depend on.
+    fn inputs(&self, _target: &Target<'_>, _objects: &[Object]) -> Option<String> {
+        None
+    }
+}
+
+/// The renderer that the add-on asks for, or else the one that its files are for.
+pub(crate) async fn choose(
+    addon: &Addon,
+    mut files: Files,
+    sources: &Sources,
+    scratch: &Path,
+    reporter: &Reporter,
+) -> Result<Box<dyn Renderer>> {
+    let asked = &addon.spec.render;
+    if asked.plain.is_some() {
+        return Ok(Box::new(plain::Plain(files)));
+    }
+    if [helm::CHART_FILE].iter().chain(&kustomize::FILE_NAMES).any(|name| files.root.ends_with(name))
+        && files.root.is_file()
+    {
+        files.root.pop();
+    }
+    let is_chart = files.root.join(helm::CHART_FILE).is_file();
+    let is_kustomization = kustomize::FILE_NAMES.iter().any(|name| files.root.join(name).is_file());
+    let lacks =
+        |name: &str| Failure::bad_input(format!("it has no {name}")).hint("point subPath at the folder that has");
+    match (&asked.helm, &asked.kustomize) {
+        (Some(_), _) if !is_chart => Err(lacks(helm::CHART_FILE)),
+        (_, Some(_)) if !is_kustomization => Err(lacks(kustomize::FILE_NAMES[0])),
+        (settings, None) if is_chart => {
+            let program = sources.cache.program(Program::Helm, reporter).await?;
+            let settings = settings.clone().unwrap_or_default();
+            Ok(Box::new(helm::Helm::new(program, &files, settings, sources.policy, scratch).await?))
+        }
+        _ if is_kustomization => {
+            let program = sources.cache.program(Program::Kustomize, reporter).await?;
+            Ok(Box::new(kustomize::Kustomize::new(program, files, sources.policy)?))
+        }
+        _ => Ok(Box::new(plain::Plain(files))),
+    }
+}
+
+/// The stored objects if nothing that they were made from has changed, and otherwise new ones.
+pub(crate) async fn objects(renderer: &dyn Renderer, target: &Target<'_>) -> Result<Vec<Object>> {
+    if let Some((record, stored)) = target.past.record().zip(target.past.objects.as_ref())
+        && record.current.inputs.is_some()
+        && record.current.inputs == renderer.inputs(target, stored)
+    {
+        return Ok(stored.clone());
+    }
+    let objects = normalize::objects(renderer.render(target).await?, target)?;
+    if objects.is_empty() {
+        let hint = format!("to delete all that it installed, run `careen addon remove {}`", target.name);
+        return Err(Failure::bad_input("it has no objects").hint(hint));
+    }
+    Ok(objects)
+}
+
+/// A renderer that fails has been given bad files.
+async fn output_of(command: &mut Command) -> Result<String> {
+    match run_program(command.stdin(Stdio::null()).kill_on_drop(true)).await {
+        Ok(output) if output.len() > MAX_BYTES => Err(tree::too_large()),
+        Ok(output) => Ok(output),
+        Err(failure) => Err(failure.blame_input()),
+    }
+}

@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: cache
+data:
+  key: |
+    {{ .Values.size }} {{ .Values.global.region }}

@@ -1,0 +1,4 @@
+image: v1
+migration: v1
+global: {region: north}
+cache: {enabled: true}

@@ -1,5 +1,7 @@
 //! The command line, apart from the commands that stand in for kubeadm's.
 
+pub(crate) mod addon;
+
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -68,6 +70,9 @@ pub(crate) enum Command {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
+    /// Install, upgrade and remove add-ons in any cluster, seeing first what they may do
+    #[command(subcommand)]
+    Addon(addon::Command),
     /// Work with kubeconfigs
     #[command(subcommand)]
     Kubeconfig(Kubeconfig),

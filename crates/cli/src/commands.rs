@@ -1,5 +1,6 @@
 //! From a parsed command to the library call that does it.
 
+mod addon;
 mod components;
 mod report;
 mod up;
@@ -65,6 +66,7 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
             let file = file.map(|path| read_cluster_file(&path, reporter)).transpose()?;
             report::spec(file.unwrap_or_default(), full, &output)
         }
+        Command::Addon(command) => addon::run(command, reporter).await,
         Command::Components(command) => components::run(command, reporter).await,
         Command::Doctor(output) => report::doctor(&Home::from_env()?, &Settings::from_env()?, &output),
         Command::Internal(Internal::Privileged) => careen_local::internal::privileged(reporter).await,

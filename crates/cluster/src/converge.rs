@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use careen_api::cluster::{ClusterFile, Facts, FullSpec, NodeSpec, expand};
+use careen_api::cluster::{ClusterFile, Facts, FullSpec, NodeSpec, PodNetwork, expand};
 use careen_runtime::kubernetes::direct_client;
 use careen_runtime::{Failure, Reporter, Result};
 use futures::future::try_join_all;
@@ -77,6 +77,21 @@ pub async fn converge(
 
     run.update_record(|record| (record.finished, record.file) = (true, goal.file.clone()))?;
     Ok(plan)
+}
+
+/// The usable check once more, for a cluster whose pod network an add-on has brought.
+pub async fn await_pod_network(
+    provider: &impl Provider,
+    folder: &ClusterFolder,
+    goal: &Goal,
+    timeout: Duration,
+    reporter: &Reporter,
+) -> Result<()> {
+    let client = direct_client(&folder.kubeconfig()?).await?;
+    let mut spec = goal.spec.clone();
+    spec.pod_network = PodNetwork::Builtin;
+    let wait = async |step| usable::wait(provider, &client, &spec, false, timeout, &step).await;
+    reporter.step("pod-network", "Waiting until pods can use the add-on's network", wait).await
 }
 
 struct Run<'a, P> {

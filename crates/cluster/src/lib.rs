@@ -13,7 +13,7 @@ mod status;
 mod store;
 mod usable;
 
-pub use converge::{Goal, converge, plan_for};
+pub use converge::{Goal, await_pod_network, converge, plan_for};
 pub use dump::dump_objects;
 pub use plan::{Action, Plan};
 pub use probe::{DnsCheck, probe_this_node};

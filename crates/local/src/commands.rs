@@ -83,6 +83,18 @@ pub async fn start(
     .await
 }
 
+/// For a cluster without the built-in pod network, once an add-on has brought one.
+pub async fn await_pod_network(
+    folder: &ClusterFolder,
+    settings: &Settings,
+    timeout: Duration,
+    reporter: &Reporter,
+) -> Result<()> {
+    let record = folder.finished_record()?;
+    let cluster = Convergence { file: record.file, facts: record.facts, supplies: supplies(settings), timeout };
+    Root::obtain(reporter).await?.perform(folder, Operation::AwaitPodNetwork(cluster.into()), reporter).await.map(drop)
+}
+
 async fn converge(folder: &ClusterFolder, convergence: Convergence, reporter: &Reporter) -> Result<Plan> {
     let root = Root::obtain(reporter).await?;
     if root.is_through_sudo() {

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use careen_api::cluster::{ClusterFile, Facts};
-use careen_cluster::{ClusterFolder, Goal, Plan, child, converge};
+use careen_cluster::{ClusterFolder, Goal, Plan, await_pod_network, child, converge};
 use careen_components::ComponentSet;
 use careen_runtime::{Failure, Reporter, Result};
 use futures::future::try_join_all;
@@ -25,6 +25,7 @@ use crate::system::{remove_tree, this_program};
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Operation {
     Converge(Box<Convergence>),
+    AwaitPodNetwork(Box<Convergence>),
     Stop,
     Down,
     LoadImage { archive: Archive, nodes: Vec<String> },
@@ -135,6 +136,11 @@ async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Report
             let plan = converge(&Local::new(folder, &goal.spec, &supplies), folder, &goal, timeout, reporter).await?;
             Keeper::of(folder).rest().await;
             return Ok(plan);
+        }
+        Operation::AwaitPodNetwork(convergence) => {
+            let Convergence { file, facts, supplies, timeout } = *convergence;
+            let goal = Goal::new(file, facts)?;
+            await_pod_network(&Local::new(folder, &goal.spec, &supplies), folder, &goal, timeout, reporter).await?;
         }
         Operation::Stop => {
             let _lock = folder.lock(reporter).await?;

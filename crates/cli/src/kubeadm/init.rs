@@ -3,13 +3,17 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use careen_addons::{FoundingAddons, Waiting};
 use careen_api::KubernetesVersion;
+use careen_api::addon::Addon;
 use careen_api::kubeadm::{Arg, ClusterConfiguration, Duration, InitConfiguration, Purpose};
 use careen_node::init::{self, Options};
-use careen_runtime::{Failure, Reporter, Result};
+use careen_runtime::kubernetes::direct_client;
+use careen_runtime::{Context, Failure, Reporter, Result};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::common::{Common, NodeFlags, advertise_address, refuse_mixed, set};
+use super::join::ADMIN_KUBECONFIG;
 use super::phases;
 
 pub(super) const NAME: &str = "init";
@@ -105,7 +109,25 @@ pub(super) fn command() -> Command {
     phases::add_to(command, &init::outline(), None)
 }
 
-pub(super) fn options(matches: &ArgMatches, reporter: &Reporter) -> Result<Options> {
+/// Add-ons are checked before the host is touched, and installed only by a whole `init`.
+pub(super) async fn run(matches: &ArgMatches, reporter: &Reporter) -> Result<()> {
+    let (options, addons) = options(matches, reporter)?;
+    let addons = if options.only_phase.is_none() { &addons[..] } else { &[] };
+    let addons = FoundingAddons::check(addons, &options.cluster.kubernetes_version, reporter).await?;
+    let addons = addons.filter(|_| !options.init.dry_run);
+    init::run(options, reporter).await?;
+    let Some(addons) = addons else { return Ok(()) };
+    // A lone control plane is tainted, so an add-on's pods may have nowhere to run until a worker joins.
+    let waiting = Waiting { for_health: false, timeout: std::time::Duration::from_secs(240) };
+    let install = async {
+        addons.install(direct_client(&fs_err::read_to_string(ADMIN_KUBECONFIG)?).await?, waiting, reporter).await
+    };
+    let changed = install.await.context("the control plane is up, but not all of its add-ons are")?;
+    changed.iter().for_each(|name| reporter.note(format!("[addons] Applied add-on: {name}")));
+    Ok(())
+}
+
+pub(super) fn options(matches: &ArgMatches, reporter: &Reporter) -> Result<(Options, Vec<Addon>)> {
     let (only_phase, matches) = phases::chosen(matches);
     let flags = Flags::from_arg_matches(matches)?;
     refuse_mixed::<Settings>(&flags.common, matches)?;
@@ -121,7 +143,7 @@ pub(super) fn options(matches: &ArgMatches, reporter: &Reporter) -> Result<Optio
     flags.node.apply_to(node, &mut init.patches);
     flags.settings.apply_to(init, documents.cluster.get_or_insert_default())?;
     let documents = flags.common.validated(documents, reporter)?;
-    Ok(Options {
+    let options = Options {
         init: documents.init.unwrap_or_default(),
         cluster: documents.cluster.unwrap_or_default(),
         kubelet: documents.kubelet,
@@ -134,7 +156,8 @@ pub(super) fn options(matches: &ArgMatches, reporter: &Reporter) -> Result<Optio
         kubeconfig: flags.kubeconfig,
         kubeconfig_dir: flags.kubeconfig_dir,
         program: super::program().to_owned(),
-    })
+    };
+    Ok((options, documents.addons))
 }
 
 impl Flags {
@@ -202,7 +225,7 @@ mod tests {
 
     fn read(line: &str) -> Result<Options, String> {
         let matches = command().try_get_matches_from(line.split_whitespace()).unwrap();
-        options(&matches, &Reporter::silent()).map_err(|failure| failure.to_string())
+        options(&matches, &Reporter::silent()).map(|(options, _)| options).map_err(|failure| failure.to_string())
     }
 
     #[test]

@@ -14,7 +14,7 @@ use super::phases;
 
 pub(super) const NAME: &str = "join";
 const ENDPOINT: &str = "api-server-endpoint";
-const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
+pub(super) const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 
 #[derive(Args)]
 struct Flags {

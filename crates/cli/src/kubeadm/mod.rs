@@ -111,7 +111,7 @@ pub(crate) async fn run(matches: &ArgMatches, json: Option<Reporter>) -> Result<
         config::NAME => config::run(matches, &reporter).await,
         kubeconfig::NAME => kubeconfig::run(matches, &reporter),
         version::NAME => version::run(matches),
-        init::NAME => careen_node::init::run(init::options(matches, &reporter)?, &reporter).await,
+        init::NAME => init::run(matches, &reporter).await,
         join::NAME => careen_node::join::run(join::options(matches, &reporter)?, &reporter).await,
         reset::NAME => careen_node::reset::run(reset::options(matches, &reporter)?, &reporter).await,
         upkeep::SUPERVISE => upkeep::supervise(matches).await,
@@ -131,7 +131,7 @@ mod tests {
     }
 
     fn init_options(line: &str) -> careen_node::init::Options {
-        init::options(&parse(init::command(), line), &Reporter::silent()).unwrap()
+        init::options(&parse(init::command(), line), &Reporter::silent()).unwrap().0
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Real clusters, made by the real binary. They need root, and what `scripts/test` installs.
 #![expect(clippy::unwrap_used, reason = "the helpers of a test may panic as the test itself may")]
 
+mod addons;
 mod faults;
 mod harness;
 mod leftovers;

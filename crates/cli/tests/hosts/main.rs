@@ -1,6 +1,7 @@
 //! careen and the real kubeadm on blank systemd hosts. They need root, and what `scripts/test` installs.
 #![expect(clippy::unwrap_used, reason = "the helpers of a test may panic as the test itself may")]
 
+mod addons;
 mod callers;
 mod commands;
 mod differential;

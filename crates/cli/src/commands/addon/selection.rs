@@ -1,0 +1,72 @@
+//! The add-ons that a command line means: those of a file, or one made of flags.
+
+use std::io::Read;
+
+use careen_api::addon::{self, Addon, AddonSpec, Helm, Source};
+use careen_runtime::{Context, Failure, Reporter, Result};
+
+use crate::args::addon::Addons;
+
+/// For the commands that need only names.
+pub(super) fn named(flags: &Addons, reporter: &Reporter) -> Result<Vec<Addon>> {
+    let mut addons = match &flags.file {
+        None => vec![Addon { name: flags.name.clone().unwrap_or_default(), ..Addon::default() }],
+        Some(path) => {
+            let read = addon::read_file(path).map_err(|problems| Failure::from(problems).blame_input());
+            let (addons, warnings) = read.with_context(|| format!("could not use {}", path.display()))?;
+            warnings.iter().for_each(|warning| reporter.warn(warning.to_string()));
+            addons
+        }
+    };
+    if let Some(name) = &flags.name {
+        let all: Vec<_> = addons.iter().map(|addon| addon.name.clone()).collect();
+        addons.retain(|addon| addon.name == *name);
+        if addons.is_empty() {
+            return Err(Failure::bad_input(format!("the file has no add-on named {name}"))
+                .hint(format!("it has: {}", all.join(", "))));
+        }
+    }
+    for Addon { spec, .. } in &mut addons {
+        spec.also_prune.extend(&flags.also_prune);
+        spec.recreate |= flags.recreate;
+    }
+    Ok(addons)
+}
+
+pub(super) fn with_sources(flags: &Addons, reporter: &Reporter) -> Result<Vec<Addon>> {
+    let mut addons = named(flags, reporter)?;
+    if let (None, [addon]) = (&flags.file, &mut addons[..]) {
+        describe(&mut addon.spec, flags)?;
+        addon.validate().map_err(|problems| Failure::from(problems).blame_input())?;
+    }
+    Ok(addons)
+}
+
+fn describe(spec: &mut AddonSpec, flags: &Addons) -> Result<()> {
+    let missing = || Failure::bad_input("the add-on has no source").hint("pass --source SOURCE, or -f FILE");
+    spec.source = match flags.source.as_deref().filter(|source| !source.is_empty()).ok_or_else(missing)? {
+        "-" => Source { inline: Some(standard_input()?), ..Source::default() },
+        text => text.parse().map_err(|message| Failure::bad_input(format!("--source: {message}")))?,
+    };
+    let source = &mut spec.source;
+    source.path = source.path.as_ref().map(std::path::absolute).transpose()?;
+    source.sub_path = flags.sub_path.clone().or(source.sub_path.take());
+    source.digest.clone_from(&flags.digest);
+    spec.namespace.clone_from(&flags.namespace);
+    spec.depends_on.clone_from(&flags.depends_on);
+    if !flags.values.is_empty() || !flags.set.is_empty() {
+        let helm = spec.render.helm.insert(Helm { values_files: flags.values.clone(), ..Helm::default() });
+        for assignment in &flags.set {
+            helm.set(assignment).map_err(|message| Failure::bad_input(format!("--set: {message}")))?;
+        }
+    }
+    Ok(())
+}
+
+/// A byte more than an add-on may have, for the library to refuse.
+fn standard_input() -> Result<String> {
+    let mut text = String::new();
+    let read = std::io::stdin().take(careen_addons::MAX_BYTES as u64 + 1).read_to_string(&mut text);
+    read.map_err(|error| Failure::from(error).blame_input()).context("could not read standard input")?;
+    Ok(text)
+}

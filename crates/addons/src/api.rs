@@ -25,6 +25,8 @@ const NO_SUCH_VERSION: &str = "1";
 
 pub(crate) type Answer<T> = Result<T, Refusal>;
 
+pub(crate) type Events = BoxStream<'static, Answer<WatchEvent<Value>>>;
+
 pub(crate) enum Refusal {
     Status(Box<Status>),
     NoAnswer(Failure),
@@ -148,11 +150,7 @@ impl Api {
     }
 
     /// Every change to one object since it was `seen`.
-    pub(crate) async fn watch(
-        &self,
-        address: &Address,
-        seen: &Value,
-    ) -> Answer<BoxStream<'static, Answer<WatchEvent<Value>>>> {
+    pub(crate) async fn watch(&self, address: &Address, seen: &Value) -> Answer<Events> {
         let (collection, selector) = (address.collection(), escaped(&format!("metadata.name={}", address.id.name)));
         let path = format!("{collection}?watch=true&fieldSelector={selector}&resourceVersion={}", version_of(seen));
         let lines = self.client.request_stream(build(Request::get(path), None)?).await?.lines();

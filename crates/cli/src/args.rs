@@ -72,7 +72,7 @@ pub(crate) enum Command {
     },
     /// Install, upgrade and remove add-ons in any cluster, seeing first what they may do
     #[command(subcommand)]
-    Addon(addon::Command),
+    Addon(Box<addon::Command>),
     /// Work with kubeconfigs
     #[command(subcommand)]
     Kubeconfig(Kubeconfig),

@@ -66,7 +66,7 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
             let file = file.map(|path| read_cluster_file(&path, reporter)).transpose()?;
             report::spec(file.unwrap_or_default(), full, &output)
         }
-        Command::Addon(command) => addon::run(command, reporter).await,
+        Command::Addon(command) => addon::run(*command, reporter).await,
         Command::Components(command) => components::run(command, reporter).await,
         Command::Doctor(output) => report::doctor(&Home::from_env()?, &Settings::from_env()?, &output),
         Command::Internal(Internal::Privileged) => careen_local::internal::privileged(reporter).await,

@@ -3,13 +3,12 @@
 use careen_runtime::{Check, Context, Failure, Result, Wait};
 use futures::StreamExt;
 use futures::future::try_join_all;
-use futures::stream::BoxStream;
 use kube::core::WatchEvent;
 use serde_json::Value;
 use tokio::sync::{Mutex, SemaphorePermit};
 
 use super::{Applied, Run};
-use crate::api::Answer;
+use crate::api::Events;
 use crate::health;
 use crate::object::{Address, Fields, Object, ObjectId, Phase};
 
@@ -18,7 +17,7 @@ use crate::object::{Address, Fields, Object, ObjectId, Phase};
 struct Follower<'a> {
     latest: Value,
     is_judged: bool,
-    events: Option<(BoxStream<'static, Answer<WatchEvent<Value>>>, Option<SemaphorePermit<'a>>)>,
+    events: Option<(Events, Option<SemaphorePermit<'a>>)>,
 }
 
 impl Run<'_> {

@@ -142,7 +142,7 @@ impl Batch {
                 entry.keep || live.asks_to_be_kept() || !entry.address.id.may_be_deleted(&release.settings.also_prune);
             let (action, work) = (
                 if is_kept { Action::Keep } else { Action::Delete },
-                Work::Remove { address: entry.address.clone(), live },
+                Work::Remove { address: entry.address.clone(), live: live.into() },
             );
             changes.push(Change { action, object: entry.address.id.clone(), diff: None, work });
         }
@@ -241,7 +241,9 @@ impl Batch {
             && ["kind", "name"].iter().any(|field| live["roleRef"][field] != seen.body["roleRef"][field]);
         let is_frozen = match &seen.trial {
             Trial::Refused(status) if is_about_immutability(id, status) => {
-                if !id.is_job() && !is_rebound && !(release.settings.recreate && id.precious().is_none()) {
+                let may_be_recreated =
+                    id.is_job() || is_rebound || (release.settings.recreate && id.precious().is_none());
+                if !may_be_recreated {
                     let failure = refusal(object, status);
                     return Err(if id.precious().is_none() { failure.hint(IMMUTABLE_HINT) } else { failure });
                 }

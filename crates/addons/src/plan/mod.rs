@@ -111,7 +111,7 @@ pub struct Change {
 pub(crate) enum Work {
     CreateNamespace,
     Write(Box<Write>),
-    Remove { address: Address, live: Value },
+    Remove { address: Address, live: Box<Value> },
 }
 
 pub(crate) struct Write {

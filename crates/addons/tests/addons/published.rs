@@ -16,7 +16,7 @@ async fn whole_life(name: &str, versions: &[&str]) -> Option<Vec<Plan>> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/addons").join(name);
     if !folder.exists() {
         // Written past the test harness, which would hide it.
-        writeln!(std::io::stderr(), "skipped: there is no {}", folder.display()).unwrap();
+        std::io::stderr().write_all(format!("skipped: there is no {}\n", folder.display()).as_bytes()).unwrap();
         return None;
     }
     let (admin, mut plans) = (User::admin().await, Vec::new());

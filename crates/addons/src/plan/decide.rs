@@ -294,12 +294,13 @@ impl Batch {
         };
         let is_premature = self.redefined.contains(&(id.group.clone(), id.kind.clone()))
             || ["admission webhook", "unable to get policy"].iter().any(|words| status.message.contains(words));
+        let is_about_old_role = id.phase() == Phase::Bindings && status.message.contains("attempting to grant");
         let missing = status.details.as_ref().filter(|about| status.code == 404 && about.kind == "namespaces");
         if is_invalid && !is_premature {
             Err(refusal(object, status).blame_input())
         } else if missing.is_some_and(|namespace| !self.namespaces.contains(&namespace.name)) {
             Err(refusal(object, status).hint("create the namespace, or make it the add-on's own with --namespace"))
-        } else if is_for_want_of_rules(status) {
+        } else if is_for_want_of_rules(status) && !is_about_old_role {
             Err(refusal(object, status).hint("`careen addon permissions` prints the roles that an add-on needs"))
         } else {
             Ok(())

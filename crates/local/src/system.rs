@@ -30,9 +30,10 @@ pub(crate) fn tied_command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// Lets go of the pages of this program that starting up has touched. Those in use come back from the page cache.
+/// Lets go of the pages of this program and its libraries that starting up has touched. Those in use come back from
+/// the page cache.
 pub(crate) fn release_start_up_pages() {
-    let (program, mappings) = (this_program().unwrap_or_default(), std::fs::read_to_string("/proc/self/smaps"));
+    let mappings = std::fs::read_to_string("/proc/self/smaps");
     let mut unchanged = None;
     for line in mappings.unwrap_or_default().lines() {
         let words: Vec<_> = line.split_whitespace().collect();
@@ -43,11 +44,10 @@ pub(crate) fn release_start_up_pages() {
                 // reading it gives the same bytes afterwards.
                 unsafe { libc::madvise(std::ptr::without_provenance_mut(start), length, libc::MADV_DONTNEED) };
             }
-            [range, access, ..] if let Some((start, end)) = range.split_once('-') => {
-                let name = program.file_name().unwrap_or_default().to_string_lossy();
+            [range, access, _, _, inode, ..] if let Some((start, end)) = range.split_once('-') => {
                 let bounds = usize::from_str_radix(start, 16).ok().zip(usize::from_str_radix(end, 16).ok());
-                unchanged = bounds.map(|(start, end)| (start, end - start));
-                unchanged = unchanged.filter(|_| !access.contains('w') && line.ends_with(&format!("/{name}")));
+                let is_read_only_file = !access.contains('w') && inode != "0";
+                unchanged = bounds.filter(|_| is_read_only_file).map(|(start, end)| (start, end - start));
             }
             _ => {}
         }

@@ -3,8 +3,10 @@
 use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::time::Duration;
 
 use careen_api::cluster::GATEWAY;
+use careen_pki::{Authority, KeyAlgorithm, PrivateKey, Profile, Usage, Validity};
 use careen_runtime::Result;
 use ipnet::Ipv4Net;
 use serde_json::json;
@@ -33,7 +35,19 @@ pub(crate) fn create(paths: &Paths, node: &str, address: Ipv4Addr, image_store: 
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".to_owned()),
     ];
     files.iter().try_for_each(|(path, content)| write(paths, node, path, content, 0o644))?;
+    write_serving_certificate(paths, node)?;
     image_store.map_or(Ok(()), |store| clone_image_store(store, &paths.on_node(node, CONTAINERD_ROOT)))
+}
+
+/// Self-signed, like the one that the kubelet would make. But that takes two RSA keys, before any pod can start.
+fn write_serving_certificate(paths: &Paths, node: &str) -> Result<()> {
+    let new_key = || PrivateKey::generate(KeyAlgorithm::EcdsaP256);
+    let (key, validity) = (new_key()?, Validity::starting(jiff::Timestamp::now(), Duration::from_hours(365 * 24))?);
+    let authority = Authority::self_signed(&format!("{node}-ca"), new_key()?, validity)?;
+    let profile = Profile { usage: Usage::Server, alt_names: vec![node.into()], ..Profile::client(node, &[]) };
+    let chain = authority.issue(&profile, &key, validity)?.pem() + &authority.certificate().pem();
+    write(paths, node, "/var/lib/kubelet/pki/kubelet.crt", &chain, 0o644)?;
+    write(paths, node, "/var/lib/kubelet/pki/kubelet.key", key.pem(), 0o600)
 }
 
 /// containerd never changes a blob or an unpacked layer, so those are shared. Its databases are not.

@@ -152,7 +152,7 @@ fn content_of(secret: &Value) -> Result<Vec<u8>> {
 }
 
 fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
-    let mut packer = GzEncoder::new(Vec::new(), Compression::default());
+    let mut packer = GzEncoder::new(Vec::new(), Compression::new(3));
     packer.write_all(&serde_json::to_vec(value)?)?;
     Ok(packer.finish()?)
 }

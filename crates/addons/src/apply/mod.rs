@@ -121,9 +121,14 @@ impl<'a> Run<'a> {
             Phase::Namespaces => true,
             phase => phase == Phase::Definitions && change.action == Action::Create,
         };
-        applied.extend(self.write_in_phases(&is_groundwork).await?);
+        let mut definitions = Vec::new();
+        applied.extend(self.write_in_phases(&is_groundwork, &mut definitions).await?);
+        if self.has_hooks("pre-") {
+            self.until_ready(&std::mem::take(&mut definitions)).await?;
+        }
         self.run_hooks("pre-").await?;
-        applied.extend(self.write_in_phases(&|change| !is_groundwork(change)).await?);
+        applied.extend(self.write_in_phases(&|change| !is_groundwork(change), &mut definitions).await?);
+        self.until_ready(&definitions).await?;
         self.prune(|_| true).await?;
 
         let is_unready =
@@ -163,8 +168,13 @@ impl<'a> Run<'a> {
         store::forget(self.api, &self.plan.opening).await
     }
 
-    /// Gives the objects whose health is still to be seen.
-    async fn write_in_phases(&self, is_due: &(dyn Fn(&Change) -> bool + Sync)) -> Result<Vec<Applied<'a>>> {
+    /// Gives the objects whose health is still to be seen. `definitions` are the CRDs that have not been waited for
+    /// yet, which is put off until something could need them.
+    async fn write_in_phases(
+        &self,
+        is_due: &(dyn Fn(&Change) -> bool + Sync),
+        definitions: &mut Vec<Applied<'a>>,
+    ) -> Result<Vec<Applied<'a>>> {
         let mut phases: BTreeMap<Phase, Vec<(&Action, &Write)>> = BTreeMap::new();
         for change in self.plan.changes.iter().filter(|change| is_due(change)) {
             if let (Work::Write(write), false) = (&change.work, matches!(change.action, Action::Hook { .. })) {
@@ -173,12 +183,15 @@ impl<'a> Run<'a> {
         }
         let mut applied = Vec::new();
         for (phase, writes) in phases {
+            if phase >= Phase::Workloads {
+                self.until_ready(&std::mem::take(definitions)).await?;
+            }
             let results =
                 try_join_all(writes.iter().map(|(action, write)| self.write(write, **action == Action::Recreate)))
                     .await?;
             let written: Vec<_> = writes.iter().map(|(_, write)| &write.object).zip(results).collect();
             if phase == Phase::Definitions {
-                self.until_ready(&written).await?;
+                definitions.extend(written);
             } else {
                 applied.extend(
                     written.into_iter().filter(|(object, _)| health::is_awaited(object.id())).collect::<Vec<_>>(),

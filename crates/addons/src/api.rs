@@ -82,11 +82,27 @@ pub(crate) fn unless<T>(code: u16, answer: Answer<T>) -> Answer<Option<T>> {
 pub(crate) struct Api {
     client: Client,
     slots: Arc<Semaphore>,
+    impersonated: Option<String>,
 }
 
 impl Api {
     pub(crate) fn new(client: Client) -> Self {
-        Self { client, slots: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)) }
+        Self { client, slots: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)), impersonated: None }
+    }
+
+    /// Over the same connections.
+    pub(crate) fn acting_as(self, user: &str) -> Self {
+        Self { impersonated: Some(user.to_owned()), ..self }
+    }
+
+    /// For what has no name to be pinned by: reviews and events.
+    pub(crate) async fn create(&self, collection: &str, body: &Value) -> Answer<Value> {
+        self.send(Request::post(collection).header(CONTENT_TYPE, "application/json"), Some(body)).await
+    }
+
+    pub(crate) async fn apply_status(&self, address: &Address, body: &Value) -> Answer<Value> {
+        let path = format!("{}/status?fieldManager={FIELD_MANAGER}&force=true", address.path());
+        self.send(Request::patch(path).header(CONTENT_TYPE, "application/apply-patch+yaml"), Some(body)).await
     }
 
     pub(crate) async fn read(&self, path: &str, accept: &str) -> Answer<Value> {
@@ -153,21 +169,22 @@ impl Api {
     pub(crate) async fn watch(&self, address: &Address, seen: &Value) -> Answer<Events> {
         let (collection, selector) = (address.collection(), escaped(&format!("metadata.name={}", address.id.name)));
         let path = format!("{collection}?watch=true&fieldSelector={selector}&resourceVersion={}", version_of(seen));
-        let lines = self.client.request_stream(build(Request::get(path), None)?).await?.lines();
+        let lines = self.client.request_stream(self.build(Request::get(path), None)?).await?.lines();
         let event = |line: std::io::Result<String>| Result::<_>::Ok(serde_json::from_str(&line?)?);
         Ok(lines.map(move |line| event(line).map_err(Refusal::NoAnswer)).boxed())
     }
 
     async fn send(&self, request: http::request::Builder, body: Option<&Value>) -> Answer<Value> {
         let _slot = self.slots.acquire().await;
-        let answer = tokio::time::timeout(ANSWER_LIMIT, self.client.request(build(request, body)?)).await;
+        let answer = tokio::time::timeout(ANSWER_LIMIT, self.client.request(self.build(request, body)?)).await;
         Ok(answer.map_err(|_| Refusal::NoAnswer(Failure::new(format!("no answer in {ANSWER_LIMIT:?}"))))??)
     }
-}
 
-fn build(request: http::request::Builder, body: Option<&Value>) -> Answer<Request<Vec<u8>>> {
-    let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-    request.body(body).map_err(|error| Refusal::NoAnswer(error.into()))
+    fn build(&self, request: http::request::Builder, body: Option<&Value>) -> Answer<Request<Vec<u8>>> {
+        let request = self.impersonated.iter().fold(request, |request, user| request.header("Impersonate-User", user));
+        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+        request.body(body).map_err(|error| Refusal::NoAnswer(error.into()))
+    }
 }
 
 pub(crate) fn version_of(object: &Value) -> &str {

@@ -36,7 +36,7 @@ pub struct Installed {
 
 #[derive(Clone)]
 pub struct Installer {
-    api: Api,
+    pub(crate) api: Api,
 }
 
 impl Installer {
@@ -57,6 +57,19 @@ impl Installer {
             release.borrowed = Borrowed::read(&self.api, &release.name, &release.objects).await?;
         }
         Ok(releases)
+    }
+
+    /// The stored objects of the current revision, to repair it without its source.
+    pub(crate) async fn prepare_installed(&self, name: &str, catalog: &Catalog) -> Result<Option<Release>> {
+        let past = self.past(name, catalog).await?;
+        let current = past.record().map(|record| record.current.clone()).filter(|it| it.stage != Stage::Removing);
+        let Some((current, objects)) = current.zip(past.objects.clone()) else { return Ok(None) };
+        let borrowed = Borrowed::read(&self.api, name, &objects).await?;
+        Ok(Some(Release {
+            inputs: current.inputs,
+            borrowed,
+            ..Release::new(name, Goal::Apply, current.settings, objects, past)?
+        }))
     }
 
     /// The stored objects of an earlier revision: by default, the last before the current one that finished.
@@ -130,9 +143,14 @@ impl Installer {
 
 /// As [`Installer::prepare`] with no cluster: for a first install, and assuming that every kind is served.
 pub async fn preview(addons: &[Fetched], kubernetes: &KubernetesVersion) -> Result<Vec<Release>> {
-    let releases = render_all(addons, vec![Past::default(); addons.len()], Catalog::assumed(kubernetes), None).await?;
+    let releases = render_unseen(addons, Catalog::assumed(kubernetes)).await?;
     plan::claims(&releases)?;
     Ok(releases)
+}
+
+/// As for a first install, reading no object.
+pub(crate) async fn render_unseen(addons: &[Fetched], catalog: Catalog) -> Result<Vec<Release>> {
+    render_all(addons, vec![Past::default(); addons.len()], catalog, None).await
 }
 
 async fn render_all(

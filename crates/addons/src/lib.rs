@@ -15,6 +15,7 @@ mod founding;
 mod health;
 mod installer;
 mod object;
+pub mod operator;
 mod permissions;
 mod plan;
 mod record;

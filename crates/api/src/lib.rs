@@ -3,6 +3,7 @@
 pub mod addon;
 mod check;
 pub mod cluster;
+pub mod controller;
 mod input;
 pub mod kubeadm;
 pub mod patches;

@@ -1,6 +1,7 @@
 //! The command line, apart from the commands that stand in for kubeadm's.
 
 pub(crate) mod addon;
+pub(crate) mod operator;
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -11,6 +12,7 @@ use careen_api::kubeadm::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub(crate) const DEFAULT_CLUSTER: &str = "default";
+const OWN_IMAGE: &str = concat!("localhost/careen:", env!("CARGO_PKG_VERSION"));
 
 /// One binary for the whole life of a Kubernetes cluster.
 #[derive(Parser)]
@@ -73,6 +75,8 @@ pub(crate) enum Command {
     /// Install, upgrade and remove add-ons in any cluster, seeing first what they may do
     #[command(subcommand)]
     Addon(Box<addon::Command>),
+    /// Reconcile Addon and AddonSet resources, or print the manifests that install this in a cluster
+    Operator(Box<operator::Operator>),
     /// Work with kubeconfigs
     #[command(subcommand)]
     Kubeconfig(Kubeconfig),
@@ -190,6 +194,15 @@ pub(crate) enum Kubeconfig {
 
 #[derive(Subcommand)]
 pub(crate) enum Image {
+    /// Pack this careen into an OCI archive, for the operator
+    Build {
+        /// The file to write
+        #[arg(long, value_name = "FILE")]
+        output: PathBuf,
+        /// The image's name
+        #[arg(long, default_value = OWN_IMAGE, value_name = "NAME")]
+        tag: String,
+    },
     /// Load an OCI or `docker save` archive into a cluster's nodes
     Load {
         name: String,

@@ -2,6 +2,7 @@
 
 mod addon;
 mod components;
+mod operator;
 mod report;
 mod up;
 
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use careen_api::cluster::ClusterFile;
 use careen_cluster::{DnsCheck, Home, kubeconfig, probe_this_node};
-use careen_components::Settings;
+use careen_components::{Cache, Settings, build_own_image};
 use careen_local::commands as local;
 use careen_runtime::{Failure, Reporter, Result};
 
@@ -67,6 +68,12 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
             report::spec(file.unwrap_or_default(), full, &output)
         }
         Command::Addon(command) => addon::run(*command, reporter).await,
+        Command::Operator(arguments) => operator::run(*arguments, reporter).await,
+        Command::Image(Image::Build { output, tag }) => {
+            let name = build_own_image(&Cache::new(Settings::from_env()?), &tag, &output, reporter).await?;
+            reporter.note(format!("Wrote {name} to {}", output.display()));
+            Ok(())
+        }
         Command::Components(command) => components::run(command, reporter).await,
         Command::Doctor(output) => report::doctor(&Home::from_env()?, &Settings::from_env()?, &output),
         Command::Internal(Internal::Privileged) => careen_local::internal::privileged(reporter).await,

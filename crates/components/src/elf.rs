@@ -21,7 +21,7 @@ const DT_RUNPATH: u64 = 29;
 
 /// Empty for a static program, and for a file that is not ELF.
 #[derive(Debug, Default)]
-pub(super) struct Linkage {
+pub(crate) struct Linkage {
     pub loader: Option<String>,
     pub libraries: Vec<String>,
     /// The position of the run path in the file, and its text.
@@ -36,7 +36,7 @@ struct Segment {
 }
 
 impl Linkage {
-    pub(super) fn of(path: &Path) -> Result<Self> {
+    pub(crate) fn of(path: &Path) -> Result<Self> {
         Self::read(&File::open(path)?).with_context(|| format!("could not read {} as a program", path.display()))
     }
 
@@ -78,7 +78,7 @@ impl Linkage {
 }
 
 /// Overwrites a program's run path in place. A program that loads no libraries is left alone.
-pub(super) fn set_run_path(program: &Path, wanted: &str) -> Result<()> {
+pub(crate) fn set_run_path(program: &Path, wanted: &str) -> Result<()> {
     let linkage = Linkage::of(program)?;
     match linkage.run_path {
         _ if linkage.libraries.is_empty() => Ok(()),

@@ -5,12 +5,13 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use careen_runtime::{Context, Result};
+use serde_json::{Value, json};
 use tar::EntryType;
 
-use super::elf::Linkage;
 use crate::arch::Arch;
-use crate::digest::BUFFER_SIZE;
-use crate::oci::plain_header;
+use crate::digest::{self, BUFFER_SIZE};
+use crate::elf::Linkage;
+use crate::oci::{self, ArchiveWriter, Descriptor, plain_header};
 use crate::unpack;
 
 #[derive(Clone)]
@@ -21,60 +22,69 @@ enum Node {
 }
 
 #[derive(Clone)]
-pub(super) struct FileTree<'a> {
-    /// Debian's unpacked packages, the only source of libraries.
-    debian: &'a Path,
+pub(crate) struct FileTree<'a> {
+    /// Where libraries and data come from: Debian's unpacked packages, or this machine.
+    root: &'a Path,
     arch: Arch,
     /// Sorted, so that a folder comes before its content and a layer is always the same.
     nodes: BTreeMap<PathBuf, Node>,
 }
 
 impl<'a> FileTree<'a> {
-    pub(super) fn new(debian: &'a Path, arch: Arch) -> Self {
-        Self { debian, arch, nodes: BTreeMap::from([("tmp".into(), Node::Folder { mode: 0o1777 })]) }
+    pub(crate) fn new(root: &'a Path, arch: Arch) -> Self {
+        Self { root, arch, nodes: BTreeMap::from([("tmp".into(), Node::Folder { mode: 0o1777 })]) }
     }
 
     /// Adds a program or plugin, with its loader and every library that it needs.
-    pub(super) fn add_program(&mut self, path: impl Into<PathBuf>, source: &Path) -> Result<()> {
+    pub(crate) fn add_program(&mut self, path: impl Into<PathBuf>, source: &Path) -> Result<()> {
         let linkage = Linkage::of(source)?;
         self.insert(path.into(), Node::File { source: source.to_owned(), executable: true });
-        let libraries = PathBuf::from(self.arch.library_folder());
         if let Some(loader) = linkage.loader {
             let loader = unpack::relative_name(Path::new(&loader))?;
-            let real = libraries.join(loader.file_name().unwrap_or_default());
-            self.add_from_debian(&real)?;
-            self.add_link(loader, Path::new("/").join(real));
+            let real = self.library(loader.file_name().unwrap_or_default());
+            self.add_from_root(&real)?;
+            if real != loader {
+                self.add_link(loader, Path::new("/").join(real));
+            }
         }
         for library in linkage.libraries {
-            self.add_from_debian(&libraries.join(&library))
+            self.add_from_root(&self.library(&library))
                 .with_context(|| format!("{} needs {library}", source.display()))?;
         }
         Ok(())
     }
 
-    /// Adds one of Debian's programs or libraries where Debian has it.
-    pub(super) fn add_from_debian(&mut self, path: &Path) -> Result<()> {
+    /// Debian's folder, unless the library is in that of another distribution.
+    fn library(&self, name: impl AsRef<Path>) -> PathBuf {
+        let debian = Path::new(&self.arch.library_folder()).join(&name);
+        let others = ["usr/lib64", "usr/lib"].map(|folder| Path::new(folder).join(&name));
+        let exists = |path: &PathBuf| unpack::resolve(self.root, path).is_ok_and(|path| path.exists());
+        if exists(&debian) { debian } else { others.into_iter().find(exists).unwrap_or(debian) }
+    }
+
+    /// Adds one of the root's programs or libraries where the root has it.
+    pub(crate) fn add_from_root(&mut self, path: &Path) -> Result<()> {
         if self.nodes.contains_key(path) {
             return Ok(());
         }
-        self.add_program(path, &unpack::resolve(self.debian, path)?)
+        self.add_program(path, &unpack::resolve(self.root, path)?)
     }
 
-    pub(super) fn add_data_from_debian(&mut self, path: &str) -> Result<()> {
-        let source = unpack::resolve(self.debian, Path::new(path))?;
+    pub(crate) fn add_data(&mut self, path: &str) -> Result<()> {
+        let source = unpack::resolve(self.root, Path::new(path))?;
         self.insert(path.into(), Node::File { source, executable: false });
         Ok(())
     }
 
-    pub(super) fn add_link(&mut self, path: impl Into<PathBuf>, target: impl Into<PathBuf>) {
+    pub(crate) fn add_link(&mut self, path: impl Into<PathBuf>, target: impl Into<PathBuf>) {
         self.insert(path.into(), Node::Link { target: target.into() });
     }
 
-    pub(super) fn add_folder(&mut self, path: &str) {
+    pub(crate) fn add_folder(&mut self, path: &str) {
         self.insert(path.into(), Node::Folder { mode: 0o755 });
     }
 
-    pub(super) fn write_folder(&self, root: &Path) -> Result<()> {
+    pub(crate) fn write_folder(&self, root: &Path) -> Result<()> {
         for (path, node) in &self.nodes {
             match node {
                 Node::Folder { .. } => unpack::create_folder(&root.join(path))?,
@@ -87,7 +97,30 @@ impl<'a> FileTree<'a> {
         Ok(())
     }
 
-    pub(super) fn write_layer(&self, output: &Path) -> Result<()> {
+    /// As an OCI archive. The layer is not compressed, because every node unpacks it at start.
+    pub(crate) fn write_image(&self, reference: &str, settings: Value, scratch: &Path, output: &Path) -> Result<()> {
+        let layer_file = scratch.join("layer.tar");
+        self.write_layer(&layer_file)?;
+        let layer =
+            Descriptor::new(oci::LAYER_TYPE, &digest::of_file(&layer_file)?, fs_err::metadata(&layer_file)?.len());
+        let config_json = serde_json::to_vec(&json!({
+            "architecture": self.arch.name,
+            "os": "linux",
+            "config": settings,
+            "rootfs": {"type": "layers", "diff_ids": [layer.digest]},
+        }))?;
+        let config = Descriptor::of_bytes(oci::CONFIG_TYPE, &config_json);
+        let manifest =
+            json!({"schemaVersion": 2, "mediaType": oci::MANIFEST_TYPE, "config": config, "layers": [layer]});
+
+        let mut archive = ArchiveWriter::create(output)?;
+        archive.add_blob(&config, &*config_json)?;
+        archive.add_blob(&layer, fs_err::File::open(&layer_file)?)?;
+        archive.finish(reference, oci::MANIFEST_TYPE, &serde_json::to_vec(&manifest)?)?;
+        Ok(fs_err::remove_file(layer_file)?)
+    }
+
+    fn write_layer(&self, output: &Path) -> Result<()> {
         let mut layer = tar::Builder::new(BufWriter::with_capacity(BUFFER_SIZE, fs_err::File::create(output)?));
         for (path, node) in &self.nodes {
             match node {

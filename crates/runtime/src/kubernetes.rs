@@ -53,6 +53,11 @@ impl Connection {
         Client::try_from(config).map(Some).map_err(|error| unusable(error.into()))
     }
 
+    pub async fn require(&self) -> Result<Client> {
+        let none = Failure::bad_input("no kubeconfig names a cluster");
+        self.client().await?.ok_or(none.hint("pass --kubeconfig, or start one with `careen up`"))
+    }
+
     async fn config(&self) -> Result<Option<Config>> {
         let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
         let usual = listed.or_else(|| Some(std::env::home_dir()?.join(".kube/config").into())).unwrap_or_default();

@@ -1,6 +1,7 @@
 //! What careen's commands share: failures, progress events, named waits, safe file writes and the
 //! Kubernetes client.
 
+pub mod controller;
 mod events;
 mod failure;
 pub mod files;

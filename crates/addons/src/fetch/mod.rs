@@ -27,21 +27,27 @@ use crate::object::{Address, Fields, ObjectId};
 use crate::render::{self, Renderer};
 use crate::{MAX_BYTES, bad_input, blocking};
 
-/// What a source may reach. The default suits sources that other people write: it allows neither.
+/// What a source may reach. The default suits sources that other people write: it allows none of these.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FetchPolicy {
     /// This machine's files, its environment, and the logins of its git, Docker and Helm.
     pub local_files: bool,
-    /// Loopback and link-local addresses. Behind a proxy, names are the proxy's to resolve and refuse.
-    pub local_addresses: bool,
+    /// Behind a proxy, names are the proxy's to resolve and refuse.
+    pub loopback: bool,
+    pub link_local: bool,
 }
 
 impl FetchPolicy {
     /// For a user who runs careen on their own sources.
-    pub const TRUSTED: Self = Self { local_files: true, local_addresses: true };
+    pub const TRUSTED: Self = Self { local_files: true, loopback: true, link_local: true };
 
-    fn address_filter(self) -> Option<AddressFilter> {
-        (!self.local_addresses).then_some(is_elsewhere)
+    pub(crate) fn address_filter(self) -> Option<AddressFilter> {
+        match (self.loopback, self.link_local) {
+            (true, true) => None,
+            (true, false) => Some(|address| !is_link_local(address)),
+            (false, true) => Some(|address| !is_this_machine(address)),
+            (false, false) => Some(|address| !is_this_machine(address) && !is_link_local(address)),
+        }
     }
 
     pub(crate) fn require_local_files(self, field: &str) -> Result<()> {
@@ -53,17 +59,19 @@ impl FetchPolicy {
     }
 }
 
-fn is_elsewhere(address: IpAddr) -> bool {
+fn is_this_machine(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => v4.is_loopback() || v4.octets()[0] == 0,
+        IpAddr::V6(v6) => v6.is_loopback() || v6.is_unspecified(),
+    }
+}
+
+fn is_link_local(address: IpAddr) -> bool {
     // EC2's metadata service is link-local in all but its IPv6 prefix.
     const EC2_SERVICES: [u16; 2] = [0xfd00, 0xec2];
     match address.to_canonical() {
-        IpAddr::V4(v4) => !v4.is_loopback() && !v4.is_link_local() && v4.octets()[0] != 0,
-        IpAddr::V6(v6) => {
-            !v6.is_loopback()
-                && !v6.is_unicast_link_local()
-                && !v6.is_unspecified()
-                && v6.segments()[..2] != EC2_SERVICES
-        }
+        IpAddr::V4(v4) => v4.is_link_local(),
+        IpAddr::V6(v6) => v6.is_unicast_link_local() || v6.segments()[..2] == EC2_SERVICES,
     }
 }
 
@@ -107,11 +115,19 @@ impl Sources {
 
     /// ConfigMaps and Secrets, of sources and of credentials, are read as `client`'s user.
     pub async fn fetch(&self, addons: &[Addon], client: Option<&Client>, reporter: &Reporter) -> Result<Vec<Fetched>> {
-        let api = &client.cloned().map(Api::new);
+        self.fetch_as(addons, client.cloned().map(Api::new).as_ref(), reporter).await
+    }
+
+    pub(crate) async fn fetch_as(
+        &self,
+        addons: &[Addon],
+        api: Option<&Api>,
+        reporter: &Reporter,
+    ) -> Result<Vec<Fetched>> {
         let fetches = addons.iter().map(|addon| async move {
             addon.validate().map_err(bad_input)?;
             let location = addon.spec.source.location().map_err(Failure::bad_input)?;
-            let fetched = self.fetch_one(addon, location, api.as_ref(), reporter).await;
+            let fetched = self.fetch_one(addon, location, api, reporter).await;
             fetched.with_context(|| format!("could not fetch {} from {location}", addon.name))
         });
         try_join_all(fetches).await
@@ -272,9 +288,16 @@ mod tests {
 
     #[test]
     fn every_spelling_of_this_machine_and_its_link_is_local() {
-        let verdicts = |addresses: &[&str]| addresses.iter().filter(|text| is_elsewhere(text.parse().unwrap())).count();
-        let local = ["127.8.0.1", "0.0.0.0", "169.254.1.1", "::1", "::", "::ffff:127.0.0.1", "fe80::1", "fd00:ec2::1"];
-        assert_eq!(verdicts(&local), 0);
-        assert_eq!(verdicts(&["10.0.0.1", "192.0.2.1", "2001:db8::1"]), 3);
+        let allowed = |loopback, link_local| {
+            let filter = FetchPolicy { local_files: false, loopback, link_local }.address_filter().unwrap();
+            let own = ["127.8.0.1", "0.0.0.0", "::1", "::", "::ffff:127.0.0.1"];
+            let (link, other) = (["169.254.1.1", "fe80::1", "fd00:ec2::1"], ["10.0.0.1", "192.0.2.1", "2001:db8::1"]);
+            [&own[..], &link, &other]
+                .map(|addresses| addresses.iter().filter(|text| filter(text.parse().unwrap())).count())
+        };
+        assert_eq!(
+            [allowed(false, false), allowed(true, false), allowed(false, true)],
+            [[0, 0, 3], [5, 0, 3], [0, 3, 3]]
+        );
     }
 }

@@ -6,10 +6,9 @@ use careen_runtime::Result;
 use futures::future::try_join_all;
 use futures::try_join;
 
-use super::needs::bound_role;
-use super::{Power, PowerKind, Rule};
+use super::{Power, PowerKind, Rule, powers};
 use crate::api::Api;
-use crate::object::{Address, Fields, Object};
+use crate::object::{Address, Fields, Object, ObjectId, RBAC};
 
 #[derive(Clone, Default)]
 pub(crate) struct Borrowed {
@@ -21,19 +20,28 @@ pub(crate) struct Borrowed {
 
 impl Borrowed {
     pub(crate) async fn read(api: &Api, addon: &str, objects: &[Object]) -> Result<Self> {
-        let shipped: BTreeSet<_> = objects.iter().map(Object::id).collect();
-        let bindings = objects.iter().filter_map(|object| Some((object.id(), bound_role(object)?)));
-        let roles = bindings.filter(|(_, role)| !shipped.contains(role)).map(|(binding, role)| async move {
-            let role = api.get_if_allowed(&Address::of(role)).await?.unwrap_or_default();
-            Result::<_>::Ok((binding.to_string(), Rule::of_role(&role, binding.namespace.as_deref())))
-        });
+        let powers = powers::of(objects);
         let accounts = objects.iter().filter(|object| object.id().group_kind() == ("", "ServiceAccount"));
         let accounts = accounts.map(|account| async move {
             let others = api.get_if_allowed(&account.address).await?.filter(|live| live.owner() != Some(addon));
             let (object, detail) = (account.id().to_string(), account.id().name.clone());
             Result::<_>::Ok(others.map(|_| Power { kind: PowerKind::ExistingAccount, object, detail }))
         });
-        let (rules, accounts) = try_join!(try_join_all(roles), try_join_all(accounts))?;
-        Ok(Self { rules: rules.into_iter().collect(), accounts: accounts.into_iter().flatten().collect() })
+        let (rules, accounts) = try_join!(read_roles_behind(api, &powers), try_join_all(accounts))?;
+        Ok(Self { rules, accounts: accounts.into_iter().flatten().collect() })
     }
+}
+
+/// What each binding to a role from outside gives, by the binding's name.
+pub(crate) async fn read_roles_behind(api: &Api, powers: &BTreeSet<Power>) -> Result<BTreeMap<String, Vec<Rule>>> {
+    let parse = |text: &str| {
+        let (kind, place) = text.split_once(' ').unwrap_or_default();
+        let namespaced = place.split_once('/').filter(|_| !kind.starts_with("Cluster"));
+        ObjectId::new(RBAC, kind, namespaced.map(|it| it.0), namespaced.map_or(place, |it| it.1))
+    };
+    let reads = powers.iter().filter(|power| power.kind == PowerKind::ForeignRole).map(|power| async move {
+        let role = api.get_if_allowed(&Address::of(parse(&power.detail))).await?.unwrap_or_default();
+        Result::<_>::Ok((power.object.clone(), Rule::of_role(&role, parse(&power.object).namespace.as_deref())))
+    });
+    Ok(try_join_all(reads).await?.into_iter().collect())
 }

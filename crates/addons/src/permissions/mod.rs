@@ -11,12 +11,13 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::borrowed::Borrowed;
+pub(crate) use self::borrowed::{Borrowed, read_roles_behind};
 pub(crate) use self::needs::needed;
 pub use self::powers::{Power, PowerKind};
+pub(crate) use self::roles::by_namespace;
 pub use self::rule::Rule;
-pub(crate) use self::words::describe;
 pub use self::words::{Risk, Statement};
+pub(crate) use self::words::{describe, list};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

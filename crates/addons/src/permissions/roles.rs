@@ -14,12 +14,13 @@ impl Permissions {
     /// The namespaces must exist.
     pub fn roles_and_bindings(&self, name: &str, subject: &Value) -> Vec<Value> {
         let mut objects = Vec::new();
-        for (namespace, rules) in grouped(self.rules.iter().map(|rule| (rule.namespace.as_deref(), rule))) {
+        for (namespace, rules) in by_namespace(&self.rules) {
             let (kind, metadata) = match namespace {
                 Some(namespace) => ("Role", json!({"name": name, "namespace": namespace})),
                 None => ("ClusterRole", json!({"name": name})),
             };
-            objects.push(json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": merged(&rules)}));
+            objects
+                .push(json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules}));
             objects.push(json!({
                 "apiVersion": format!("{RBAC}/v1"),
                 "kind": format!("{kind}Binding"),
@@ -39,6 +40,12 @@ impl Permissions {
         let roles = self.roles_and_bindings(&format!("careen:addon:{addon}"), &subject);
         namespaces.map(|namespace| store::namespace_object(namespace).1).chain(roles).collect()
     }
+}
+
+/// The `rules` of a role for each namespace, and of a cluster role for none.
+pub(crate) fn by_namespace(rules: &BTreeSet<Rule>) -> BTreeMap<Option<&str>, Vec<Value>> {
+    let groups = grouped(rules.iter().map(|rule| (rule.namespace.as_deref(), rule)));
+    groups.into_iter().map(|(namespace, rules)| (namespace, merged(&rules))).collect()
 }
 
 pub(super) fn grouped<K: Ord, V: Ord>(pairs: impl IntoIterator<Item = (K, V)>) -> BTreeMap<K, BTreeSet<V>> {

@@ -1,6 +1,7 @@
 //! RBAC rules, split until each allows one thing.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -27,6 +28,22 @@ pub struct Rule {
     pub verb: String,
 }
 
+/// Such as `patch deployments.apps kube-system/coredns`.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.verb, self.url.as_ref().unwrap_or(&self.resource))?;
+        if !self.group.is_empty() {
+            write!(f, ".{}", self.group)?;
+        }
+        match (&self.namespace, &self.name) {
+            (Some(namespace), Some(name)) => write!(f, " {namespace}/{name}"),
+            (Some(namespace), None) => write!(f, " in {namespace}"),
+            (None, Some(name)) => write!(f, " {name}"),
+            (None, None) => Ok(()),
+        }
+    }
+}
+
 impl Rule {
     pub(crate) fn on(address: &Address, verb: &str) -> Self {
         Self {
@@ -40,7 +57,7 @@ impl Rule {
     }
 
     /// All that a Role or a ClusterRole allows when it is bound in `namespace`.
-    pub(super) fn of_role(role: &Value, namespace: Option<&str>) -> Vec<Self> {
+    pub(crate) fn of_role(role: &Value, namespace: Option<&str>) -> Vec<Self> {
         let mut rules = Vec::new();
         for (rule, verb) in
             role["rules"].items().iter().flat_map(|rule| rule["verbs"].texts().map(move |verb| (rule, verb)))
@@ -80,7 +97,7 @@ impl Rule {
     }
 
     /// Whether it can cover any rule but itself. Most of a large add-on's rules cannot.
-    pub(super) fn is_wide(&self) -> bool {
+    pub(crate) fn is_wide(&self) -> bool {
         self.name.is_none()
             || self.namespace.is_none()
             || [&self.group, &self.resource, &self.verb].iter().any(|part| part.contains('*'))

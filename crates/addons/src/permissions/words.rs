@@ -250,7 +250,7 @@ fn full_name(rule: &Rule) -> String {
     rule.namespace.iter().chain(&rule.name).map(String::as_str).collect::<Vec<_>>().join("/")
 }
 
-fn list(items: impl IntoIterator<Item = String>) -> String {
+pub(crate) fn list(items: impl IntoIterator<Item = String>) -> String {
     in_order(items.into_iter().collect::<BTreeSet<_>>().into_iter().collect())
 }
 

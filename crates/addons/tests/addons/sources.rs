@@ -338,6 +338,6 @@ async fn the_default_policy_keeps_sources_off_this_machine() {
         json!({"patch": "- {op: replace, path: /metadata/name, value: patched}", "target": {"kind": "ConfigMap"}});
     let harmless = json!({"kustomization.yaml": json!({"resources": ["m.yaml"], "patches": [patch]}).to_string(), "m.yaml": manifest("m")});
     assert_eq!(fetched(&user, secret(&user, "harmless", harmless).await).await.unwrap().0, "patched");
-    user.policy.local_addresses = true;
+    user.policy.loopback = true;
     assert_eq!(fetched(&user, json!({"url": by_name})).await.unwrap().0, "served");
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Addon, AddonSpec, NoSettings, Source, read, validate};
+use super::{Addon, AddonSpec, NoSettings, Source, validate};
 use crate::{
     check::{Findings, Kind, Report},
     yaml::Node,
@@ -31,7 +31,8 @@ struct Entry {
 
 /// That installer applies its list in order, so each add-on depends on the one before it.
 pub(super) fn read(document: Node, folder: &Path, report: &mut Report) -> Vec<Addon> {
-    let Some((Configuration { dry_run, addons: entries }, source)) = read::checked(document, API_VERSION, report)
+    let Some((Configuration { dry_run, addons: entries }, source)) =
+        crate::check::Source::read(Kind::Addon, API_VERSION, document, report)
     else {
         return Vec::new();
     };

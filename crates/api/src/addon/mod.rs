@@ -4,6 +4,7 @@ mod installer_configuration;
 mod manifest;
 mod order;
 mod read;
+mod resources;
 mod shorthand;
 mod spec;
 mod validate;
@@ -13,6 +14,7 @@ pub use self::{
     manifest::{Manifest, is_manifest_name, read_manifests},
     order::in_dependency_order,
     read::{json_schema, read_file, read_values},
+    resources::resource_definitions,
     spec::{
         Addon, AddonSpec, Credentials, Git, Helm, HelmRepository, Location, NoSettings, ObjectName, Precious, Render,
         Source,

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Addon, AddonSpec, in_dependency_order, installer_configuration, manifest, validate};
 use crate::{
     Problem, Problems,
-    check::{Blanks, Findings, Kind, Report, Source, Strictness, suggestion},
+    check::{Findings, Kind, Report, Source, Strictness, suggestion},
     cluster::API_VERSION,
     input,
     yaml::Node,
@@ -37,11 +37,7 @@ struct Metadata {
 
 /// The JSON schema of the `Addon` document.
 pub fn json_schema() -> Value {
-    let mut schema = schema_for!(Document).to_value();
-    schema["properties"]["apiVersion"] = json!({"const": API_VERSION});
-    schema["properties"]["kind"] = json!({"const": Kind::Addon.name()});
-    schema["required"] = json!(["apiVersion", "kind", "metadata", "spec"]);
-    schema
+    Kind::Addon.published(schema_for!(Document).to_value(), &["metadata", "spec"])
 }
 
 impl Addon {
@@ -114,27 +110,18 @@ pub(crate) fn take_from(documents: &mut Vec<Node>, folder: &Path, report: &mut R
     in_dependency_order(addons).map_err(|circle| report.error(None, circle)).unwrap_or_default()
 }
 
-/// Checks a document against its schema. `None` if too little of it is left to go on with.
-pub(super) fn checked<T: JsonSchema + for<'de> Deserialize<'de>>(
-    document: Node,
-    api_version: &str,
-    report: &mut Report,
-) -> Option<(T, Source)> {
-    if document.get("apiVersion").and_then(Node::text) != Some(api_version) {
-        let at = document.entry("apiVersion").map_or(document.at, |entry| entry.at);
-        report.error(at, format!("{} needs apiVersion: {api_version}", kind_of(&document)?));
-    }
-    let check =
-        |report: &mut Report| Source::check(Kind::Addon, document, schema_for!(T).as_value(), Blanks::Plain, report);
-    let source = report.strictly(check);
-    Some((T::deserialize(&source.value).ok()?, source))
-}
-
 fn read(document: Node, folder: &Path, report: &mut Report) -> Option<Addon> {
-    let (Document { metadata, spec }, source) = checked(document, API_VERSION, report)?;
+    let (Document { metadata, spec }, source) = Source::read(Kind::Addon, API_VERSION, document, report)?;
     let mut addon = Addon { name: metadata.name, spec, plan_only: false };
     let mut findings = Findings::default();
     validate::check(&addon, findings.about(Kind::Addon));
+    for (field, is_set) in
+        [("serviceAccount", addon.spec.service_account.is_some()), ("autoApprove", addon.spec.auto_approve)]
+    {
+        if is_set {
+            findings.warn(format!("spec.{field}"), "is for the operator; this is applied with your own credentials");
+        }
+    }
     validate::resolve_paths(&mut addon, folder, &mut findings);
     // Only here are the lines of inline manifests still those of the file.
     if addon.spec.source.inline.is_some() {

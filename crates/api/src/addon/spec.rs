@@ -35,6 +35,12 @@ pub struct AddonSpec {
     /// Delete an object and create it again when a change touches an immutable field.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub recreate: bool,
+    /// For the operator: apply it as this account, with no approval. Its author must be allowed to impersonate that.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub service_account: Option<ObjectName>,
+    /// For the operator: have the approver approve it. Its author must hold the verb install on addons.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub auto_approve: bool,
 }
 
 impl AddonSpec {

@@ -32,6 +32,7 @@ pub(super) fn check(Addon { name, spec, .. }: &Addon, findings: &mut Findings) {
     findings.check("metadata.name", validate_name(name));
     findings.check("spec.namespace", names::dns_label(spec.namespace(), 63));
     check_source(&spec.source, findings);
+    findings.check("spec.serviceAccount", spec.service_account.as_ref().map_or(Ok(()), object_name));
     for (index, other) in spec.depends_on.iter().enumerate() {
         findings.check(format!("spec.dependsOn[{index}]"), validate_name(other));
     }

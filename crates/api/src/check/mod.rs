@@ -33,6 +33,7 @@ pub(crate) enum Kind {
     KubeletConfiguration,
     KubeProxyConfiguration,
     Addon,
+    ControllerConfiguration,
 }
 
 impl Kind {
@@ -55,16 +56,25 @@ impl Kind {
             Self::KubeletConfiguration => "KubeletConfiguration",
             Self::KubeProxyConfiguration => "KubeProxyConfiguration",
             Self::Addon => "Addon",
+            Self::ControllerConfiguration => "ControllerConfiguration",
         }
     }
 
     pub(crate) fn api_version(self) -> &'static str {
         match self {
-            Self::Cluster | Self::Addon => cluster::API_VERSION,
+            Self::Cluster | Self::Addon | Self::ControllerConfiguration => cluster::API_VERSION,
             Self::KubeletConfiguration => kubeadm::KUBELET_API_VERSION,
             Self::KubeProxyConfiguration => kubeadm::KUBE_PROXY_API_VERSION,
             _ => kubeadm::API_VERSION,
         }
+    }
+
+    /// The schema of its fields, with those of `apiVersion` and `kind`.
+    pub(crate) fn published(self, mut schema: Value, required: &[&str]) -> Value {
+        schema["properties"]["apiVersion"] = json!({"const": self.api_version()});
+        schema["properties"]["kind"] = json!({"const": self.name()});
+        schema["required"] = json!([&["apiVersion", "kind"], required].concat());
+        schema
     }
 
     /// The fields, after `apiVersion` and `kind`.

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use schemars::{JsonSchema, schema_for};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Blanks, Kind, Report, field_path, schema::Checker};
@@ -41,6 +43,22 @@ impl Source {
         let mut checker = Checker { root: schema, blanks, report, gaps: Gaps::default() };
         let value = checker.value(&node, schema, "").unwrap_or_else(|| json!({}));
         Self { kind, value, node, gaps: checker.gaps }
+    }
+
+    /// A document of one of careen's own formats. `None` if too little of it is left to go on with.
+    pub(crate) fn read<T: JsonSchema + DeserializeOwned>(
+        kind: Kind,
+        api_version: &str,
+        node: Node,
+        report: &mut Report,
+    ) -> Option<(T, Self)> {
+        if node.get("apiVersion").and_then(Node::text) != Some(api_version) {
+            let at = node.entry("apiVersion").map_or(node.at, |entry| entry.at);
+            report.error(at, format!("{} needs apiVersion: {api_version}", node.get("kind")?.text()?));
+        }
+        let source =
+            report.strictly(|report| Self::check(kind, node, schema_for!(T).as_value(), Blanks::Plain, report));
+        Some((T::deserialize(&source.value).ok()?, source))
     }
 
     pub(crate) fn locate(&self, mut rest: &str) -> Place<'_> {

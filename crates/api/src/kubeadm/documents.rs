@@ -111,7 +111,7 @@ impl Documents {
             Kind::ResetConfiguration => self.reset = Some(read::decode(kind, fields, findings)),
             Kind::KubeletConfiguration => self.kubelet = Some(read::component(kind, fields)),
             Kind::KubeProxyConfiguration => self.kube_proxy = Some(read::component(kind, fields)),
-            Kind::Cluster | Kind::Addon => {}
+            Kind::Cluster | Kind::Addon | Kind::ControllerConfiguration => {}
         }
     }
 

@@ -162,3 +162,9 @@ fn names_are_short_dns_labels() {
     assert!(["a", "0-a", &"a".repeat(40)].iter().all(|name| validate_name(name).is_ok()));
     assert!(["", "A", "-a", "a-", "a.b", "a/b", "é", &"a".repeat(41)].iter().all(|name| validate_name(name).is_err()));
 }
+
+#[test]
+fn the_controllers_published_schema_is_current() {
+    let schema = careen_api::controller::ControllerConfiguration::json_schema();
+    crate::assert_published("controller-configuration.json", &schema);
+}

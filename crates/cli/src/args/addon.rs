@@ -29,6 +29,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Show what an Addon resource asks the operator for, and grant it with your own credentials
+    Approve(Approve),
     /// List the installed add-ons
     List(Common),
     /// Go back to the stored objects of an earlier revision
@@ -52,6 +54,33 @@ pub(crate) enum Command {
         #[command(flatten)]
         common: Common,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct Approve {
+    /// The Addon's name; with a file, only this one of its add-ons
+    #[arg(required_unless_present = "file")]
+    pub(crate) name: Option<String>,
+    /// A file of Addon documents, for their names; - is standard input
+    #[arg(short, long)]
+    pub(crate) file: Option<PathBuf>,
+    /// Do not ask
+    #[arg(short, long)]
+    pub(crate) yes: bool,
+    /// Do not ask, and grant only the request that was shown with this digest
+    #[arg(long, value_name = "sha256:HEX")]
+    pub(crate) digest: Option<String>,
+    /// Show the request, and grant nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Do not wait for the operator to take the approval up
+    #[arg(long)]
+    pub(crate) no_wait: bool,
+    /// How long to wait for the operator
+    #[arg(long, default_value = "1m", value_name = "DURATION")]
+    pub(crate) timeout: Duration,
+    #[command(flatten)]
+    pub(crate) common: Common,
 }
 
 #[derive(Args)]

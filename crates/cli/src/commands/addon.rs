@@ -1,5 +1,6 @@
 //! `careen addon`.
 
+mod approve;
 mod selection;
 
 use std::io::{IsTerminal, Write};
@@ -33,6 +34,7 @@ pub(super) async fn run(command: Command, reporter: &Reporter) -> Result<()> {
         Command::Permissions { addons, service_account, common } => {
             permissions(&selection::with_sources(&addons, reporter)?, service_account.as_ref(), &common, reporter).await
         }
+        Command::Approve(arguments) => approve::run(&arguments, reporter).await,
         Command::List(common) => {
             let installed = Installer::new(connect(&common).await?).list(reporter).await?;
             output::data(&common.output, &installed, || table(&installed))
@@ -50,16 +52,14 @@ pub(super) async fn run(command: Command, reporter: &Reporter) -> Result<()> {
     }
 }
 
-async fn client(common: &Common) -> Result<Option<Client>> {
+fn connection(common: &Common) -> Connection {
     let Common { kubeconfig, context, as_user, as_groups, .. } = common;
     let (kubeconfig, context) = (kubeconfig.clone(), context.clone());
-    Connection { kubeconfig, context, as_user: as_user.clone(), as_groups: as_groups.clone() }.client().await
+    Connection { kubeconfig, context, as_user: as_user.clone(), as_groups: as_groups.clone() }
 }
 
 async fn connect(common: &Common) -> Result<Client> {
-    let none =
-        || Failure::bad_input("no kubeconfig names a cluster").hint("pass --kubeconfig, or start one with `careen up`");
-    client(common).await?.ok_or_else(none)
+    connection(common).require().await
 }
 
 async fn prepare(addons: &[Addon], client: Option<&Client>, reporter: &Reporter) -> Result<Vec<Release>> {
@@ -139,7 +139,7 @@ async fn permissions(
     common: &Common,
     reporter: &Reporter,
 ) -> Result<()> {
-    let client = client(common).await?;
+    let client = connection(common).client().await?;
     if client.is_none() {
         reporter.warn(
             "with no cluster to ask, this is for a first install, and guesses the resource names of unknown kinds",

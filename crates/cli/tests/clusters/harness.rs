@@ -1,13 +1,13 @@
 //! A sandbox for one test: its own home folder and kubeconfig, and clusters that go when it does.
 
 use std::ffi::OsStr;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
 
+pub(crate) use crate::servers::{Background, free_port};
 use crate::support::{attempt, installed, succeeds};
 
 pub(crate) const BUSYBOX: &str = "docker.io/library/busybox:lab";
@@ -17,22 +17,6 @@ static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 pub(crate) fn busybox_archive() -> String {
     installed("CAREEN_TEST_LAB").join("images/busybox.tar").display().to_string()
-}
-
-/// A process that ends with the test.
-pub(crate) struct Background(pub(crate) Child);
-
-impl Background {
-    pub(crate) fn start(command: &mut Command) -> Self {
-        Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }
 
 pub(crate) struct Sandbox {
@@ -170,10 +154,6 @@ impl Drop for Sandbox {
             let _ = self.careen_command(&format!("down {name}")).output();
         }
     }
-}
-
-pub(crate) fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// A script for a pod that serves `text` on port 80.

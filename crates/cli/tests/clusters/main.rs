@@ -6,7 +6,10 @@ mod faults;
 mod harness;
 mod leftovers;
 mod lifecycle;
+mod operator;
 mod registries;
+#[path = "../support/servers.rs"]
+mod servers;
 #[path = "../support/mod.rs"]
 mod support;
 mod workloads;

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use self::contents::{Contents, DOCKER_MANIFEST, OCI_INDEX, OCI_MARKER};
-use self::reference::qualify;
+pub(crate) use self::reference::qualify;
 use crate::digest::BUFFER_SIZE;
 use crate::gzip;
 use crate::oci::{CONTAINERD_NAME, Descriptor, REFERENCE_NAME};

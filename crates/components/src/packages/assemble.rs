@@ -3,14 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use careen_runtime::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::elf::{self, Linkage};
-use super::file_tree::FileTree;
 use crate::arch::Arch;
+use crate::elf::{self, Linkage};
+use crate::file_tree::FileTree;
 use crate::image_tags::{COREDNS, ETCD, KUBE_PROXY, PAUSE, short_name};
-use crate::oci::{self, ArchiveWriter, Descriptor};
-use crate::{Image, digest, unpack};
+use crate::{Image, unpack};
 
 const SEARCH_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// runc starts containers from a sealed copy of itself, for which `$ORIGIN` means nothing, so the
@@ -62,7 +61,7 @@ impl Assembler {
     fn wrap_slirp4netns(&self) -> Result<()> {
         let (program, libraries) = ("usr/bin/slirp4netns", self.arch.library_folder());
         let mut tree = self.new_tree();
-        tree.add_from_debian(Path::new(program))?;
+        tree.add_from_root(Path::new(program))?;
         let mut start = String::new();
         if let Some(loader) = Linkage::of(&self.debian.join(program))?.loader {
             // A process is listed under the name that it was started by.
@@ -81,19 +80,19 @@ impl Assembler {
     fn firewall_tools(&self) -> Result<FileTree<'_>> {
         let mut tree = self.new_tree();
         for name in ["xtables-nft-multi", "nft", "conntrack"] {
-            tree.add_from_debian(&Path::new("usr/sbin").join(name))?;
+            tree.add_from_root(&Path::new("usr/sbin").join(name))?;
         }
         let extensions = Path::new(&self.arch.library_folder()).join("xtables");
         for extension in fs_err::read_dir(self.debian.join(&extensions))? {
-            tree.add_from_debian(&extensions.join(extension?.file_name()))?;
+            tree.add_from_root(&extensions.join(extension?.file_name()))?;
         }
         for family in ["iptables", "ip6tables"] {
             for verb in ["", "-save", "-restore"] {
                 tree.add_link(format!("usr/sbin/{family}{verb}"), "xtables-nft-multi");
             }
         }
-        tree.add_data_from_debian("etc/protocols")?;
-        tree.add_data_from_debian("etc/services")?;
+        tree.add_data("etc/protocols")?;
+        tree.add_data("etc/services")?;
         tree.add_folder("run");
         Ok(tree)
     }
@@ -114,30 +113,7 @@ impl Assembler {
         };
         settings["Env"] = json!([SEARCH_PATH]);
         tree.add_program(Path::new(folder).join(name), &source)?;
-        self.write_image(image, &tree, settings)
-    }
-
-    /// The layer is not compressed, because every node unpacks it at start.
-    fn write_image(&self, image: &Image, tree: &FileTree<'_>, settings: Value) -> Result<()> {
-        let layer_file = self.scratch.join("layer.tar");
-        tree.write_layer(&layer_file)?;
-        let layer =
-            Descriptor::new(oci::LAYER_TYPE, &digest::of_file(&layer_file)?, fs_err::metadata(&layer_file)?.len());
-        let config_json = serde_json::to_vec(&json!({
-            "architecture": self.arch.name,
-            "os": "linux",
-            "config": settings,
-            "rootfs": {"type": "layers", "diff_ids": [layer.digest]},
-        }))?;
-        let config = Descriptor::of_bytes(oci::CONFIG_TYPE, &config_json);
-        let manifest =
-            json!({"schemaVersion": 2, "mediaType": oci::MANIFEST_TYPE, "config": config, "layers": [layer]});
-
-        let mut archive = ArchiveWriter::create(&self.set.join(&image.archive))?;
-        archive.add_blob(&config, &*config_json)?;
-        archive.add_blob(&layer, fs_err::File::open(&layer_file)?)?;
-        archive.finish(&image.reference, oci::MANIFEST_TYPE, &serde_json::to_vec(&manifest)?)?;
-        Ok(fs_err::remove_file(layer_file)?)
+        tree.write_image(&image.reference, settings, &self.scratch, &self.set.join(&image.archive))
     }
 
     fn new_tree(&self) -> FileTree<'_> {

@@ -5,8 +5,6 @@
 mod apt;
 mod assemble;
 mod conda;
-mod elf;
-mod file_tree;
 pub(crate) mod tool;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,7 @@
 //! The add-ons that a command line means: those of a file, or one made of flags.
 
 use std::io::Read;
+use std::path::Path;
 
 use careen_api::addon::{self, Addon, AddonSpec, Helm, Source};
 use careen_runtime::{Context, Failure, Reporter, Result};
@@ -8,9 +9,9 @@ use careen_runtime::{Context, Failure, Reporter, Result};
 use crate::args::addon::Addons;
 
 /// For the commands that need only names.
-pub(super) fn named(flags: &Addons, reporter: &Reporter) -> Result<Vec<Addon>> {
-    let mut addons = match &flags.file {
-        None => vec![Addon { name: flags.name.clone().unwrap_or_default(), ..Addon::default() }],
+pub(super) fn chosen(name: Option<&String>, file: Option<&Path>, reporter: &Reporter) -> Result<Vec<Addon>> {
+    let mut addons = match file {
+        None => vec![Addon { name: name.cloned().unwrap_or_default(), ..Addon::default() }],
         Some(path) => {
             let read = addon::read_file(path).map_err(|problems| Failure::from(problems).blame_input());
             let (addons, warnings) = read.with_context(|| format!("could not use {}", path.display()))?;
@@ -18,7 +19,7 @@ pub(super) fn named(flags: &Addons, reporter: &Reporter) -> Result<Vec<Addon>> {
             addons
         }
     };
-    if let Some(name) = &flags.name {
+    if let Some(name) = name {
         let all: Vec<_> = addons.iter().map(|addon| addon.name.clone()).collect();
         addons.retain(|addon| addon.name == *name);
         if addons.is_empty() {
@@ -26,6 +27,11 @@ pub(super) fn named(flags: &Addons, reporter: &Reporter) -> Result<Vec<Addon>> {
                 .hint(format!("it has: {}", all.join(", "))));
         }
     }
+    Ok(addons)
+}
+
+pub(super) fn named(flags: &Addons, reporter: &Reporter) -> Result<Vec<Addon>> {
+    let mut addons = chosen(flags.name.as_ref(), flags.file.as_deref(), reporter)?;
     for Addon { spec, .. } in &mut addons {
         spec.also_prune.extend(&flags.also_prune);
         spec.recreate |= flags.recreate;

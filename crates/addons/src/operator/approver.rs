@@ -1,0 +1,62 @@
+//! Approves for authors who hold the verb `install`. The admission policy lets nobody else set `autoApprove`, or
+//! change an add-on that has it.
+
+use std::time::Duration;
+
+use careen_runtime::controller::{Outcome, Reconciler};
+use careen_runtime::{Reporter, Result};
+use futures::{Stream, StreamExt};
+use kube::ResourceExt;
+use kube::api::{DynamicObject, PartialObjectMeta};
+use kube::runtime::{WatchStreamExt, watcher};
+
+use super::Approver;
+use super::resources::{ADDON, Approval, generation_of};
+use super::status::{State, condition_of, is_observed};
+
+const LIMIT: Duration = Duration::from_secs(10);
+
+pub(super) struct Automatic {
+    client: kube::Client,
+    reporter: Reporter,
+}
+
+impl Automatic {
+    pub(super) fn new(client: kube::Client, reporter: Reporter) -> Self {
+        Self { client, reporter }
+    }
+}
+
+/// A request is in the status, so every change counts.
+pub(super) fn requests(client: kube::Client) -> impl Stream<Item = String> {
+    let addons = kube::Api::<PartialObjectMeta<DynamicObject>>::all_with(client, &ADDON.resource());
+    let changed = watcher(addons, watcher::Config::default()).default_backoff().applied_objects();
+    changed.filter_map(|addon| std::future::ready(addon.ok().map(|addon| addon.name_any())))
+}
+
+impl Reconciler for Automatic {
+    const KIND: &'static str = "Approval";
+
+    async fn reconcile(&self, name: &str) -> Result<Option<Outcome>> {
+        let approver = Approver::new(self.client.clone());
+        let Some(addon) = approver.api.get(&ADDON.address(None, name)).await? else { return Ok(None) };
+        let waits = is_observed(&addon) && condition_of(&addon, "Ready")["reason"] == State::WaitingForApproval.name();
+        if addon["spec"]["autoApprove"] != true || !waits || addon["spec"]["serviceAccount"].is_object() {
+            return Ok(None);
+        }
+        // The author vouched for the source as it was. If it comes to want more by itself, that is for a person.
+        let earlier = Approval::find(&approver.api, name).await?.filter(|approval| approval.is_for(&addon));
+        let signed = earlier.as_ref().map(|approval| &approval.object["spec"]);
+        if signed.is_some_and(|spec| spec["addonGeneration"] == generation_of(&addon) && spec["partial"] != true) {
+            return Ok(None);
+        }
+        ADDON.require_policy(&approver.api).await?;
+        let Some(prompt) = approver.prompt_for(addon).await? else { return Ok(None) };
+        if prompt.partial && signed.is_some_and(|spec| spec["addonGeneration"] == generation_of(&prompt.addon)) {
+            return Ok(None);
+        }
+        approver.grant(&prompt, LIMIT).await?;
+        self.reporter.note(format!("Approved: {}", prompt.to_string().trim_end()));
+        Ok(None)
+    }
+}

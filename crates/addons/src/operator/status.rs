@@ -1,0 +1,152 @@
+//! Conditions and events. Nothing is written unless it has changed.
+
+use std::fmt;
+
+use careen_runtime::{Context, Failure, Reporter, Result};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::resources::{generation_of, uid_of};
+use super::{ACCOUNT, resources::Kind};
+use crate::api::{Api, unless};
+use crate::object::{Address, Fields, ObjectId};
+
+const LONGEST_MESSAGE: usize = 1000;
+
+/// The reason of the `Ready` condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum State {
+    Ready,
+    Progressing,
+    WaitingForDependency,
+    WaitingForApproval,
+    Unhealthy,
+    Unreachable,
+    Failed,
+    SourceFailed,
+    Invalid,
+}
+
+impl State {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Ready => "Ready",
+            Self::Progressing => "Progressing",
+            Self::WaitingForDependency => "WaitingForDependency",
+            Self::WaitingForApproval => "WaitingForApproval",
+            Self::Unhealthy => "Unhealthy",
+            Self::Unreachable => "Unreachable",
+            Self::Failed => "Failed",
+            Self::SourceFailed => "SourceFailed",
+            Self::Invalid => "Invalid",
+        }
+    }
+
+    pub(super) fn because(self, message: impl fmt::Display) -> Verdict {
+        let message = message.to_string();
+        Verdict { state: self, message: message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned() }
+    }
+
+    /// The library's hints name commands, which mean nothing here.
+    pub(super) fn for_failure(self) -> impl Fn(Failure) -> Verdict {
+        move |failure| match failure
+            .hint
+            .as_ref()
+            .filter(|hint| !hint.contains("careen addon") && !hint.contains("command"))
+        {
+            Some(hint) => self.because(format!("{failure}; {hint}")),
+            None => self.because(failure),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Verdict {
+    pub state: State,
+    pub message: String,
+}
+
+impl From<Failure> for Verdict {
+    fn from(failure: Failure) -> Self {
+        State::Failed.for_failure()(failure)
+    }
+}
+
+/// A step of a reconcile, which may end it with a verdict.
+pub(super) type Step<T> = Result<T, Verdict>;
+
+pub(super) fn condition_of<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    object["status"]["conditions"].items().iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
+/// Whether the operator has seen this version of the resource.
+pub(super) fn is_observed(object: &Value) -> bool {
+    object["status"]["observedGeneration"] == generation_of(object)
+}
+
+/// Writes to one resource.
+pub(super) struct StatusWriter<'a> {
+    pub api: &'a Api,
+    pub reporter: &'a Reporter,
+    pub kind: Kind,
+    /// With its status as last written.
+    pub object: Value,
+}
+
+impl StatusWriter<'_> {
+    fn address(&self) -> Address {
+        let metadata = &self.object["metadata"];
+        self.kind.address(metadata["namespace"].as_str(), metadata["name"].text())
+    }
+
+    pub(super) fn condition(&self, kind: &str, holds: bool, reason: &str, message: &str) -> Value {
+        let (status, old) = (if holds { "True" } else { "False" }, condition_of(&self.object, kind));
+        let since = if old["status"] == status { old["lastTransitionTime"].clone() } else { now().into() };
+        json!({
+            "type": kind, "status": status, "reason": reason, "message": message,
+            "lastTransitionTime": since, "observedGeneration": generation_of(&self.object),
+        })
+    }
+
+    /// `status` gains the `Ready` condition. A new state is an event too.
+    pub(super) async fn write(&mut self, mut status: Value, verdict: &Verdict) -> Result<()> {
+        let (reason, message) = (verdict.state.name(), &verdict.message);
+        let ready = self.condition("Ready", verdict.state == State::Ready, reason, message);
+        status["conditions"] = [ready].into_iter().chain(status["conditions"].items().iter().cloned()).collect();
+        status["observedGeneration"] = generation_of(&self.object).into();
+        if status == self.object["status"] {
+            return Ok(());
+        }
+        let is_news = condition_of(&self.object, "Ready")["reason"] != reason || !is_observed(&self.object);
+        let address = self.address();
+        let metadata = json!({"name": address.id.name, "uid": uid_of(&self.object)});
+        let written = self.api.apply_status(&address, &self.kind.object(metadata, "status", status.clone())).await;
+        unless(404, written).with_context(|| format!("could not write the status of {}", address.id))?;
+        self.object["status"] = status;
+        if is_news {
+            self.event(verdict.state >= State::WaitingForApproval, reason, message).await;
+        }
+        Ok(())
+    }
+
+    /// An event that cannot be recorded is still in the log.
+    pub(super) async fn event(&self, is_warning: bool, reason: &str, message: &str) {
+        let (id, object) = (self.address().id, &self.object);
+        self.reporter.note(format!("{id}: {reason}: {message}"));
+        let event = json!({
+            "metadata": {"generateName": format!("{}.", id.name)},
+            "involvedObject": {
+                "apiVersion": object["apiVersion"], "kind": id.kind, "namespace": id.namespace, "name": id.name, "uid": uid_of(object),
+            },
+            "type": if is_warning { "Warning" } else { "Normal" },
+            "reason": reason, "message": message, "source": {"component": ACCOUNT},
+            "firstTimestamp": now(), "lastTimestamp": now(), "count": 1,
+        });
+        let events = Address::of(ObjectId::new("", "Event", id.namespace.as_deref().or(Some("default")), ""));
+        drop(self.api.create(&events.collection(), &event).await);
+    }
+}
+
+pub(super) fn now() -> String {
+    format!("{:.0}", Timestamp::now())
+}

@@ -1,0 +1,90 @@
+//! `careen operator`, and the flags of every controller.
+
+use std::path::PathBuf;
+
+use careen_api::addon::ObjectName;
+use careen_api::kubeadm::Duration;
+use clap::{Args, Subcommand};
+
+use super::{OWN_IMAGE, Output};
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub(crate) struct Operator {
+    #[command(subcommand)]
+    pub(crate) command: Option<Command>,
+    /// Run the approver instead, which must be cluster-admin
+    #[arg(long)]
+    pub(crate) approver: bool,
+    #[command(flatten)]
+    pub(crate) controller: Controller,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Print the objects that install the operator, for `kubectl apply -f -`
+    Manifests(Manifests),
+}
+
+#[derive(Args)]
+pub(crate) struct Manifests {
+    /// Made by `careen image build`
+    #[arg(long, default_value = OWN_IMAGE)]
+    pub(crate) image: String,
+    /// Where nodes reach the API server without a Service [default: asked of the cluster]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) api_server: Option<String>,
+    /// Each needs a node of its own
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    pub(crate) replicas: u16,
+    /// Also install the approver, which is cluster-admin
+    #[arg(long)]
+    pub(crate) approver: bool,
+    /// Let AddonSets in this namespace read its kubeconfigs; may be repeated
+    #[arg(long = "set-namespace", value_name = "NAMESPACE")]
+    pub(crate) set_namespaces: Vec<String>,
+    /// Let the operator act as this account for add-ons that name it; may be repeated
+    #[arg(long = "service-account", value_name = "NAMESPACE/NAME")]
+    pub(crate) service_accounts: Vec<ObjectName>,
+    #[command(flatten)]
+    pub(crate) controller: Controller,
+    #[command(flatten)]
+    pub(crate) output: Output,
+}
+
+#[derive(Args)]
+pub(crate) struct Controller {
+    /// A ControllerConfiguration file, which the other flags override
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// [default: as for kubectl, or else the pod's own account]
+    #[arg(long, value_name = "PATH")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+    /// Work only while holding the lease [default: true]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub(crate) leader_elect: Option<bool>,
+    /// Of the lease [default: careen-system]
+    #[arg(long, value_name = "NAMESPACE")]
+    pub(crate) leader_elect_namespace: Option<String>,
+    /// For /healthz and /readyz; 0 is none [default: 127.0.0.1:10290]
+    #[arg(long, value_name = "IP:PORT")]
+    pub(crate) health_address: Option<String>,
+    /// For /metrics; 0 is none [default: 127.0.0.1:10291]
+    #[arg(long, value_name = "IP:PORT")]
+    pub(crate) metrics_address: Option<String>,
+    /// How many resources of one kind are worked on at once [default: 8]
+    #[arg(long, value_name = "N")]
+    pub(crate) concurrency: Option<u16>,
+    /// How often sources are read again and drift is repaired [default: 2m]
+    #[arg(long, value_name = "DURATION")]
+    pub(crate) resync_period: Option<Duration>,
+    /// Let sources and target clusters be on the operator's own machine
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub(crate) allow_loopback: Option<bool>,
+    /// Let them be at link-local addresses, such as a cloud's metadata service
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub(crate) allow_link_local: Option<bool>,
+}

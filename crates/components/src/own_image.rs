@@ -1,0 +1,72 @@
+//! careen as a container image, with the programs that it runs. It is put together from this machine's files.
+
+use std::path::{Path, PathBuf};
+
+use careen_runtime::{Context, Reporter, Result};
+use serde_json::json;
+use tokio::process::Command;
+
+use crate::arch::Arch;
+use crate::file_tree::FileTree;
+use crate::image_archive::qualify;
+use crate::{Cache, Program, blocking, run_program};
+
+const CACHE: &str = "var/cache/careen";
+/// Debian's comes first, and is where the image has it too.
+const CA_BUNDLES: [&str; 4] = [
+    "etc/ssl/certs/ca-certificates.crt",
+    "etc/pki/tls/certs/ca-bundle.crt",
+    "etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "etc/ssl/ca-bundle.pem",
+];
+
+/// Writes an OCI archive of the running program, and gives the image's full name. The same files give the same bytes.
+pub async fn build_own_image(cache: &Cache, name: &str, output: &Path, reporter: &Reporter) -> Result<String> {
+    let reference = qualify(name)?;
+    let mut programs = vec![(PathBuf::from("usr/local/bin/careen"), std::env::current_exe()?)];
+    for program in [Program::Helm, Program::Kustomize] {
+        let path = cache.program(program, reporter).await?;
+        programs.push((Path::new(CACHE).join(path.strip_prefix(cache.root())?), path));
+    }
+    match git().await {
+        Ok(git) => programs.extend(git),
+        Err(failure) => reporter.warn(format!("the image has no git, so it cannot fetch git sources: {failure}")),
+    }
+    let bundles: Vec<_> = CA_BUNDLES.into_iter().filter(|path| Path::new("/").join(path).is_file()).collect();
+    if bundles.is_empty() {
+        reporter.warn("this machine has no CA bundle, so the image trusts no server");
+    }
+
+    let step = reporter.start("image", format!("Writing {reference}"));
+    let (name, output) = (reference.clone(), output.to_owned());
+    blocking(move || {
+        let mut tree = FileTree::new(Path::new("/"), Arch::host()?);
+        programs.iter().try_for_each(|(path, source)| tree.add_program(path, source))?;
+        bundles.iter().try_for_each(|bundle| tree.add_data(bundle))?;
+        let trusted = bundles.first().map(|bundle| format!("SSL_CERT_FILE=/{bundle}"));
+        let environment = ["PATH=/usr/local/bin".into(), "HOME=/tmp".into(), format!("CAREEN_CACHE=/{CACHE}")];
+        let environment: Vec<_> = environment.into_iter().chain(trusted).collect();
+        let settings = json!({"Entrypoint": ["/usr/local/bin/careen"], "User": "65532:65532", "Env": environment});
+        let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let write = || {
+            let scratch = tempfile::Builder::new().prefix(".careen-").tempdir_in(folder)?;
+            tree.write_image(&name, settings, scratch.path(), &scratch.path().join("image"))?;
+            Result::<()>::Ok(fs_err::rename(scratch.path().join("image"), &output)?)
+        };
+        write().with_context(|| format!("could not write {}", output.display()))
+    })
+    .await?;
+    step.finish();
+    Ok(reference)
+}
+
+/// git, and its helpers for HTTP at the path that it was built to look in.
+async fn git() -> Result<Vec<(PathBuf, PathBuf)>> {
+    let helpers = run_program(Command::new("git").arg("--exec-path").env_remove("GIT_EXEC_PATH")).await?;
+    let helpers = Path::new(helpers.trim());
+    let mut programs = vec![("usr/local/bin/git".into(), fs_err::canonicalize(helpers.join("git"))?)];
+    for helper in ["git-remote-http", "git-remote-https"].map(|name| helpers.join(name)) {
+        programs.push((helper.strip_prefix("/")?.to_owned(), fs_err::canonicalize(&helper)?));
+    }
+    Ok(programs)
+}

@@ -1,0 +1,119 @@
+//! Decides whose turn it is. The clock is passed in.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A reconcile that takes longer gives up its place and goes on, so that hanging ones cannot hold up the rest.
+const SLOW: Duration = Duration::from_secs(3);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(120);
+
+#[derive(Default)]
+pub(super) struct Queue {
+    /// Holds no key that is running.
+    order: BTreeSet<(Instant, String)>,
+    due: HashMap<String, Instant>,
+    running: HashMap<String, Instant>,
+    setbacks: HashMap<String, u32>,
+}
+
+impl Queue {
+    /// Makes `key` due now, or as soon as it has stopped running.
+    pub(super) fn changed(&mut self, key: &str, now: Instant) {
+        self.setbacks.remove(key);
+        self.schedule(key, now);
+    }
+
+    /// The next key to work on, if one is due and there is a place for it.
+    pub(super) fn start(&mut self, now: Instant, places: usize) -> Option<String> {
+        self.next_start(now, places).filter(|at| *at <= now)?;
+        let (_, key) = self.order.pop_first()?;
+        self.due.remove(&key);
+        self.running.insert(key.clone(), now);
+        Some(key)
+    }
+
+    /// When [`Self::start`] may next give a key, if nothing else happens.
+    pub(super) fn next_start(&self, now: Instant, places: usize) -> Option<Instant> {
+        let due = self.order.first()?.0;
+        let taken_until = self.running.values().map(|started| *started + SLOW).filter(|until| *until > now);
+        if taken_until.clone().count() < places { Some(due) } else { taken_until.min().map(|free| free.max(due)) }
+    }
+
+    /// `None` forgets a key that has not changed meanwhile.
+    pub(super) fn finished(&mut self, key: &str, again: Option<Instant>) {
+        self.setbacks.remove(key);
+        self.put_back(key, again);
+    }
+
+    /// Tries again, later each time, but after no more than `longest`. `jitter` is between 0 and 1.
+    pub(super) fn set_back(&mut self, key: &str, now: Instant, longest: Option<Duration>, jitter: f32) {
+        let count = self.setbacks.entry(key.to_owned()).or_default();
+        let pause = FIRST_RETRY.saturating_mul(1 << (*count).min(16)).min(longest.unwrap_or(LONGEST_RETRY));
+        *count = count.saturating_add(1);
+        self.put_back(key, Some(now + pause.mul_f32(0.75 + jitter / 4.0)));
+    }
+
+    pub(super) fn overdue(&self, now: Instant) -> usize {
+        self.order.iter().take_while(|(at, _)| *at <= now).count()
+    }
+
+    fn put_back(&mut self, key: &str, again: Option<Instant>) {
+        self.running.remove(key);
+        self.due.remove(key).into_iter().chain(again).for_each(|at| self.schedule(key, at));
+    }
+
+    fn schedule(&mut self, key: &str, at: Instant) {
+        let due = self.due.entry(key.to_owned()).or_insert(at);
+        self.order.remove(&(*due, key.to_owned()));
+        *due = at.min(*due);
+        if !self.running.contains_key(key) {
+            self.order.insert((*due, key.to_owned()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_never_runs_twice_at_once_and_a_change_meanwhile_is_not_lost() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        queue.changed("a", now);
+        queue.changed("a", now);
+        assert_eq!([queue.start(now, 4), queue.start(now, 4)], [Some("a".into()), None]);
+        queue.changed("a", now);
+        assert_eq!(queue.start(now, 4), None);
+        queue.finished("a", Some(now + Duration::from_secs(60)));
+        assert_eq!(queue.start(now, 4), Some("a".into()));
+        queue.finished("a", None);
+        assert_eq!(queue.next_start(now, 4), None);
+    }
+
+    #[test]
+    fn a_slow_key_gives_up_its_place() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        ["a", "b"].into_iter().for_each(|key| queue.changed(key, now));
+        assert_eq!([queue.start(now, 1), queue.start(now, 1)], [Some("a".into()), None]);
+        assert_eq!(queue.next_start(now, 1), Some(now + SLOW));
+        assert_eq!(queue.start(now + SLOW, 1), Some("b".into()));
+    }
+
+    #[test]
+    fn retries_slow_down_up_to_their_limit_and_a_change_resets_them() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        let pause = |queue: &mut Queue| {
+            queue.set_back("a", now, Some(Duration::from_secs(3)), 1.0);
+            let at = queue.next_start(now, 1).unwrap();
+            queue.start(at, 1).unwrap();
+            (at - now).as_secs_f32()
+        };
+        assert_eq!([(); 5].map(|()| pause(&mut queue)), [0.5, 1.0, 2.0, 3.0, 3.0]);
+        queue.changed("a", now);
+        assert_eq!(pause(&mut queue), 0.0);
+        assert_eq!(pause(&mut queue), 1.0);
+    }
+}

@@ -12,7 +12,7 @@ const PUBLISH: &str =
 fn the_operator_installs_the_pod_network_from_git() {
     let sandbox = Sandbox::new();
     let network = json!({"cniVersion": "1.0.0", "name": "own", "plugins": [{
-        "type": "bridge", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"},
+        "type": "bridge", "isDefaultGateway": true, "ipMasq": true, "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"},
     }]});
     let labels = json!({"app": "network"});
     let pod = json!({

@@ -7,6 +7,8 @@ use tokio::time::Instant;
 
 /// A reconcile that takes longer gives up its place and goes on, so that hanging ones cannot hold up the rest.
 const SLOW: Duration = Duration::from_secs(3);
+/// For each place. If all are slow because the API server is, letting ever more in would bring it down.
+const MOST_RUNNING: usize = 4;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(120);
 
@@ -37,7 +39,7 @@ impl Queue {
 
     /// When [`Self::start`] may next give a key, if nothing else happens.
     pub(super) fn next_start(&self, now: Instant, places: usize) -> Option<Instant> {
-        let due = self.order.first()?.0;
+        let due = self.order.first().filter(|_| self.running.len() < places * MOST_RUNNING)?.0;
         let taken_until = self.running.values().map(|started| *started + SLOW).filter(|until| *until > now);
         if taken_until.clone().count() < places { Some(due) } else { taken_until.min().map(|free| free.max(due)) }
     }
@@ -100,6 +102,13 @@ mod tests {
         assert_eq!([queue.start(now, 1), queue.start(now, 1)], [Some("a".into()), None]);
         assert_eq!(queue.next_start(now, 1), Some(now + SLOW));
         assert_eq!(queue.start(now + SLOW, 1), Some("b".into()));
+    }
+
+    #[test]
+    fn when_all_are_slow_only_so_many_run() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        (0..10).for_each(|key| queue.changed(&key.to_string(), now));
+        assert_eq!((0..10).filter_map(|turn| queue.start(now + SLOW * turn, 1)).count(), MOST_RUNNING);
     }
 
     #[test]

@@ -1,0 +1,47 @@
+"""What AWS does and moto does not, one function for each behaviour.
+
+A rule gets the calls whose `service:Operation` matches its pattern. It refuses one with `call.error(...)`, or
+returns `forward()`, which it may change first. `call.backend(service)` is moto's state, and `call.account.notes`
+is the rule's own, which a test can set too. Calls run one at a time, so a rule must not sleep.
+"""
+
+import re
+from collections.abc import Callable
+
+from calls import Call, Forward, Reply
+
+Rule = Callable[[Call, Forward], Reply]
+RULES: list[tuple[re.Pattern[str], Rule]] = []
+
+
+def rule(calls: str) -> Callable[[Rule], Rule]:
+    def add(function: Rule) -> Rule:
+        RULES.append((re.compile(calls), function))
+        return function
+
+    return add
+
+
+@rule("ec2:Describe.*")
+def filters_hold_200_values(call: Call, forward: Forward) -> Reply:
+    if sum(bool(re.fullmatch(r"Filter\.\d+\.Value\.\d+", name)) for name in call.params) > 200:
+        return call.error("FilterLimitExceeded", "A call may have at most 200 filter values.")
+    return forward()
+
+
+@rule("s3:(?!CreateBucket$|GetBucketLocation$).*")
+def a_bucket_answers_only_in_its_region(call: Call, forward: Forward) -> Reply:
+    bucket = call.backend("s3").buckets.get(call.params.get("Bucket"))
+    if bucket is None or bucket.region_name == call.region:
+        return forward()
+    reply = call.error("PermanentRedirect", "The bucket is in another region.", 301)
+    reply.headers["x-amz-bucket-region"] = bucket.region_name
+    return reply
+
+
+@rule("sts:AssumeRole")
+def a_role_must_exist(call: Call, forward: Forward) -> Reply:
+    arn = call.params["RoleArn"]
+    if f"::{call.account_id}:" in arn and all(role.arn != arn for role in call.backend("iam").get_roles()):
+        return call.error("AccessDenied", f"The caller may not perform sts:AssumeRole on {arn}", 403)
+    return forward()

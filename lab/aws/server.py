@@ -1,0 +1,86 @@
+"""Serves moto on loopback, behind a proxy that records, throttles, fails and pages calls, and applies rules.py.
+
+It prints its address, and then answers each line of JSON on standard input with one line, until that input ends.
+A line names an `account`, and may add a `fault`, `heal` all faults, set its `page_size` or some `notes`, or
+`take_calls`, which gives the calls made since the last time. `crates/aws/tests/aws/rig.rs` is the other end.
+"""
+# mypy: disable-error-code="import-not-found"
+
+import json
+import logging
+import sys
+import threading
+import traceback
+from functools import partial
+from typing import Any
+
+from calls import Call, Fault, Forward, Reply, account
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
+from paging import page
+from rules import RULES
+from werkzeug.serving import make_server
+from werkzeug.test import run_wsgi_app
+
+MOTO = DomainDispatcherApplication(create_backend_app)
+# Moto's state is not safe to share between threads.
+LOCK = threading.Lock()
+
+
+def ask_moto(call: Call) -> Reply:
+    body, status, headers = run_wsgi_app(MOTO, call.replay(), buffered=True)
+    return Reply(int(status.split()[0]), dict(headers), b"".join(body))
+
+
+def answer(call: Call) -> Reply:
+    for fault in call.account.faults:
+        if reply := fault.strike(call):
+            return reply
+    forward: Forward = partial(ask_moto, call)
+    for pattern, rule in reversed(RULES):
+        if pattern.fullmatch(call.name):
+            forward = partial(rule, call, forward)
+    try:
+        return page(call, forward)
+    except Exception:  # noqa: BLE001
+        # What moto lacks would otherwise be a 500, which clients retry and which says nothing.
+        return call.error("RigFailure", traceback.format_exc(limit=-3))
+
+
+def application(environ: dict[str, Any], start_response: Any) -> list[bytes]:
+    with LOCK:
+        call = Call(environ)
+        reply = answer(call)
+        call.account.calls.append({"name": call.name, "region": call.region, "status": reply.status})
+    is_head = environ["REQUEST_METHOD"] == "HEAD"
+    headers = reply.headers if is_head else {**reply.headers, "Content-Length": str(len(reply.body))}
+    start_response(f"{reply.status} Status", list(headers.items()))
+    return [] if is_head else [reply.body]
+
+
+def control(order: dict[str, Any]) -> list[dict[str, Any]]:
+    state, calls = account(order["account"]), []
+    if "fault" in order:
+        state.faults.append(Fault(**order["fault"]))
+    if "heal" in order:
+        state.faults.clear()
+    if "take_calls" in order:
+        calls, state.calls = state.calls, []
+    state.page_size = order.get("page_size", state.page_size)
+    state.notes.update(order.get("notes", {}))
+    return calls
+
+
+def main() -> None:
+    # Moto prints now and then, which must not be taken for an answer.
+    answers, sys.stdout = sys.stdout, sys.stderr
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    server = make_server("127.0.0.1", 0, application, threaded=True, request_handler=MotoRequestHandler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    print(f"http://127.0.0.1:{server.port}", file=answers, flush=True)
+    for line in sys.stdin:
+        with LOCK:
+            print(json.dumps(control(json.loads(line))), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -16,7 +16,7 @@ use crate::refreshed::{Fetched, Refreshed};
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often credentials with no expiry are read again, since a file may have changed.
 const REREAD: Duration = Duration::from_secs(15 * 60);
-/// Credentials that this machine's clock calls expired on arrival are left for AWS to judge.
+/// Keeps credentials that this machine's clock calls expired on arrival from being fetched for every call.
 const SHORTEST_LIFE: Duration = Duration::from_secs(2);
 /// The SDK has a cache of its own, which asks again only when what it holds is about to expire.
 const LEASE: Duration = Duration::from_secs(60);

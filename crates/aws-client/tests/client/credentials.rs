@@ -1,8 +1,10 @@
 use std::time::{Duration, SystemTime};
 
 use aws_config::retry::RetryConfig;
+use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_sdk_sts::error::DisplayErrorContext;
+use aws_smithy_async::time::StaticTimeSource;
 use aws_smithy_types::DateTime;
 use careen_aws_client::CredentialCache;
 use futures::future::join_all;
@@ -26,8 +28,9 @@ fn for_an_hour(key: &str) -> String {
 }
 
 fn cache(sts: &Network) -> CredentialCache {
-    let config = sts.config().into_builder().retry_config(RetryConfig::standard()).build();
-    let client = aws_sdk_sts::Client::new(&config);
+    let config = sts.config().into_builder().retry_config(RetryConfig::standard());
+    let config = config.stalled_stream_protection(StalledStreamProtectionConfig::disabled());
+    let client = aws_sdk_sts::Client::new(&config.build());
     CredentialCache::assume_role(client.assume_role().role_arn(ROLE).role_session_name("test"))
 }
 
@@ -64,6 +67,8 @@ async fn a_refresh_is_early_and_makes_nobody_wait() {
 async fn the_sdks_own_cache_does_not_hide_the_refresh() {
     let (sts, network) = (Network::answering(200, &for_an_hour("FIRST")), Network::answering(200, VPCS));
     let config = aws_sdk_ec2::config::Builder::from(&network.config()).credentials_provider(cache(&sts));
+    // The calendar cannot be paused, so the SDK is always shown the last seconds of a lease.
+    let config = config.time_source(StaticTimeSource::new(SystemTime::now() + Duration::from_secs(59)));
     let ec2 = aws_sdk_ec2::Client::from_conf(config.build());
     for pause in [1900.0, 61.0, 0.0] {
         ec2.describe_vpcs().send().await.unwrap();

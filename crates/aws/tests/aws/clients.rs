@@ -95,3 +95,11 @@ async fn an_instance_newer_than_the_listing_is_found_and_a_failure_is_not_an_abs
     account.fail("ec2:DescribeInstances", 403, "UnauthorizedOperation");
     assert_eq!(instances.get(dead).await.unwrap_err().code(), Some("UnauthorizedOperation"));
 }
+
+#[test]
+fn the_flag_refuses_an_unknown_service() {
+    let command = <AwsOptions as clap::Args>::augment_args(clap::Command::new("careen"));
+    let parse = |rules| command.clone().try_get_matches_from(["careen", "--aws-api-throttle", rules]);
+    assert!(parse("EC2:^Describe=2:10").is_ok());
+    assert!(parse("EC3:^Describe=2:10").unwrap_err().to_string().contains("unknown service \"EC3\""));
+}

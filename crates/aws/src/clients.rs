@@ -34,6 +34,8 @@ pub struct AwsOptions {
 pub struct Aws {
     config: SdkConfig,
     pacer: Pacer,
+    /// The credentials with which a role is assumed, if one is.
+    source: Option<SharedCredentialsProvider>,
 }
 
 impl Aws {
@@ -53,12 +55,13 @@ impl Aws {
     pub fn from_config(config: &SdkConfig, options: &AwsOptions) -> Self {
         let region = config.region().cloned().unwrap_or(Region::from_static(FIRST_REGION));
         let pacer = Pacer::new(options.limits.clone().unwrap_or_default());
-        let mut aws = Self { config: config.to_builder().region(region).build(), pacer };
+        let mut aws = Self { config: config.to_builder().region(region).build(), pacer, source: None };
         if let Some(source) = config.credentials_provider() {
             aws = aws.with_credentials(CredentialCache::new(source));
         }
         if let Some(role) = &options.role_arn {
             let request = aws.sts().assume_role().role_arn(role).role_session_name("careen");
+            aws.source = aws.config.credentials_provider();
             aws = aws.with_credentials(CredentialCache::assume_role(request));
         }
         aws
@@ -72,7 +75,12 @@ impl Aws {
     #[must_use]
     pub fn in_region(&self, region: &str) -> Self {
         let config = self.config.to_builder().region(Region::new(region.to_owned()));
-        Self { config: config.build(), pacer: self.pacer.clone() }
+        Self { config: config.build(), pacer: self.pacer.clone(), source: self.source.clone() }
+    }
+
+    pub(crate) fn before_assuming_role(&self) -> Option<Self> {
+        let config = self.config.to_builder().credentials_provider(self.source.clone()?);
+        Some(Self { config: config.build(), pacer: self.pacer.clone(), source: None })
     }
 
     pub fn region(&self) -> &str {

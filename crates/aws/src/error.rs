@@ -8,6 +8,7 @@ use careen_runtime::Failure;
 
 const NO_CREDENTIALS: &str = "give careen AWS credentials: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and \
                               AWS_SECRET_ACCESS_KEY, or run it in a pod or on an instance that has a role";
+const DENIALS: [&str; 3] = ["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"];
 /// The SDK's descriptions of its own layers, which tell a user nothing.
 const NOISE: [&str; 7] = [
     "service error",
@@ -30,6 +31,15 @@ impl AwsError {
     /// AWS's own code, such as `DependencyViolation`. A call that got no answer has none.
     pub fn code(&self) -> Option<&str> {
         self.code.as_deref()
+    }
+
+    pub(crate) fn is_denial(&self) -> bool {
+        self.code().is_some_and(|code| DENIALS.contains(&code))
+    }
+
+    /// For the calls that succeed, and list in their reply what they refused.
+    pub(crate) fn in_reply(call: &str, code: Option<&str>, message: Option<&str>) -> Self {
+        describe(call, &std::fmt::Error, code.or(Some("Unknown")), message, None)
     }
 }
 
@@ -91,7 +101,7 @@ fn describe(
 
 fn remedy(call: &str, code: Option<&str>, status: Option<u16>, text: &str) -> Option<String> {
     let remedy = match (code, status) {
-        (Some("AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation"), _) | (None, Some(403)) => {
+        _ if code.map_or(status == Some(403), |code| DENIALS.contains(&code)) => {
             return Some(format!("allow {call} for the IAM identity that careen uses"));
         }
         (Some("ExpiredToken" | "ExpiredTokenException" | "RequestExpired" | "RequestTimeTooSkewed"), _) => {

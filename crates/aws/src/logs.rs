@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use aws_config::timeout::TimeoutConfig;
-use careen_runtime::{Context, Failure, Result};
+use careen_runtime::{Context, Result};
 
+use crate::s3::{check_path, parse, region_of};
 use crate::{Aws, AwsOptions, AwsResult};
 
-const LONGEST_KEY: usize = 1024;
 /// An upload gets this long, and more for its size.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(120);
 const SLOWEST_BYTES_PER_SECOND: u64 = 256 * 1024;
@@ -49,49 +49,5 @@ impl S3Logs {
         let request = self.client.put_object().bucket(&self.bucket).key(key).body(content.into());
         request.customize().config_override(config).send().await.aws().with_context(step)?;
         Ok(location)
-    }
-}
-
-fn parse(location: &str) -> Result<(String, String)> {
-    let step = || format!("{location:?} is not an S3 location");
-    let refuse = |reason: &str| Failure::bad_input(reason).within(step()).hint("write s3://BUCKET/PREFIX");
-    let path = location.strip_prefix("s3://").ok_or_else(|| refuse("it does not begin with s3://"))?;
-    let (bucket, prefix) = path.split_once('/').unwrap_or((path, ""));
-    // Old buckets may have capitals and underscores.
-    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
-    if bucket.len() < 3 || !bucket.chars().all(is_allowed) {
-        return Err(refuse("a bucket's name is three or more letters, digits, dots and hyphens"));
-    }
-    match prefix.trim_end_matches('/') {
-        "" => Ok((bucket.into(), String::new())),
-        prefix => check_path(prefix).with_context(step).map(|()| (bucket.into(), format!("{prefix}/"))),
-    }
-}
-
-/// S3 would take `a/../b` as a name, but the tools that download it take it as a path.
-fn check_path(path: &str) -> Result<()> {
-    if path.split('/').any(|part| matches!(part, "" | "." | "..")) {
-        return Err(Failure::bad_input("a part of the path is empty, \".\" or \"..\""));
-    }
-    if path.len() > LONGEST_KEY {
-        return Err(Failure::bad_input(format!("S3 allows a path of at most {LONGEST_KEY} bytes")));
-    }
-    Ok(())
-}
-
-/// S3 names a bucket's region even when it redirects or refuses the question.
-async fn region_of(aws: &Aws, bucket: &str) -> Result<String> {
-    let reply = aws.s3().head_bucket().bucket(bucket).send().await;
-    let refusal = reply.as_ref().err().and_then(|error| error.raw_response());
-    if let Some(region) = refusal.and_then(|refusal| refusal.headers().get("x-amz-bucket-region")) {
-        return Ok(region.into());
-    }
-    match refusal.map(|refusal| refusal.status().as_u16()) {
-        Some(404) => {
-            Err(Failure::new(format!("the bucket {bucket} does not exist")).hint("create it, or name another"))
-        }
-        // Other servers that speak S3 may name no region, and one may write to a bucket without the right to list it.
-        Some(403) => Ok(aws.region().into()),
-        _ => Ok(reply.aws()?.bucket_region.unwrap_or_else(|| aws.region().into())),
     }
 }

@@ -7,6 +7,7 @@ is the rule's own, which a test can set too. Calls run one at a time, so a rule 
 
 import re
 from collections.abc import Callable
+from datetime import timedelta
 
 from calls import Call, Forward, Reply
 
@@ -44,4 +45,28 @@ def a_role_must_exist(call: Call, forward: Forward) -> Reply:
     arn = call.params["RoleArn"]
     if f"::{call.account_id}:" in arn and all(role.arn != arn for role in call.backend("iam").get_roles()):
         return call.error("AccessDenied", f"The caller may not perform sts:AssumeRole on {arn}", 403)
+    return forward()
+
+
+@rule("iam:GetRole")
+def a_role_is_recreated_under_its_reader(call: Call, forward: Forward) -> Reply:
+    reply, name = forward(), call.params["RoleName"]
+    if call.account.notes.pop("recreate_after_first_read", None) == name:
+        call.backend("iam").delete_role(name)
+        call.backend("iam").create_role(name, "{}", "/", None, "", [], None)
+    return reply
+
+
+@rule("s3:PutObject")
+def a_rival_writes_first(call: Call, forward: Forward) -> Reply:
+    if content := call.account.notes.pop("rival_writes", None):
+        call.backend("s3").put_object(call.params["Bucket"], call.params["Key"], content.encode())
+    return forward()
+
+
+@rule("iam:GetRole")
+def roles_named_old_are_old(call: Call, forward: Forward) -> Reply:
+    for role in call.backend("iam").get_roles():
+        if role.name.startswith("old") and not hasattr(role, "is_aged"):
+            role.create_date, role.is_aged = role.create_date - timedelta(days=2), True
     return forward()

@@ -1,4 +1,4 @@
-"""Serves moto on loopback, behind a proxy that records, throttles, fails and pages calls, and applies rules.py.
+"""Serves moto on loopback, behind a proxy that records, throttles, fails and pages calls, and applies rules.
 
 It prints its address, and then answers each line of JSON on standard input with one line, until that input ends.
 A line names an `account`, and may add a `fault`, `heal` all faults, set its `page_size` or some `notes`, or
@@ -14,6 +14,7 @@ import traceback
 from functools import partial
 from typing import Any
 
+import dependencies  # noqa: F401
 from calls import Call, Fault, Forward, Reply, account
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
 from paging import page

@@ -26,7 +26,7 @@ pub(super) struct Marks {
 
 impl Marks {
     pub(super) fn parse(account: &str, bytes: Vec<u8>) -> Result<Self> {
-        let text = careen_api::input::text("it", bytes)?;
+        let text = String::from_utf8(bytes)?;
         let text = text.trim_start_matches('\u{feff}').trim();
         let times: Option<BTreeMap<String, Timestamp>> = match text {
             "" => None,

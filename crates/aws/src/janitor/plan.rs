@@ -22,7 +22,7 @@ pub(super) struct Plan {
 }
 
 pub(super) fn plan(survey: &Survey, graph: &Graph<'_>, marks: &Marks, policy: &Policy<'_>) -> Plan {
-    let history = |(at, item)| History {
+    let history = |(at, item): (usize, &Item)| History {
         first_seen: marks.first_seen(item),
         had_target: graph.has_target[at] || marks.had_target(item),
         has_user: !graph.after[at].is_empty(),

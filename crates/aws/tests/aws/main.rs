@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod clients;
+mod janitor;
 mod load;
 mod logs;
 mod loopback;

@@ -1,0 +1,172 @@
+"""The deletions that AWS refuses or takes its time over, and that moto does at once."""
+
+from collections.abc import Callable
+from typing import Any
+
+from calls import Call, Forward, Reply
+from rules import rule
+
+# A slow deletion ends when its kind has been described this often.
+LOOKS = 3
+
+
+def later(call: Call, describe: str, finish: Callable[[], object]) -> None:
+    call.account.notes.setdefault("slow", []).append({"describe": describe, "looks": LOOKS, "finish": finish})
+
+
+def violation(call: Call, what: str) -> Reply:
+    return call.error("DependencyViolation", f"resource {what} has a dependent object")
+
+
+def ec2_reply(call: Call, body: str = "") -> Reply:
+    name = f"{call.model.name}Response"
+    return Reply(200, {"Content-Type": "text/xml"}, f"<{name}>{body}</{name}>".encode())
+
+
+def interfaces(call: Call) -> list[Any]:
+    return list(call.backend("ec2").enis.values())
+
+
+@rule("ec2:Describe.*")
+def slow_deletions_end(call: Call, forward: Forward) -> Reply:
+    for deletion in call.account.notes.get("slow", []):
+        if deletion["describe"] == call.model.name:
+            deletion["looks"] -= 1
+            if deletion["looks"] == 0:
+                deletion["finish"]()
+    return forward()
+
+
+@rule("ec2:DescribeRegions")
+def few_regions_are_enabled(call: Call, forward: Forward) -> Reply:
+    items = "".join(
+        f"<item><regionName>{name}</regionName></item>" for name in call.account.notes.get("regions", [call.region])
+    )
+    return ec2_reply(call, f"<regionInfo>{items}</regionInfo>")
+
+
+@rule("ec2:TerminateInstances")
+def instances_shut_down_first(call: Call, forward: Forward) -> Reply:
+    instance = call.backend("ec2").get_instance(call.params["InstanceId.1"])
+    if instance.disable_api_termination or "InstanceId.2" in call.params:
+        return forward()
+    instance._state.name, instance._state.code = "shutting-down", 32
+    later(call, "DescribeInstances", instance.terminate)
+    return ec2_reply(call)
+
+
+@rule("ec2:CreateNatGateway")
+def a_nat_gateway_holds_its_interface(call: Call, forward: Forward) -> Reply:
+    reply = forward()
+    for gateway in call.backend("ec2").nat_gateways.values():
+        gateway._eni.description, gateway._eni.status = f"Interface for NAT Gateway {gateway.id}", "in-use"
+    return reply
+
+
+@rule("ec2:DeleteNatGateway")
+def a_nat_gateway_goes_slowly(call: Call, forward: Forward) -> Reply:
+    reply, ec2 = forward(), call.backend("ec2")
+    gateway = ec2.nat_gateways[call.params["NatGatewayId"]]
+
+    def finish() -> None:
+        for address in [address for address in ec2.addresses if address.eni is gateway._eni]:
+            ec2.disassociate_address(association_id=address.association_id)
+        gateway.state = "deleted"
+        del ec2.enis[gateway._eni.id]
+
+    gateway.state = "deleting"
+    later(call, "DescribeNatGateways", finish)
+    return reply
+
+
+def members(call: Call, name: str) -> list[str]:
+    return [value for key, value in call.params.items() if key.startswith(f"{name}.member.")]
+
+
+def balancer_description(arn_or_name: str) -> str:
+    return "ELB " + arn_or_name.rpartition(":loadbalancer/")[2]
+
+
+@rule("elb(v2)?:CreateLoadBalancer")
+def a_balancer_has_interfaces(call: Call, forward: Forward) -> Reply:
+    reply, ec2 = forward(), call.backend("ec2")
+    for subnet in members(call, "Subnets") if reply.status == 200 else []:
+        name = call.params.get("LoadBalancerName") or list(call.backend("elbv2").load_balancers)[-1]
+        groups, description = members(call, "SecurityGroups"), balancer_description(name)
+        ec2.create_network_interface(subnet, None, group_ids=groups, description=description).status = "in-use"
+    return reply
+
+
+@rule("elb(v2)?:DeleteLoadBalancer")
+def its_interfaces_outlast_it(call: Call, forward: Forward) -> Reply:
+    description = balancer_description(call.params.get("LoadBalancerName") or call.params["LoadBalancerArn"])
+
+    def finish() -> None:
+        for interface in interfaces(call):
+            if interface.description == description:
+                del call.backend("ec2").enis[interface.id]
+
+    later(call, "DescribeNetworkInterfaces", finish)
+    return forward()
+
+
+@rule("ec2:DeleteNetworkInterface")
+def an_interface_in_use_stays(call: Call, forward: Forward) -> Reply:
+    if any(it.id == call.params["NetworkInterfaceId"] and it.status == "in-use" for it in interfaces(call)):
+        return call.error("InvalidNetworkInterface.InUse", "The interface is in use")
+    return forward()
+
+
+@rule("ec2:DeleteSubnet")
+def a_subnet_must_be_empty(call: Call, forward: Forward) -> Reply:
+    subnet = call.params["SubnetId"]
+    return violation(call, subnet) if any(it.subnet.id == subnet for it in interfaces(call)) else forward()
+
+
+def groups_of(call: Call) -> list[Any]:
+    return [group for groups in call.backend("ec2").groups.values() for group in groups.values()]
+
+
+@rule("ec2:DeleteSecurityGroup")
+def a_group_must_be_unused(call: Call, forward: Forward) -> Reply:
+    wanted = call.params["GroupId"]
+    others = [group for group in groups_of(call) if group.id != wanted]
+    named = [rule.source_group.get("GroupId") for group in others for rule in group.ingress_rules + group.egress_rules]
+    held = [group.id for interface in interfaces(call) for group in interface.group_set]
+    return violation(call, wanted) if wanted in named + held else forward()
+
+
+@rule("ec2:ReleaseAddress")
+def an_address_must_be_free(call: Call, forward: Forward) -> Reply:
+    if any(
+        it.allocation_id == call.params["AllocationId"] and it.association_id for it in call.backend("ec2").addresses
+    ):
+        return call.error("InvalidIPAddress.InUse", "The address is in use")
+    return forward()
+
+
+@rule("ec2:DetachInternetGateway")
+def public_addresses_hold_the_gateway(call: Call, forward: Forward) -> Reply:
+    vpc, public = call.params["VpcId"], ("ELB ", "Interface for NAT")
+    is_held = any(it.subnet.vpc_id == vpc and it.description.startswith(public) for it in interfaces(call))
+    return violation(call, vpc) if is_held else forward()
+
+
+@rule("ec2:DeleteVpc")
+def a_vpc_must_be_empty(call: Call, forward: Forward) -> Reply:
+    ec2, vpc = call.backend("ec2"), call.params["VpcId"]
+    tenants = [
+        *(group for group in groups_of(call) if group.vpc_id == vpc and group.name != "default"),
+        *(gateway for gateway in ec2.internet_gateways.values() if gateway.vpc and gateway.vpc.id == vpc),
+        *(
+            endpoint
+            for endpoint in ec2.vpc_end_points.values()
+            if endpoint.vpc_id == vpc and endpoint.state != "deleted"
+        ),
+    ]
+    if tenants:
+        return violation(call, vpc)
+    # Moto would delete the DHCP options too.
+    if vpc in ec2.vpcs and ec2.vpcs[vpc].dhcp_options and not ec2.describe_subnets(filters={"vpc-id": vpc}):
+        ec2.vpcs[vpc].dhcp_options.vpc = ec2.vpcs[vpc].dhcp_options = None
+    return forward()

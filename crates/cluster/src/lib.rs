@@ -1,5 +1,6 @@
 //! Many hosts: the [`Provider`] trait, and a cluster's life on top of it.
 
+mod addons;
 mod bootstrap;
 pub mod child;
 mod converge;
@@ -13,6 +14,7 @@ mod status;
 mod store;
 mod usable;
 
+pub use addons::install_addons;
 pub use converge::{Goal, await_pod_network, converge, plan_for};
 pub use dump::dump_objects;
 pub use plan::{Action, Plan};

@@ -5,8 +5,11 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use careen_addons::FoundingAddons;
 use careen_api::cluster::{ClusterFile, Facts};
-use careen_cluster::{ClusterFolder, Goal, Home, MachineState, Plan, Status, dump_objects, kubeconfig, plan_for};
+use careen_cluster::{
+    ClusterFolder, Goal, Home, MachineState, Plan, Status, dump_objects, install_addons, kubeconfig, plan_for,
+};
 use careen_components::image_archive::{self, PreparedArchive};
 use careen_components::{Cache, Settings};
 use careen_runtime::{Context, Failure, Reporter, Result};
@@ -20,7 +23,8 @@ use crate::privileged::{Convergence, Operation, Root, Supplies};
 
 pub struct UpOptions {
     pub components: Settings,
-    pub kubeconfig: PathBuf,
+    /// The file that gets the cluster's context.
+    pub kubeconfig: Option<PathBuf>,
     /// For each of the waits that follow the bootstrap.
     pub timeout: Duration,
 }
@@ -31,18 +35,19 @@ pub fn plan(folder: &ClusterFolder, file: ClusterFile) -> Result<Plan> {
     plan_for(folder, &inventory::machines(folder, Some(&goal.spec.local))?, &goal)
 }
 
-/// Makes the cluster match `file`, puts its context into the kubeconfig, and returns what it did.
+/// Makes the cluster match `file`, with its add-ons, and tells whether that took a change.
 pub async fn up(
     home: &Home,
     folder: &ClusterFolder,
     file: ClusterFile,
     options: UpOptions,
     reporter: &Reporter,
-) -> Result<Plan> {
+) -> Result<bool> {
     // Everything that can be refused is refused before anything is fetched or made.
     plan(folder, file.clone())?;
     let spec = Goal::new(file.clone(), Facts::default())?.spec;
-    kubeconfig::check(&options.kubeconfig)?;
+    options.kubeconfig.as_deref().map_or(Ok(()), kubeconfig::check)?;
+    let addons = FoundingAddons::check(&file.addons, &spec.kubernetes_version, reporter).await?;
     let images: Vec<_> = spec.local.images.iter().map(|path| prepare_image(path)).collect::<Result<_>>()?;
     home.create()?;
 
@@ -52,7 +57,7 @@ pub async fn up(
         Some(facts) => facts,
         None => {
             doctor::require(home, spec.nodes.len(), reporter)?;
-            let components = Cache::new(options.components).ensure(&spec.kubernetes_version, reporter).await?;
+            let components = Cache::new(options.components.clone()).ensure(&spec.kubernetes_version, reporter).await?;
             let facts = Facts {
                 kubernetes_version: Some(components.kubernetes.clone()),
                 etcd_tag: Some(components.etcd_tag().into()),
@@ -62,9 +67,17 @@ pub async fn up(
             facts
         }
     };
-    let plan = converge(folder, Convergence { file, facts, supplies, timeout: options.timeout }, reporter).await?;
-    kubeconfig::export(folder, &options.kubeconfig).await?;
-    Ok(plan)
+    let timeout = options.timeout;
+    let mut has_changed =
+        !converge(folder, Convergence { file, facts, supplies, timeout }, reporter).await?.actions.is_empty();
+    if let Some(path) = &options.kubeconfig {
+        kubeconfig::export(folder, path).await?;
+    }
+    if let Some(addons) = &addons {
+        let network = await_pod_network(folder, &options.components, timeout, reporter);
+        has_changed |= !install_addons(addons, folder, spec.pod_network, timeout, reporter, network).await?.is_empty();
+    }
+    Ok(has_changed)
 }
 
 /// Starts a stopped cluster as it was.
@@ -84,7 +97,7 @@ pub async fn start(
 }
 
 /// For a cluster without the built-in pod network, once an add-on has brought one.
-pub async fn await_pod_network(
+async fn await_pod_network(
     folder: &ClusterFolder,
     settings: &Settings,
     timeout: Duration,

@@ -1,12 +1,8 @@
-use std::time::Duration;
-
-use careen_addons::{FoundingAddons, Waiting};
-use careen_api::cluster::{Overrides, PodNetwork};
-use careen_cluster::{ClusterFolder, Home, kubeconfig};
+use careen_api::cluster::Overrides;
+use careen_cluster::{Home, kubeconfig};
 use careen_components::Settings;
 use careen_local::commands::{self as local, UpOptions};
-use careen_runtime::kubernetes::direct_client;
-use careen_runtime::{Failure, Reporter, Result};
+use careen_runtime::{Failure, Result};
 
 use super::read_cluster_file;
 use crate::args::{DEFAULT_CLUSTER, Up};
@@ -47,21 +43,14 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
     }
 
     let path = arguments.kubeconfig.clone().map_or_else(kubeconfig::default_path, Ok)?;
-    let options =
-        UpOptions { components: Settings::from_env()?, kubeconfig: path.clone(), timeout: arguments.waiting.timeout.0 };
-    let kubernetes = file.spec.kubernetes_version.clone().unwrap_or_default();
-    let addons = FoundingAddons::check(&file.addons, &kubernetes, reporter).await?;
-    let (pod_network, timeout) = (file.spec.network.pod_network, options.timeout);
-    let outcome = async {
-        let mut is_unchanged = local::up(&home, &folder, file, options, reporter).await?.actions.is_empty();
-        if let Some(addons) = &addons {
-            is_unchanged &= install(addons, &folder, pod_network, timeout, reporter).await?.is_empty();
-        }
-        Result::<_>::Ok(is_unchanged)
+    let options = UpOptions {
+        components: Settings::from_env()?,
+        kubeconfig: Some(path.clone()),
+        timeout: arguments.waiting.timeout.0,
     };
-    let outcome = outcome.await;
+    let outcome = local::up(&home, &folder, file, options, reporter).await;
     printer.timings_if(arguments.waiting.timings);
-    let state = if outcome? { "is ready, and needed no change" } else { "is ready" };
+    let state = if outcome? { "is ready" } else { "is ready, and needed no change" };
     reporter.note(format!(
         "The cluster {name} {state}: context {} in {}",
         kubeconfig::context_name(&name),
@@ -69,27 +58,6 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
     ));
     reporter.note(format!("Try: {}", first_command(&name, arguments.kubeconfig.as_deref())));
     output::data(&arguments.output, &local::status(&folder), String::new)
-}
-
-/// As the user, not under sudo. Gives the names of the add-ons that changed.
-async fn install(
-    addons: &FoundingAddons,
-    folder: &ClusterFolder,
-    pod_network: PodNetwork,
-    timeout: Duration,
-    reporter: &Reporter,
-) -> Result<Vec<String>> {
-    // Until there is a pod network, most add-ons cannot become healthy.
-    let has_network = pod_network == PodNetwork::Builtin || addons.brings_pod_network();
-    if !has_network {
-        reporter.note("No add-on writes to /etc/cni, so the add-ons' pods are not waited for");
-    }
-    let client = direct_client(&folder.kubeconfig()?).await?;
-    let changed = addons.install(client, Waiting { for_health: has_network, timeout }, reporter).await?;
-    if has_network && pod_network == PodNetwork::None {
-        local::await_pod_network(folder, &Settings::from_env()?, timeout, reporter).await?;
-    }
-    Ok(changed)
 }
 
 fn first_command(cluster: &str, own_kubeconfig: Option<&std::path::Path>) -> String {

@@ -114,7 +114,10 @@ impl Init {
         self.install(addons::kube_proxy(self.plane(), &self.proxy_config)?, step).await?;
         if self.starts_kube_proxy {
             let (client, authority) = (self.client().await?.kube(), self.disk.require(&self.plane().pki("ca.crt"))?);
-            drop(head_start::start_kube_proxy(&client, self.node.registered_name(), &authority).await);
+            head_start::report(
+                head_start::start_kube_proxy(&client, self.node.registered_name(), &authority).await,
+                step,
+            );
         }
         Ok(())
     }
@@ -131,7 +134,8 @@ impl Init {
             && self.node.control_plane_taints().iter().all(|taint| *taint == Taint::control_plane())
             && argument(&self.node.registration.kubelet_extra_args, "cloud-provider").is_none();
         if fits_here {
-            drop(head_start::start_coredns(&self.client().await?.kube(), self.node.registered_name()).await);
+            let client = self.client().await?.kube();
+            head_start::report(head_start::start_coredns(&client, self.node.registered_name()).await, step);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use careen_runtime::kubernetes::unless_status;
-use careen_runtime::{Check, Context, Result, Wait};
+use careen_runtime::{Check, Context, Reporter, Result, Wait};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, PodTemplateSpec};
 use kube::api::PostParams;
@@ -17,6 +17,12 @@ const NAMESPACE: &str = "kube-system";
 const LIMIT: Duration = Duration::from_secs(10);
 /// Any value will do: a Deployment knows its ReplicaSet by the rest of the template.
 const TEMPLATE_HASH: &str = "first";
+
+pub(super) fn report(outcome: Result<()>, step: &Reporter) {
+    if let Err(failure) = outcome {
+        step.detail(format!("[addons] Leaving the first pod to the controller manager: {failure}"));
+    }
+}
 
 /// No pod starts without it.
 async fn publish_authority(client: &Client, pem: &str) -> Result<()> {

@@ -1,0 +1,1 @@
+//! Throwaway clusters for tests: test runs and warm pools, on one machine and as controllers.

@@ -88,13 +88,13 @@ pub(crate) async fn save(api: &Api, record: &Record, version: Option<&str>) -> R
     let address = record_address(&record.name);
     let mut body = secret_object(&address, &pack(record)?);
     body["metadata"]["labels"] = json!({RECORD_LABEL: record.name});
-    let mut answer = api.apply(&address, &body, version).await;
-    if answer.as_ref().is_err_and(|refusal| refusal.code() == Some(404)) {
+    // The API server takes its time to refuse a write into a namespace that is missing.
+    if version.is_none() && matches!(api.try_get(&namespace_object(NAMESPACE).0).await, Ok(None)) {
         create_namespace(api, NAMESPACE)
             .await
             .with_context(|| format!("could not create the namespace {NAMESPACE}"))?;
-        answer = api.apply(&address, &body, version).await;
     }
+    let answer = api.apply(&address, &body, version).await;
     let saved = unless(409, answer).with_context(|| format!("could not write {}", address.id))?;
     Ok(saved.map(|saved| version_of(&saved).into()))
 }

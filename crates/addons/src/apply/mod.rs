@@ -124,11 +124,11 @@ impl<'a> Run<'a> {
         let mut definitions = Vec::new();
         applied.extend(self.write_in_phases(&is_groundwork, &mut definitions).await?);
         if self.has_hooks("pre-") {
-            self.until_ready(&std::mem::take(&mut definitions)).await?;
+            self.until_established(&std::mem::take(&mut definitions)).await?;
         }
         self.run_hooks("pre-").await?;
         applied.extend(self.write_in_phases(&|change| !is_groundwork(change), &mut definitions).await?);
-        self.until_ready(&definitions).await?;
+        self.until_established(&definitions).await?;
         self.prune(|_| true).await?;
 
         let is_unready =
@@ -184,7 +184,7 @@ impl<'a> Run<'a> {
         let mut applied = Vec::new();
         for (phase, writes) in phases {
             if phase >= Phase::Workloads {
-                self.until_ready(&std::mem::take(definitions)).await?;
+                self.until_established(&std::mem::take(definitions)).await?;
             }
             let results =
                 try_join_all(writes.iter().map(|(action, write)| self.write(write, **action == Action::Recreate)))

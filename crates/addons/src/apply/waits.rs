@@ -25,6 +25,13 @@ impl Run<'_> {
         try_join_all(applied.iter().map(|(object, live)| self.until_one_is_ready(object, live))).await.map(drop)
     }
 
+    /// The API server establishes CRDs one at a time, and a watch on each would slow that down.
+    pub(super) async fn until_established(&self, definitions: &[Applied<'_>]) -> Result<()> {
+        let Some(((object, live), earlier)) = definitions.split_last() else { return Ok(()) };
+        self.until_one_is_ready(object, live).await?;
+        self.until_ready(earlier).await
+    }
+
     async fn until_one_is_ready(&self, object: &Object, live: &Value) -> Result<()> {
         let id = object.id();
         let mut latest = live.clone();

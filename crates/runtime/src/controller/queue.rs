@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A reconcile that takes longer gives up its place and goes on, so that hanging ones cannot hold up the rest.
+/// A reconcile that takes longer hangs, or the API server is overloaded. It gives up its place once another has been
+/// [`QUICK`], which rules out the second: letting more in then would only make all slower, the lease's renewal too.
 const SLOW: Duration = Duration::from_secs(3);
-/// For each place. If all are slow because the API server is, letting ever more in would bring it down.
-const MOST_RUNNING: usize = 4;
+const QUICK: Duration = Duration::from_millis(500);
+/// For each place.
+const MOST_RUNNING: usize = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(120);
 
@@ -19,6 +21,7 @@ pub(super) struct Queue {
     due: HashMap<String, Instant>,
     running: HashMap<String, Instant>,
     setbacks: HashMap<String, u32>,
+    last_quick_end: Option<Instant>,
 }
 
 impl Queue {
@@ -40,8 +43,19 @@ impl Queue {
     /// When [`Self::start`] may next give a key, if nothing else happens.
     pub(super) fn next_start(&self, now: Instant, places: usize) -> Option<Instant> {
         let due = self.order.first().filter(|_| self.running.len() < places * MOST_RUNNING)?.0;
-        let taken_until = self.running.values().map(|started| *started + SLOW).filter(|until| *until > now);
-        if taken_until.clone().count() < places { Some(due) } else { taken_until.min().map(|free| free.max(due)) }
+        let holds_place = |started: &&Instant| self.last_quick_end.is_none_or(|end| end < **started + SLOW);
+        if self.running.values().filter(holds_place).count() < places {
+            return Some(due);
+        }
+        // When all are slow, one more finds out why.
+        self.running.values().max().map(|newest| due.max(*newest + SLOW))
+    }
+
+    /// Takes note of how long a reconcile took that has just ended.
+    pub(super) fn timed(&mut self, took: Duration, now: Instant) {
+        if took < QUICK {
+            self.last_quick_end = Some(now);
+        }
     }
 
     /// `None` forgets a key that has not changed meanwhile.
@@ -96,19 +110,26 @@ mod tests {
     }
 
     #[test]
-    fn a_slow_key_gives_up_its_place() {
+    fn slow_keys_give_up_their_places_only_once_another_was_quick() {
         let (mut queue, now) = (Queue::default(), Instant::now());
-        ["a", "b"].into_iter().for_each(|key| queue.changed(key, now));
-        assert_eq!([queue.start(now, 1), queue.start(now, 1)], [Some("a".into()), None]);
-        assert_eq!(queue.next_start(now, 1), Some(now + SLOW));
-        assert_eq!(queue.start(now + SLOW, 1), Some("b".into()));
+        (0..9).for_each(|key| queue.changed(&key.to_string(), now));
+        let start_all = |queue: &mut Queue, at| std::iter::from_fn(|| queue.start(at, 3)).collect::<String>();
+        assert_eq!(start_all(&mut queue, now), "012");
+        assert_eq!(queue.next_start(now, 3), Some(now + SLOW));
+        assert_eq!(start_all(&mut queue, now + SLOW), "3");
+        queue.timed(SLOW, now + SLOW * 2);
+        queue.finished("3", None);
+        assert_eq!(start_all(&mut queue, now + SLOW * 2), "4");
+        queue.timed(QUICK / 2, now + SLOW * 2);
+        queue.finished("4", None);
+        assert_eq!(start_all(&mut queue, now + SLOW * 2), "567");
     }
 
     #[test]
     fn when_all_are_slow_only_so_many_run() {
         let (mut queue, now) = (Queue::default(), Instant::now());
-        (0..10).for_each(|key| queue.changed(&key.to_string(), now));
-        assert_eq!((0..10).filter_map(|turn| queue.start(now + SLOW * turn, 1)).count(), MOST_RUNNING);
+        (0..20).for_each(|key| queue.changed(&key.to_string(), now));
+        assert_eq!((0..20).filter_map(|turn| queue.start(now + SLOW * turn, 1)).count(), MOST_RUNNING);
     }
 
     #[test]

@@ -71,6 +71,7 @@ impl Controller {
                     };
                     self.count(R::KIND, &key, took, &result, &mut states);
                     let (now, jitter) = (Instant::now(), fastrand::f32());
+                    queue.timed(took, now);
                     match result.map(|outcome| outcome.map(|outcome| outcome.next)) {
                         Ok(None) => queue.finished(&key, None),
                         Ok(Some(Next::After(pause))) => {

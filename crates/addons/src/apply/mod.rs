@@ -30,18 +30,24 @@ const WATCHES_AT_ONCE: usize = 64;
 #[derive(Clone, Copy, Debug)]
 pub struct Waiting {
     /// Whether to wait for what needs pods or controllers: health, hooks, and pruned objects' finalizers.
+    /// Without it, CRDs are waited for only if the plan has custom resources or hooks.
     pub for_health: bool,
     /// For each wait.
     pub timeout: Duration,
 }
 
 pub(crate) async fn all(api: &Api, plan: &Plan, waiting: Waiting, reporter: &Reporter) -> Result<()> {
+    let uses_definitions = |change: &Change| {
+        change.object.phase() == Phase::CustomResources || matches!(change.action, Action::Hook { .. })
+    };
+    let awaits_definitions =
+        waiting.for_health || plan.addons.iter().flat_map(|addon| &addon.changes).any(uses_definitions);
     let mut runs: Vec<Shared<BoxFuture<'_, Result<()>>>> = Vec::new();
     for addon in &plan.addons {
         let before = plan.addons.iter().zip(&runs).filter(|(earlier, _)| must_follow(addon, earlier));
         let before: Vec<_> = before.map(|(_, run)| run.clone()).collect();
         runs.push(
-            async move { try_join_all(before).await.map(|_| one(api, addon, waiting, reporter))?.await }
+            async move { try_join_all(before).await.map(|_| one(api, addon, waiting, awaits_definitions, reporter))?.await }
                 .boxed()
                 .shared(),
         );
@@ -63,7 +69,13 @@ fn must_follow(addon: &AddonPlan, earlier: &AddonPlan) -> bool {
     dependent.release.settings.depends_on.contains(&needed.name)
 }
 
-async fn one(api: &Api, plan: &AddonPlan, waiting: Waiting, reporter: &Reporter) -> Result<()> {
+async fn one(
+    api: &Api,
+    plan: &AddonPlan,
+    waiting: Waiting,
+    awaits_definitions: bool,
+    reporter: &Reporter,
+) -> Result<()> {
     let (name, is_removal) = (&plan.name, plan.operation == Operation::Remove);
     let (title, verb) = match plan.operation {
         Operation::None if !waiting.for_health => return Ok(()),
@@ -72,7 +84,7 @@ async fn one(api: &Api, plan: &AddonPlan, waiting: Waiting, reporter: &Reporter)
         _ => ("Applying", "apply"),
     };
     let step = reporter.start(&format!("addon-{name}"), format!("{title} {name}"));
-    let run = Run { api, plan, waiting, reporter: &step, watches: Semaphore::new(WATCHES_AT_ONCE) };
+    let run = Run { api, plan, waiting, awaits_definitions, reporter: &step, watches: Semaphore::new(WATCHES_AT_ONCE) };
     let outcome = if is_removal { run.remove().await } else { run.apply().await };
     outcome.map_err(|failure| {
         let back = plan
@@ -92,6 +104,7 @@ struct Run<'a> {
     api: &'a Api,
     plan: &'a AddonPlan,
     waiting: Waiting,
+    awaits_definitions: bool,
     reporter: &'a Reporter,
     watches: Semaphore,
 }

@@ -27,7 +27,9 @@ impl Run<'_> {
 
     /// The API server establishes CRDs one at a time, and a watch on each would slow that down.
     pub(super) async fn until_established(&self, definitions: &[Applied<'_>]) -> Result<()> {
-        let Some(((object, live), earlier)) = definitions.split_last() else { return Ok(()) };
+        let Some(((object, live), earlier)) = definitions.split_last().filter(|_| self.awaits_definitions) else {
+            return Ok(());
+        };
         self.until_one_is_ready(object, live).await?;
         self.until_ready(earlier).await
     }

@@ -33,7 +33,7 @@ impl Queue {
 
     /// The next key to work on, if one is due and there is a place for it.
     pub(super) fn start(&mut self, now: Instant, places: usize) -> Option<String> {
-        self.next_start(now, places).filter(|at| *at <= now)?;
+        self.next_start(places).filter(|at| *at <= now)?;
         let (_, key) = self.order.pop_first()?;
         self.due.remove(&key);
         self.running.insert(key.clone(), now);
@@ -41,7 +41,7 @@ impl Queue {
     }
 
     /// When [`Self::start`] may next give a key, if nothing else happens.
-    pub(super) fn next_start(&self, now: Instant, places: usize) -> Option<Instant> {
+    pub(super) fn next_start(&self, places: usize) -> Option<Instant> {
         let due = self.order.first().filter(|_| self.running.len() < places * MOST_RUNNING)?.0;
         let holds_place = |started: &&Instant| self.last_quick_end.is_none_or(|end| end < **started + SLOW);
         if self.running.values().filter(holds_place).count() < places {
@@ -106,7 +106,7 @@ mod tests {
         queue.finished("a", Some(now + Duration::from_secs(60)));
         assert_eq!(queue.start(now, 4), Some("a".into()));
         queue.finished("a", None);
-        assert_eq!(queue.next_start(now, 4), None);
+        assert_eq!(queue.next_start(4), None);
     }
 
     #[test]
@@ -115,7 +115,7 @@ mod tests {
         (0..9).for_each(|key| queue.changed(&key.to_string(), now));
         let start_all = |queue: &mut Queue, at| std::iter::from_fn(|| queue.start(at, 3)).collect::<String>();
         assert_eq!(start_all(&mut queue, now), "012");
-        assert_eq!(queue.next_start(now, 3), Some(now + SLOW));
+        assert_eq!(queue.next_start(3), Some(now + SLOW));
         assert_eq!(start_all(&mut queue, now + SLOW), "3");
         queue.timed(SLOW, now + SLOW * 2);
         queue.finished("3", None);
@@ -137,7 +137,7 @@ mod tests {
         let (mut queue, now) = (Queue::default(), Instant::now());
         let pause = |queue: &mut Queue| {
             queue.set_back("a", now, Some(Duration::from_secs(3)), 1.0);
-            let at = queue.next_start(now, 1).unwrap();
+            let at = queue.next_start(1).unwrap();
             queue.start(at, 1).unwrap();
             (at - now).as_secs_f32()
         };

@@ -81,7 +81,7 @@ impl Controller {
                         Err(_) => queue.set_back(&key, now, None, jitter),
                     }
                 }
-                () = sleep_until(queue.next_start(now, places).unwrap_or(now + IDLE)) => {}
+                () = sleep_until(queue.next_start(places).unwrap_or(now + IDLE)) => {}
             }
         }
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod addon;
 pub(crate) mod operator;
+pub(crate) mod pool;
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -72,6 +73,11 @@ pub(crate) enum Command {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
+    /// Run a command with a cluster of its own, and remove the cluster afterwards
+    Run(Box<pool::Run>),
+    /// Keep clusters ready for `careen run`
+    #[command(subcommand)]
+    Pool(Box<pool::Command>),
     /// Install, upgrade and remove add-ons in any cluster, seeing first what they may do
     #[command(subcommand)]
     Addon(Box<addon::Command>),
@@ -239,6 +245,15 @@ pub(crate) enum Components {
 #[derive(Subcommand)]
 pub(crate) enum Internal {
     Privileged,
+    DeputyStart,
+    Deputy,
+    DeputyCall,
+    Refill {
+        pool: String,
+    },
+    Watchdog {
+        cluster: String,
+    },
     Keeper,
     /// The name is there for `ps`.
     NodeInit {

@@ -3,6 +3,7 @@
 mod addon;
 mod components;
 mod operator;
+pub(crate) mod pool;
 mod report;
 mod up;
 
@@ -67,6 +68,7 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
             let file = file.map(|path| read_cluster_file(&path, reporter)).transpose()?;
             report::spec(file.unwrap_or_default(), full, &output)
         }
+        Command::Pool(command) => pool::pool(*command, reporter).await,
         Command::Addon(command) => addon::run(*command, reporter).await,
         Command::Operator(arguments) => operator::run(*arguments, reporter).await,
         Command::Image(Image::Build { output, tag }) => {
@@ -81,7 +83,13 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
             let dns = dns.zip(domain).map(|(server, domain)| DnsCheck { server, domain });
             probe_this_node(dns, Duration::from_secs(seconds)).await
         }
-        Command::Internal(_) => Err(Failure::new("this command must start before the async runtime")),
+        Command::Internal(Internal::Refill { pool }) => {
+            careen_pool::refill(&careen_pool::Pool::named(&Home::from_env()?, &pool)?, reporter).await
+        }
+        Command::Internal(Internal::Watchdog { cluster }) => {
+            careen_pool::watchdog(&Home::from_env()?, &cluster, reporter).await
+        }
+        Command::Run(_) | Command::Internal(_) => Err(Failure::new("this command is started by main itself")),
     }
 }
 

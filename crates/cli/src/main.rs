@@ -61,13 +61,19 @@ fn run(matches: &ArgMatches, printer: &Printer) -> Result<ExitCode> {
         Command::Internal(Internal::Enter { pid, command }) => {
             return careen_local::internal::enter(pid, &command).map(ExitCode::from);
         }
+        Command::Internal(Internal::DeputyStart) => careen_local::deputy::start(),
+        Command::Internal(Internal::Deputy) => careen_local::deputy::serve(),
+        Command::Internal(Internal::DeputyCall) => return careen_local::deputy::call().map(ExitCode::from),
+        Command::Run(arguments) => {
+            return finish(commands::pool::run(*arguments, &printer.reporter())).map(ExitCode::from);
+        }
         command => finish(commands::run(command, printer)),
     };
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
 /// Does not wait for abandoned background work, such as a name lookup that hangs.
-fn finish(work: impl Future<Output = Result<()>>) -> Result<()> {
+fn finish<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();

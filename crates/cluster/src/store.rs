@@ -4,7 +4,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use careen_api::cluster::{ClusterFile, Facts, FullSpec, NodeSpec, expand, validate_name};
-use careen_runtime::files::{Lock, if_found, write_atomically};
+use careen_runtime::files::{Lock, if_found, read_versioned, versioned, write_atomically};
 use careen_runtime::{Context, Failure, Reporter, Result};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -27,6 +27,10 @@ impl Home {
             .or_else(|| variable("XDG_STATE_HOME").filter(|path| path.is_absolute()).map(|state| state.join("careen")))
             .or_else(|| std::env::home_dir().map(|home| home.join(".local/state/careen")))
             .ok_or_else(|| Failure::bad_input("there is no folder to keep clusters in").hint("set CAREEN_HOME"))?;
+        Self::at(&path)
+    }
+
+    pub fn at(path: &Path) -> Result<Self> {
         Ok(Self { path: std::path::absolute(path)? })
     }
 
@@ -77,13 +81,6 @@ impl Home {
 pub struct ClusterFolder {
     name: String,
     path: PathBuf,
-}
-
-#[derive(Serialize)]
-struct Versioned<'a, T> {
-    format: u64,
-    #[serde(flatten)]
-    content: &'a T,
 }
 
 impl ClusterFolder {
@@ -149,24 +146,12 @@ impl ClusterFolder {
     }
 
     pub fn read<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>> {
-        let path = self.path.join(file);
-        let Some(bytes) = if_found(fs_err::read(&path))? else { return Ok(None) };
-        let damaged = |error| {
-            let hint = format!("`careen down {}` removes the cluster", self.name);
-            Failure::from(error).within(format!("{} is damaged", path.display())).hint(hint)
-        };
-        let value: serde_json::Value = serde_json::from_slice(&bytes).map_err(damaged)?;
-        match value["format"].as_u64() {
-            Some(format) if format > FORMAT => {
-                let message = format!("{} has format {format}, and this careen reads up to {FORMAT}", path.display());
-                Err(Failure::new(message).hint("use the newer careen that wrote it"))
-            }
-            _ => serde_json::from_value(value).map(Some).map_err(damaged),
-        }
+        let hint = || format!("`careen down {}` removes the cluster", self.name);
+        read_versioned(&self.path.join(file), FORMAT).map_err(|failure| failure.hint(hint()))
     }
 
     pub fn write<T: Serialize>(&self, file: &str, content: &T) -> Result<()> {
-        self.write_text(file, &serde_json::to_string_pretty(&Versioned { format: FORMAT, content })?)
+        self.write_text(file, &versioned(FORMAT, content)?)
     }
 
     fn write_text(&self, file: &str, text: &str) -> Result<()> {

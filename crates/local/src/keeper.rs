@@ -12,7 +12,6 @@ mod way_out;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -38,7 +37,7 @@ use crate::inventory::Slot;
 use crate::node::NodeSetup;
 use crate::paths::Paths;
 use crate::presence;
-use crate::system::this_program;
+use crate::system::{socket_in, this_program};
 
 const CGROUPS_FILE: &str = "cgroups.json";
 
@@ -208,16 +207,13 @@ fn systemd_manages_cgroups() -> bool {
     Path::new("/run/systemd/system").is_dir() && std::fs::read("/proc/1/comm").is_ok_and(|name| name == b"systemd\n")
 }
 
-/// A socket's path may have only 107 bytes, so it is reached through its open folder.
 fn control_socket(paths: &Paths) -> Result<(fs_err::File, PathBuf)> {
-    let folder = fs_err::File::open(paths.run())?;
-    let socket = PathBuf::from(format!("/proc/self/fd/{}/keeper.sock", folder.as_raw_fd()));
-    Ok((folder, socket))
+    socket_in(&paths.run(), "keeper.sock")
 }
 
 /// Starts a resident process: it reads `settings` from its input, and answers with a line of JSON
 /// that says whether it is up.
-fn launch(command: &mut Command, settings: &impl Serialize, log: &Path) -> Result<Child> {
+pub(crate) fn launch(command: &mut Command, settings: &impl Serialize, log: &Path) -> Result<Child> {
     let program = command.get_program().display().to_string();
     let mut child = command
         .stdin(Stdio::piped())

@@ -7,6 +7,7 @@
 
 mod cgroups;
 pub mod commands;
+pub mod deputy;
 pub mod doctor;
 mod dump;
 mod images;

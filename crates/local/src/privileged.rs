@@ -8,6 +8,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use careen_api::cluster::{ClusterFile, Facts};
+use careen_cluster::Home;
 use careen_cluster::{ClusterFolder, Goal, Plan, await_pod_network, child, converge};
 use careen_components::ComponentSet;
 use careen_runtime::{Failure, Reporter, Result};
@@ -15,6 +16,7 @@ use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
+use crate::deputy;
 use crate::images::Archive;
 use crate::inventory::Inventory;
 use crate::keeper::Keeper;
@@ -52,15 +54,21 @@ pub(crate) struct Supplies {
 }
 
 /// Proof that this process is root or can become it.
-pub(crate) struct Root {
-    through_sudo: bool,
+#[derive(PartialEq, Eq)]
+pub(crate) enum Root {
+    Own,
+    Sudo,
+    Deputy,
 }
 
 impl Root {
     /// Any password is asked for here, while no progress is being drawn.
     pub(crate) async fn obtain(reporter: &Reporter) -> Result<Self> {
         if rustix::process::geteuid().is_root() {
-            return Ok(Self { through_sudo: false });
+            return Ok(Self::Own);
+        }
+        if deputy::is_on_duty(&Home::from_env()?) {
+            return Ok(Self::Deputy);
         }
         let refusal = |cause: String| {
             Failure::new("local clusters need root, to create namespaces, mounts and cgroups").because(cause).hint(
@@ -76,16 +84,16 @@ impl Root {
             }
         }
         reporter.detail("Using sudo for the cluster's namespaces and cgroups");
-        Ok(Self { through_sudo: true })
+        Ok(Self::Sudo)
     }
 
     pub(crate) fn is_through_sudo(&self) -> bool {
-        self.through_sudo
+        *self == Self::Sudo
     }
 
     /// careen, as root.
     pub(crate) fn careen(&self) -> Result<std::process::Command> {
-        if !self.through_sudo {
+        if *self == Self::Own {
             return Ok(std::process::Command::new(this_program()?));
         }
         let mut sudo = std::process::Command::new("sudo");
@@ -100,11 +108,14 @@ impl Root {
         operation: Operation,
         reporter: &Reporter,
     ) -> Result<Plan> {
-        if !self.through_sudo {
+        if *self == Self::Own {
             return perform(folder, operation, reporter).await;
         }
-        let mut command = Command::from(self.careen()?);
-        command.args(["internal", "privileged"]);
+        let (mut command, entry) = match self {
+            Self::Deputy => (Command::new(this_program()?), "deputy-call"),
+            _ => (Command::from(self.careen()?), "privileged"),
+        };
+        command.args(["internal", entry]);
         let answer = child::run(command, Some(&serde_json::to_string(&(folder, operation))?), reporter).await?;
         Ok(serde_json::from_slice(&answer)?)
     }

@@ -3,7 +3,7 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -56,6 +56,13 @@ pub(crate) fn release_start_up_pages() {
 
 pub(crate) fn this_program() -> Result<PathBuf> {
     std::env::current_exe().context("could not find careen's own program file")
+}
+
+/// A socket's path may have only 107 bytes, so it is reached through its folder, for as long as that is kept open.
+pub(crate) fn socket_in(folder: &Path, name: &str) -> Result<(fs_err::File, PathBuf)> {
+    let folder = fs_err::File::open(folder)?;
+    let socket = PathBuf::from(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()));
+    Ok((folder, socket))
 }
 
 pub(crate) fn find_program(name: &str, search_path: &OsStr) -> Option<PathBuf> {

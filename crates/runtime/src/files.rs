@@ -5,7 +5,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use crate::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Context, Failure, Result};
 
 /// Replaces `path` in one step, making its folder if needed: a reader, or a run after a crash, sees
 /// the old content or the new.
@@ -52,6 +55,29 @@ fn write_then(path: &Path, content: &[u8], set_access: impl FnOnce(&std::fs::Fil
     write().with_context(|| format!("could not write {}", path.display()))
 }
 
+/// Reads a JSON file whose `format` is at most `newest`. `None` if there is no such file.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, newest: u64) -> Result<Option<T>> {
+    let Some(bytes) = if_found(fs_err::read(path))? else { return Ok(None) };
+    let damaged = || format!("{} is damaged", path.display());
+    let value: serde_json::Value = serde_json::from_slice(&bytes).with_context(damaged)?;
+    if let Some(format) = value["format"].as_u64().filter(|format| *format > newest) {
+        let message = format!("{} has format {format}, and this careen reads up to {newest}", path.display());
+        return Err(Failure::new(message).hint("use the newer careen that wrote it"));
+    }
+    serde_json::from_value(value).map(Some).with_context(damaged)
+}
+
+/// The text of a file for [`read_versioned`].
+pub fn versioned(format: u64, content: &impl Serialize) -> Result<String> {
+    #[derive(Serialize)]
+    struct Versioned<T> {
+        format: u64,
+        #[serde(flatten)]
+        content: T,
+    }
+    Ok(serde_json::to_string_pretty(&Versioned { format, content })?)
+}
+
 /// Turns "no such file" into `None`.
 pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
@@ -79,6 +105,18 @@ impl Lock {
             Err(TryLockError::Error(error)) => Err(error),
         };
         Ok(Self { file: locked.with_context(|| format!("could not lock {}", path.display()))? })
+    }
+
+    /// `None` if someone else holds it, or `path` has gone.
+    pub fn try_acquire(path: &Path) -> Result<Option<Self>> {
+        let Some(file) = if_found(fs_err::File::open(path))?.map(fs_err::File::into_file) else { return Ok(None) };
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Ok(None),
+            locked => {
+                locked.with_context(|| format!("could not lock {}", path.display()))?;
+                Ok(Some(Self { file }).filter(|lock| lock.still_covers(path)))
+            }
+        }
     }
 
     /// Whether `path` is still what was locked, and was not removed or replaced during the wait.

@@ -145,6 +145,9 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
+        for pool in std::fs::read_dir(self.path("home/pools")).into_iter().flatten().flatten() {
+            let _ = self.careen_command("pool delete").arg(pool.file_name()).output();
+        }
         for cluster in std::fs::read_dir(self.path("home/clusters")).into_iter().flatten().flatten() {
             let name = cluster.file_name().display().to_string();
             if std::thread::panicking() {

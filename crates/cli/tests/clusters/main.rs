@@ -7,7 +7,9 @@ mod harness;
 mod leftovers;
 mod lifecycle;
 mod operator;
+mod pools;
 mod registries;
+mod runs;
 #[path = "../support/servers.rs"]
 mod servers;
 #[path = "../support/mod.rs"]

@@ -78,25 +78,25 @@ fn a_pool_lends_each_cluster_once_and_every_ending_is_cleaned_up() {
     assert_eq!(report(&sandbox, "made.out").0, expected);
     assert!(sandbox.read(&format!("made.out/{}/objects/pods.yaml", all[1])).contains("coredns"));
 
-    // A broken spare is passed over. The next one breaks under a command that hangs.
-    leftovers::kill(&sandbox, &all[2], "node-init");
-    let (mut run, cluster) = start(&sandbox, "hung", " --timeout 3s --keep-on-failure", "STARTED; sleep 600");
+    // A broken spare is passed over. Then careen itself is killed, and its command goes too.
+    sandbox.careen(&format!("stop {}", all[2]));
+    let (mut run, cluster) = start(&sandbox, "killed", "", "STARTED; sleep 600");
     assert_eq!(cluster, all[3]);
+    kill_process(Pid::from_child(&run), Signal::KILL).unwrap();
+    run.wait().unwrap();
+    let names =
+        || sandbox.careen_json("list").as_array().unwrap().iter().map(|one| one["name"].clone()).collect::<Value>();
+    eventually("the reclaim", || Some(()).filter(|()| names() == json!([all[4]])).ok_or_else(|| names().to_string()));
+
+    // The cluster breaks under a command that hangs.
+    let (mut run, cluster) = start(&sandbox, "hung", " --timeout 3s --keep-on-failure", "STARTED; sleep 600");
     leftovers::kill(&sandbox, &cluster, "internal keeper");
     assert_eq!(run.wait().unwrap().code(), Some(124));
     let expected = "cluster up\ncommand: failure: sh timed out after 3s\ncluster health: error: it is not running\n\
         cluster down: skipped: the cluster was kept\n";
     assert_eq!(report(&sandbox, "hung.out").0, expected);
-
-    // careen itself is killed. Its command goes too, and the kept cluster stays.
-    let (mut run, cluster) = start(&sandbox, "killed", "", "STARTED; sleep 600");
-    assert_eq!(cluster, all[4]);
-    kill_process(Pid::from_child(&run), Signal::KILL).unwrap();
-    run.wait().unwrap();
-    let names =
-        || sandbox.careen_json("list").as_array().unwrap().iter().map(|one| one["name"].clone()).collect::<Value>();
-    eventually("the reclaim", || Some(()).filter(|()| names() == json!([all[3]])).ok_or_else(|| names().to_string()));
-    sandbox.careen(&format!("down {}", all[3]));
+    assert_eq!(names(), json!([all[4]]));
+    sandbox.careen(&format!("down {cluster}"));
 
     drop(turn);
     sandbox.careen("pool delete ci");

@@ -71,6 +71,7 @@ impl Controller {
                     };
                     self.count(R::KIND, &key, took, &result, &mut states);
                     let (now, jitter) = (Instant::now(), fastrand::f32());
+                    queue.timed(took, now);
                     match result.map(|outcome| outcome.map(|outcome| outcome.next)) {
                         Ok(None) => queue.finished(&key, None),
                         Ok(Some(Next::After(pause))) => {
@@ -80,7 +81,7 @@ impl Controller {
                         Err(_) => queue.set_back(&key, now, None, jitter),
                     }
                 }
-                () = sleep_until(queue.next_start(now, places).unwrap_or(now + IDLE)) => {}
+                () = sleep_until(queue.next_start(places).unwrap_or(now + IDLE)) => {}
             }
         }
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod addon;
 pub(crate) mod operator;
+pub(crate) mod snapshot;
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -72,6 +73,9 @@ pub(crate) enum Command {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
+    /// Save clusters, to clone them with `up --snapshot`
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
     /// Install, upgrade and remove add-ons in any cluster, seeing first what they may do
     #[command(subcommand)]
     Addon(Box<addon::Command>),
@@ -119,6 +123,9 @@ pub(crate) struct Up {
     /// A Cluster file or a kind configuration; - is standard input. Without one, an existing cluster keeps its own
     #[arg(short, long)]
     pub(crate) file: Option<PathBuf>,
+    /// Create the cluster as a clone of this snapshot
+    #[arg(long, value_name = "NAME")]
+    pub(crate) snapshot: Option<String>,
     /// The number of workers
     #[arg(long, value_name = "N")]
     pub(crate) workers: Option<u32>,

@@ -4,6 +4,7 @@ mod addon;
 mod components;
 mod operator;
 mod report;
+mod snapshot;
 mod up;
 
 use std::path::Path;
@@ -67,6 +68,7 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
             let file = file.map(|path| read_cluster_file(&path, reporter)).transpose()?;
             report::spec(file.unwrap_or_default(), full, &output)
         }
+        Command::Snapshot(command) => snapshot::run(command, reporter).await,
         Command::Addon(command) => addon::run(*command, reporter).await,
         Command::Operator(arguments) => operator::run(*arguments, reporter).await,
         Command::Image(Image::Build { output, tag }) => {

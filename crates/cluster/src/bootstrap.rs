@@ -68,13 +68,11 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
 
     /// Lets this run's token into a cluster that an earlier run made.
     pub(crate) async fn publish_token(&self, client: &Client) -> Result<()> {
+        careen_node::tokens::publish_authority(client, &self.authority()?).await?;
         careen_node::tokens::create(client, &self.token, TOKEN_LIFE).await
     }
 
     pub(crate) async fn join(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
-        let ca = self
-            .provider
-            .read_file(&self.first.name, &Path::new(&self.spec.cluster.certificates_dir).join("ca.crt"))?;
         let mut join = self.spec.join.clone();
         register(&mut join.node_registration, node);
         lengthen(&mut join.timeouts, self.timeout);
@@ -83,7 +81,7 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
             bootstrap_token: Some(kubeadm::BootstrapTokenDiscovery {
                 token: self.token.to_string(),
                 api_server_endpoint: self.spec.cluster.control_plane_endpoint.clone(),
-                ca_cert_hashes: vec![ca_cert_hash(&ca)?],
+                ca_cert_hashes: vec![ca_cert_hash(&self.authority()?)?],
                 ..Default::default()
             }),
             ..Default::default()
@@ -97,6 +95,10 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
 
     pub(crate) fn admin_kubeconfig(&self) -> Result<String> {
         self.provider.read_file(&self.first.name, Path::new(ADMIN_KUBECONFIG))
+    }
+
+    fn authority(&self) -> Result<String> {
+        self.provider.read_file(&self.first.name, &self.spec.cluster.certificates_dir.join("ca.crt"))
     }
 
     fn write_patches(&self, node: &NodeSpec) -> Result<Option<kubeadm::Patches>> {

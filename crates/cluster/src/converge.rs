@@ -12,8 +12,8 @@ use jiff::Timestamp;
 use kube::Client;
 
 use crate::bootstrap::Bootstrap;
-use crate::plan::{Existing, find, plan_change, plan_creation};
-use crate::{Action, ClusterFolder, Machine, Plan, Provider, Record, kubeconfig, nodes, usable};
+use crate::plan::{Existing, find, plan_change, plan_clone, plan_creation};
+use crate::{Action, ClusterFolder, Machine, Origin, Plan, Provider, Record, kubeconfig, nodes, usable};
 
 /// More at once only makes each slower, until their waits time out.
 const NODES_AT_ONCE: usize = 8;
@@ -23,24 +23,47 @@ pub struct Goal {
     pub file: ClusterFile,
     pub facts: Facts,
     pub spec: FullSpec,
+    /// The snapshot that it is, or is to be, a clone of.
+    pub origin: Option<Origin>,
 }
 
 impl Goal {
     pub fn new(file: ClusterFile, facts: Facts) -> Result<Self> {
         let spec = expand(&file, &facts).map_err(|problems| Failure::from(problems).blame_input())?;
-        Ok(Self { file, facts, spec })
+        Ok(Self { file, facts, spec, origin: None })
     }
 }
 
 /// What [`converge`] would do.
 pub fn plan_for(folder: &ClusterFolder, machines: &[Machine], goal: &Goal) -> Result<Plan> {
-    match folder.record()? {
-        Some(record) if record.finished => {
+    match (folder.record()?, &goal.origin) {
+        (Some(record), origin) if record.finished => {
+            origin.as_ref().map_or(Ok(()), |origin| check_descent(folder.name(), &record, origin))?;
             let existing = Existing { name: folder.name(), spec: &record.spec()?, joined: &record.nodes };
             plan_change(&existing, machines, &goal.spec)
         }
-        unfinished => Ok(plan_creation(&goal.spec, unfinished.is_some() || !machines.is_empty())),
+        (unfinished, origin) => {
+            let has_remains = unfinished.is_some() || !machines.is_empty();
+            let Some(Origin { snapshot, record, .. }) = origin else {
+                return Ok(plan_creation(&goal.spec, has_remains));
+            };
+            // The name is in the expanded documents, and is the one fixed setting that a clone may change.
+            let file = ClusterFile { name: goal.file.name.clone(), ..record.file.clone() };
+            let spec = &Record { file, ..record.clone() }.spec()?;
+            plan_clone(&Existing { name: &snapshot.name, spec, joined: &record.nodes }, &goal.spec, has_remains)
+        }
     }
+}
+
+/// A cluster that exists is never overwritten with a snapshot, nor passed off as its clone.
+fn check_descent(name: &str, record: &Record, Origin { snapshot, .. }: &Origin) -> Result<()> {
+    let problem = match &record.snapshot {
+        Some(own) if own.id == snapshot.id => return Ok(()),
+        Some(own) if own.name == snapshot.name => "a clone of an earlier save of",
+        _ => "no clone of",
+    };
+    Err(Failure::bad_input(format!("the cluster {name} exists, and is {problem} the snapshot {}", snapshot.name))
+        .hint(format!("remove it first with `careen down {name}`, or give the clone another name")))
 }
 
 /// Makes the cluster match `goal`, waits until it is usable, and returns what it did. The caller
@@ -53,14 +76,21 @@ pub async fn converge(
     reporter: &Reporter,
 ) -> Result<Plan> {
     let plan = plan_for(folder, &provider.machines()?, goal)?;
-    let record = if plan.creates_cluster() {
+    let origin = goal.origin.as_ref().filter(|_| plan.actions.contains(&Action::CloneSnapshot));
+    let record = if plan.creates_cluster() || origin.is_some() {
         provider.destroy_all().await?;
         let (file, facts) = (goal.file.clone(), goal.facts.clone());
-        Record { created: Timestamp::now(), finished: false, file, facts, nodes: Vec::new() }
+        let nodes = origin.map(|origin| origin.record.nodes.clone()).unwrap_or_default();
+        let snapshot = origin.map(|origin| origin.snapshot.clone());
+        Record { created: Timestamp::now(), finished: false, file, facts, nodes, snapshot }
     } else {
         folder.finished_record()?
     };
     folder.save(&record)?;
+    if let Some(origin) = origin {
+        let title = format!("Cloning the snapshot {}", origin.snapshot.name);
+        reporter.step("clone", title, async |step| provider.restore(origin, &step).await).await?;
+    }
     let bootstrap = Bootstrap::new(provider, &goal.spec, timeout)?;
     let run =
         Run { provider, folder, spec: &goal.spec, plan: &plan, bootstrap, record: RefCell::new(record), reporter };

@@ -13,6 +13,7 @@ use crate::{Machine, MachineState};
 pub enum Action {
     /// Remove what an interrupted or failed creation left.
     DiscardUnfinished,
+    CloneSnapshot,
     SetPorts,
     SetImages,
     Start(String),
@@ -28,6 +29,7 @@ impl fmt::Display for Action {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::DiscardUnfinished => write!(formatter, "discard what an unfinished creation left"),
+            Self::CloneSnapshot => write!(formatter, "clone the snapshot's nodes"),
             Self::SetPorts => write!(formatter, "change the forwarded ports"),
             Self::SetImages => write!(formatter, "load the declared images"),
             Self::Start(node) => write!(formatter, "start {node}"),
@@ -75,8 +77,33 @@ pub(crate) fn plan_creation(wanted: &FullSpec, has_remains: bool) -> Plan {
     Plan { actions: discard.into_iter().chain(nodes).collect() }
 }
 
+/// A clone is the saved cluster, stopped, and then changed as any other.
+pub(crate) fn plan_clone(saved: &Existing<'_>, wanted: &FullSpec, has_remains: bool) -> Result<Plan> {
+    if let Some(changes) = fixed_changes(saved.spec, wanted) {
+        return Err(Failure::bad_input(format!("the snapshot {} has settings that a clone cannot change", saved.name))
+            .because(changes)
+            .hint("leave them as they were saved, or create the cluster without --snapshot"));
+    }
+    let stopped = |node: &NodeSpec| Machine { name: node.name.clone(), state: MachineState::Stopped };
+    let mut changes = plan_change(saved, &saved.joined.iter().map(stopped).collect::<Vec<_>>(), wanted)?.actions;
+    // A clone has no ports yet that could change, and keeps the images that it no longer declares.
+    changes.retain(|action| match action {
+        Action::SetPorts => false,
+        Action::SetImages => wanted.local.images.iter().any(|image| !saved.spec.local.images.contains(image)),
+        _ => true,
+    });
+    let discard = has_remains.then_some(Action::DiscardUnfinished);
+    Ok(Plan { actions: discard.into_iter().chain([Action::CloneSnapshot]).chain(changes).collect() })
+}
+
 pub(crate) fn plan_change(existing: &Existing<'_>, machines: &[Machine], wanted: &FullSpec) -> Result<Plan> {
-    refuse_fixed_changes(existing, wanted)?;
+    if let Some(changes) = fixed_changes(existing.spec, wanted) {
+        let name = existing.name;
+        let problem = format!("the cluster {name} exists, with settings that cannot be changed on a live cluster");
+        let hint =
+            format!("replace it with `careen down {name}` and `careen up`, or give the new cluster another name");
+        return Err(Failure::bad_input(problem).because(changes).hint(hint));
+    }
     let mut actions = Vec::new();
     let (old, new) = (&existing.spec.local, &wanted.local);
     actions.extend((old.ports != new.ports || old.api_server != new.api_server).then_some(Action::SetPorts));
@@ -107,8 +134,8 @@ pub(crate) fn find<'a>(nodes: &'a [NodeSpec], name: &str) -> Option<&'a NodeSpec
     nodes.iter().find(|node| node.name == name)
 }
 
-fn refuse_fixed_changes(existing: &Existing<'_>, new: &FullSpec) -> Result<()> {
-    let old = existing.spec;
+/// What differs, a line for each, of the settings that only a new cluster can take.
+fn fixed_changes(old: &FullSpec, new: &FullSpec) -> Option<String> {
     let control_planes = |spec: &FullSpec| spec.nodes.iter().filter(|node| node.role == Role::ControlPlane).count();
     let mut changes = Vec::new();
     let mut compare = |what: &str, old: String, new: String| {
@@ -135,15 +162,7 @@ fn refuse_fixed_changes(existing: &Existing<'_>, new: &FullSpec) -> Result<()> {
         ];
         changes.extend(documents.iter().filter(|(_, differs)| *differs).map(|(what, _)| format!("{what} differs")));
     }
-    if changes.is_empty() {
-        return Ok(());
-    }
-    let name = existing.name;
-    Err(Failure::bad_input(format!(
-        "the cluster {name} exists, with settings that cannot be changed on a live cluster"
-    ))
-    .because(changes.join("\n"))
-    .hint(format!("replace it with `careen down {name}` and `careen up`, or give the new cluster another name")))
+    (!changes.is_empty()).then(|| changes.join("\n"))
 }
 
 #[cfg(test)]
@@ -219,6 +238,24 @@ mod tests {
         let new = spec("{controlPlane: {labels: {a: b}}, provider: {local: {ports: [{host: 8080, node: 30080}]}}}");
         let actions = change_running(&spec("{}"), &new).unwrap();
         assert_eq!(actions, ["change the forwarded ports", "change the labels and taints of control-plane-1"]);
+    }
+
+    #[test]
+    fn a_clone_starts_the_saved_nodes_and_changes_only_what_a_live_cluster_could() {
+        let saved = workers(1);
+        let clone = |wanted| plan_clone(&Existing { name: "base", spec: &saved, joined: &saved.nodes }, &wanted, true);
+        let node = String::from;
+        let first = [Action::DiscardUnfinished, Action::CloneSnapshot, Action::Start(node("control-plane-1"))];
+        let more = [Action::Start(node("worker-1")), Action::JoinWorker(node("worker-2"))];
+        assert_eq!(clone(workers(2)).unwrap().actions, [&first[..], &more].concat());
+        assert_eq!(clone(workers(0)).unwrap().actions, [&first[..], &[Action::Remove(node("worker-1"))]].concat());
+        assert_eq!(
+            clone(spec("{controlPlane: {count: 3}}")).unwrap_err().chain,
+            [
+                "the snapshot base has settings that a clone cannot change",
+                "the number of control planes: 1 would become 3"
+            ]
+        );
     }
 
     #[test]

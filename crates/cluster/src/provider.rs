@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use careen_api::cluster::NodeSpec;
-use careen_runtime::{Reporter, Result};
+use careen_runtime::{Failure, Reporter, Result};
 use ipnet::Ipv4Net;
 use kube::Client;
 use tokio::process::Command;
+
+use crate::Origin;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
@@ -33,6 +35,11 @@ pub trait Provider {
     /// Brings what the machines share in line with the spec, and returns the API server's URL as
     /// seen from this machine.
     async fn prepare(&self, reporter: &Reporter) -> Result<String>;
+
+    /// Gives a cluster that has no machines a stopped copy of each of the snapshot's.
+    async fn restore(&self, _origin: &Origin, _reporter: &Reporter) -> Result<()> {
+        Err(Failure::bad_input("only local clusters can be cloned from a snapshot"))
+    }
 
     /// Makes the machine if it does not exist, and starts it if it is stopped.
     async fn boot(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()>;

@@ -10,8 +10,11 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::Snapshot;
+
 /// The version of every JSON file in a cluster's folder.
 const FORMAT: u64 = 1;
+const CLUSTERS: &str = "clusters";
 const RECORD: &str = "cluster.json";
 const KUBECONFIG: &str = "kubeconfig";
 
@@ -36,16 +39,21 @@ impl Home {
 
     /// Call this before gaining root: everything below takes this folder's owner.
     pub fn create(&self) -> Result<()> {
+        self.create_private(CLUSTERS)
+    }
+
+    pub(crate) fn create_private(&self, kind: &str) -> Result<()> {
         fs_err::create_dir_all(&self.path)?;
-        let clusters = self.path.join("clusters");
-        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&clusters);
-        created.with_context(|| format!("could not create {}", clusters.display()))
+        create_private(&self.path.join(kind))
     }
 
     /// The place of a cluster, which need not exist.
     pub fn cluster(&self, name: &str) -> Result<ClusterFolder> {
-        validate_name(name).map_err(|problems| Failure::from(problems).blame_input())?;
-        Ok(ClusterFolder { name: name.to_owned(), path: self.path.join("clusters").join(name) })
+        self.member(CLUSTERS, name)
+    }
+
+    pub(crate) fn member(&self, kind: &str, name: &str) -> Result<ClusterFolder> {
+        ClusterFolder::within(&self.path.join(kind), name)
     }
 
     pub fn existing_cluster(&self, name: &str) -> Result<ClusterFolder> {
@@ -62,12 +70,16 @@ impl Home {
     }
 
     pub fn clusters(&self) -> Result<Vec<ClusterFolder>> {
-        let mut clusters = Vec::new();
-        for entry in if_found(fs_err::read_dir(self.path.join("clusters")))?.into_iter().flatten() {
-            clusters.extend(self.cluster(&entry?.file_name().to_string_lossy()).ok().filter(ClusterFolder::exists));
+        self.members(CLUSTERS)
+    }
+
+    pub(crate) fn members(&self, kind: &str) -> Result<Vec<ClusterFolder>> {
+        let mut members = Vec::new();
+        for entry in if_found(fs_err::read_dir(self.path.join(kind)))?.into_iter().flatten() {
+            members.extend(self.member(kind, &entry?.file_name().to_string_lossy()).ok().filter(ClusterFolder::exists));
         }
-        clusters.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(clusters)
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(members)
     }
 }
 
@@ -87,6 +99,11 @@ struct Versioned<'a, T> {
 }
 
 impl ClusterFolder {
+    pub(crate) fn within(parent: &Path, name: &str) -> Result<Self> {
+        validate_name(name).map_err(|problems| Failure::from(problems).blame_input())?;
+        Ok(Self { name: name.to_owned(), path: parent.join(name) })
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -99,12 +116,14 @@ impl ClusterFolder {
         self.path.is_dir()
     }
 
+    pub fn create(&self) -> Result<()> {
+        create_private(&self.path)
+    }
+
     /// Creates the folder if need be, and keeps other commands away from the cluster.
     pub async fn lock(&self, reporter: &Reporter) -> Result<Lock> {
         loop {
-            let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path);
-            created.with_context(|| format!("could not create {}", self.path.display()))?;
-            inherit_owner(&self.path)?;
+            self.create()?;
             let waiting = || reporter.note(format!("Waiting for another careen command on {}", self.name));
             let lock = Lock::acquire(&self.path, waiting).await?;
             // The command that held the lock may have been `down`.
@@ -126,7 +145,7 @@ impl ClusterFolder {
         })
     }
 
-    pub(crate) fn save(&self, record: &Record) -> Result<()> {
+    pub fn save(&self, record: &Record) -> Result<()> {
         self.write(RECORD, record)
     }
 
@@ -179,6 +198,12 @@ impl ClusterFolder {
     }
 }
 
+fn create_private(path: &Path) -> Result<()> {
+    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.with_context(|| format!("could not create {}", path.display()))?;
+    inherit_owner(path)
+}
+
 /// Keeps what root makes in a user's folder theirs.
 fn inherit_owner(path: &Path) -> Result<()> {
     if let Some(parent) = path.parent().filter(|_| rustix::process::geteuid().is_root()) {
@@ -199,6 +224,9 @@ pub struct Record {
     pub facts: Facts,
     /// The nodes that have joined, as they were last set up.
     pub nodes: Vec<NodeSpec>,
+    /// What it was cloned from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Snapshot>,
 }
 
 impl Record {

@@ -16,10 +16,13 @@ use kube::{Api, Client, ResourceExt};
 use crate::{Provider, child};
 
 const NETWORK_ADDONS: &str = "k8s-app in (kube-dns,kube-proxy)";
+/// The readiness of an API server that has run before. Two of its hooks sleep for a second, and then make what is there.
+pub const READY_AGAIN: &str = "/readyz?exclude=poststarthook/rbac/bootstrap-roles&exclude=poststarthook/scheduling/bootstrap-system-priority-classes";
 
 pub(crate) async fn wait_for_api(client: &Client, timeout: Duration) -> Result<()> {
-    let ready =
-        async || -> Result<String> { Ok(client.request_text(http::Request::get("/readyz").body(Vec::new())?).await?) };
+    let ready = async || -> Result<String> {
+        Ok(client.request_text(http::Request::get(READY_AGAIN).body(Vec::new())?).await?)
+    };
     Wait::new("the API server", timeout).poll(async || Ok(Check::retrying(ready().await))).await.map(drop)
 }
 

@@ -107,6 +107,35 @@ impl Cgroup {
         Ok(())
     }
 
+    /// Returns once no process in or below this group runs. They cannot tell, but for the time that passes.
+    pub(crate) async fn freeze(&self) -> Result<()> {
+        let freezer = self.freezer()?;
+        let (control, order, report, frozen) = match freezer.controllers.as_str() {
+            "" => ("cgroup.freeze", "1", "cgroup.events", "frozen 1"),
+            _ => ("freezer.state", "FROZEN", "freezer.state", "FROZEN"),
+        };
+        let attempt = async || {
+            // On v1, each write tries again those that were in the middle of something.
+            fs_err::write(freezer.path.join(control), order)?;
+            let state = fs_err::read_to_string(freezer.path.join(report))?;
+            Ok(if state.contains(frozen) { Check::Ready(()) } else { Check::Pending("a process still runs".into()) })
+        };
+        Wait::new("the node to pause", Duration::from_secs(20)).poll(attempt).await
+    }
+
+    pub(crate) fn thaw(&self) -> Result<()> {
+        let Hierarchy { controllers, path, .. } = self.freezer()?;
+        let (control, order) =
+            if controllers.is_empty() { ("cgroup.freeze", "0") } else { ("freezer.state", "THAWED") };
+        if_found(fs_err::write(path.join(control), order))?;
+        Ok(())
+    }
+
+    fn freezer(&self) -> Result<&Hierarchy> {
+        let with = |wanted| self.hierarchies.iter().find(|one| one.controllers.split(',').any(|name| name == wanted));
+        with("freezer").or_else(|| with("")).context("no cgroup freezer is mounted")
+    }
+
     /// Kills every process in and below this group, and removes the groups.
     pub(crate) async fn destroy(&self) -> Result<()> {
         let attempt = async || {

@@ -1,5 +1,7 @@
 //! What a user can ask of local clusters. These run as the user, and use sudo for the parts that need root.
 
+mod snapshots;
+
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -8,12 +10,13 @@ use std::time::Duration;
 use careen_addons::FoundingAddons;
 use careen_api::cluster::{ClusterFile, Facts};
 use careen_cluster::{
-    ClusterFolder, Goal, Home, MachineState, Plan, Status, dump_objects, install_addons, kubeconfig, plan_for,
+    ClusterFolder, Goal, Home, MachineState, Origin, Plan, Status, dump_objects, install_addons, kubeconfig, plan_for,
 };
 use careen_components::image_archive::{self, PreparedArchive};
 use careen_components::{Cache, Settings};
 use careen_runtime::{Context, Failure, Reporter, Result};
 
+pub use self::snapshots::{delete_snapshot, save_snapshot, stored_file};
 use crate::doctor;
 use crate::images::Archive;
 use crate::inventory::{self, FileVersion};
@@ -27,11 +30,18 @@ pub struct UpOptions {
     pub kubeconfig: Option<PathBuf>,
     /// For each of the waits that follow the bootstrap.
     pub timeout: Duration,
+    /// The snapshot to clone. [`stored_file`] gives the file that goes with it.
+    pub snapshot: Option<String>,
 }
 
 /// What [`up`] would do. It fetches nothing, and needs no root.
-pub fn plan(folder: &ClusterFolder, file: ClusterFile) -> Result<Plan> {
-    let goal = Goal::new(file, stored_facts(folder)?.unwrap_or_default())?;
+pub fn plan(home: &Home, folder: &ClusterFolder, file: ClusterFile, snapshot: Option<&str>) -> Result<Plan> {
+    plan_from(folder, file, snapshot.map(|name| home.origin(name)).transpose()?)
+}
+
+fn plan_from(folder: &ClusterFolder, file: ClusterFile, origin: Option<Origin>) -> Result<Plan> {
+    let facts = stored_facts(folder)?.or_else(|| Some(origin.as_ref()?.record.facts.clone()));
+    let goal = Goal { origin, ..Goal::new(file, facts.unwrap_or_default())? };
     plan_for(folder, &inventory::machines(folder, Some(&goal.spec.local))?, &goal)
 }
 
@@ -44,7 +54,8 @@ pub async fn up(
     reporter: &Reporter,
 ) -> Result<bool> {
     // Everything that can be refused is refused before anything is fetched or made.
-    plan(folder, file.clone())?;
+    let origin = options.snapshot.as_deref().map(|name| home.origin(name)).transpose()?;
+    plan_from(folder, file.clone(), origin.clone())?;
     let spec = Goal::new(file.clone(), Facts::default())?.spec;
     options.kubeconfig.as_deref().map_or(Ok(()), kubeconfig::check)?;
     let addons = FoundingAddons::check(&file.addons, &spec.kubernetes_version, reporter).await?;
@@ -53,9 +64,13 @@ pub async fn up(
 
     let mut supplies = supplies(&options.components);
     supplies.images = images.iter().map(|(_, archive)| archive.clone()).collect();
-    let facts = match stored_facts(folder)? {
-        Some(facts) => facts,
-        None => {
+    let facts = match (stored_facts(folder)?, &origin) {
+        (Some(facts), _) => facts,
+        (None, Some(origin)) => {
+            doctor::require(home, spec.nodes.len(), reporter)?;
+            origin.record.facts.clone()
+        }
+        (None, None) => {
             doctor::require(home, spec.nodes.len(), reporter)?;
             let components = Cache::new(options.components.clone()).ensure(&spec.kubernetes_version, reporter).await?;
             let facts = Facts {
@@ -69,7 +84,7 @@ pub async fn up(
     };
     let timeout = options.timeout;
     let mut has_changed =
-        !converge(folder, Convergence { file, facts, supplies, timeout }, reporter).await?.actions.is_empty();
+        !converge(folder, Convergence { file, facts, origin, supplies, timeout }, reporter).await?.actions.is_empty();
     if let Some(path) = &options.kubeconfig {
         kubeconfig::export(folder, path).await?;
     }
@@ -90,7 +105,7 @@ pub async fn start(
     let record = folder.finished_record()?;
     converge(
         folder,
-        Convergence { file: record.file, facts: record.facts, supplies: supplies(settings), timeout },
+        Convergence { file: record.file, facts: record.facts, origin: None, supplies: supplies(settings), timeout },
         reporter,
     )
     .await
@@ -104,7 +119,8 @@ async fn await_pod_network(
     reporter: &Reporter,
 ) -> Result<()> {
     let record = folder.finished_record()?;
-    let cluster = Convergence { file: record.file, facts: record.facts, supplies: supplies(settings), timeout };
+    let cluster =
+        Convergence { file: record.file, facts: record.facts, origin: None, supplies: supplies(settings), timeout };
     Root::obtain(reporter).await?.perform(folder, Operation::AwaitPodNetwork(cluster.into()), reporter).await.map(drop)
 }
 

@@ -21,7 +21,7 @@ use std::time::Duration;
 use careen_api::cluster::Protocol;
 use careen_cluster::ClusterFolder;
 use careen_node::crashes::{quote, tail};
-use careen_runtime::files::if_found;
+use careen_runtime::files::{Lock, if_found};
 use careen_runtime::{Check, Context, Failure, Result, Wait};
 use ipnet::Ipv4Net;
 use rustix::process::Signal;
@@ -34,7 +34,7 @@ pub use self::server::keeper;
 pub(crate) use self::storage::install_storage_class;
 pub(crate) use self::way_out::RESOLVER;
 use crate::cgroups::Cgroup;
-use crate::inventory::Slot;
+use crate::inventory::{Inventory, Slot};
 use crate::node::NodeSetup;
 use crate::paths::Paths;
 use crate::presence;
@@ -69,6 +69,8 @@ enum Request {
     IsOffline,
     /// The cluster has started, and the keeper will be idle.
     Rest,
+    /// Thaw these groups once the pause lock is free.
+    ThawLater(Vec<Cgroup>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -163,6 +165,25 @@ impl Keeper {
     pub(crate) async fn end_node(folder: &ClusterFolder, node: &str) -> Result<()> {
         let Some(owned) = folder.read::<OwnedCgroups>(CGROUPS_FILE)? else { return Ok(()) };
         node_cgroup(&owned.cluster, node).destroy().await
+    }
+
+    /// Runs `work` while nothing writes to the nodes' disks. If this process is killed, the keeper resumes the nodes.
+    pub(crate) async fn while_paused(folder: &ClusterFolder, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let keeper = Self::of(folder);
+        if !keeper.runs()? {
+            // Nodes outlive a killed keeper by a moment.
+            Self::end(folder).await?;
+            return work();
+        }
+        let owned: OwnedCgroups = folder.read(CGROUPS_FILE)?.context("the cluster's cgroups are not on record")?;
+        let groups = Inventory::load(folder)?.machines.into_keys().map(|node| node_cgroup(&owned.cluster, &node));
+        let groups: Vec<_> = groups.filter(|group| group.hierarchies.iter().all(|one| one.path.exists())).collect();
+        fs_err::write(keeper.paths.pause_lock(), "")?;
+        let _lock = Lock::acquire(&keeper.paths.pause_lock(), || ()).await?;
+        keeper.ask::<()>(Request::ThawLater(groups.clone())).await?;
+        let frozen = futures::future::try_join_all(groups.iter().map(Cgroup::freeze)).await;
+        let outcome = frozen.map_err(|failure| failure.hint("a stopped cluster needs no pause")).and_then(|_| work());
+        groups.iter().try_for_each(Cgroup::thaw).and(outcome)
     }
 
     pub(crate) async fn listen(&self, listeners: Listeners) -> Result<SocketAddr> {

@@ -17,6 +17,7 @@ mod paths;
 mod presence;
 mod privileged;
 mod provider;
+mod snapshot;
 mod system;
 mod template;
 

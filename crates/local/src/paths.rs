@@ -25,6 +25,11 @@ impl Paths {
         self.run().join("keeper.log")
     }
 
+    /// Held by whoever has paused the nodes.
+    pub(crate) fn pause_lock(&self) -> PathBuf {
+        self.run().join("pause.lock")
+    }
+
     pub(crate) fn node_lock(&self, node: &str) -> PathBuf {
         self.run().join(format!("node-{node}.lock"))
     }

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use careen_api::cluster::{ClusterFile, Facts};
-use careen_cluster::{ClusterFolder, Goal, Plan, await_pod_network, child, converge};
+use careen_cluster::{ClusterFolder, Goal, Origin, Plan, SnapshotFolder, await_pod_network, child, converge};
 use careen_components::ComponentSet;
 use careen_runtime::{Failure, Reporter, Result};
 use futures::future::try_join_all;
@@ -20,6 +20,7 @@ use crate::inventory::Inventory;
 use crate::keeper::Keeper;
 use crate::paths::Paths;
 use crate::provider::{Local, halt};
+use crate::snapshot;
 use crate::system::{remove_tree, this_program};
 
 #[derive(Serialize, Deserialize)]
@@ -30,12 +31,15 @@ pub(crate) enum Operation {
     Down,
     LoadImage { archive: Archive, nodes: Vec<String> },
     Dump { to: PathBuf },
+    SaveSnapshot { target: SnapshotFolder, replace: bool },
+    DeleteSnapshot(SnapshotFolder),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Convergence {
     pub(crate) file: ClusterFile,
     pub(crate) facts: Facts,
+    pub(crate) origin: Option<Origin>,
     pub(crate) supplies: Supplies,
     pub(crate) timeout: Duration,
 }
@@ -130,15 +134,15 @@ async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Report
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     match operation {
         Operation::Converge(convergence) => {
-            let Convergence { file, facts, supplies, timeout } = *convergence;
-            let goal = Goal::new(file, facts)?;
+            let Convergence { file, facts, origin, supplies, timeout } = *convergence;
+            let goal = Goal { origin, ..Goal::new(file, facts)? };
             let _lock = folder.lock(reporter).await?;
             let plan = converge(&Local::new(folder, &goal.spec, &supplies), folder, &goal, timeout, reporter).await?;
             Keeper::of(folder).rest().await;
             return Ok(plan);
         }
         Operation::AwaitPodNetwork(convergence) => {
-            let Convergence { file, facts, supplies, timeout } = *convergence;
+            let Convergence { file, facts, supplies, timeout, .. } = *convergence;
             let goal = Goal::new(file, facts)?;
             await_pod_network(&Local::new(folder, &goal.spec, &supplies), folder, &goal, timeout, reporter).await?;
         }
@@ -156,6 +160,8 @@ async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Report
             Keeper::end(folder).await?;
             remove_tree(folder.path())?;
         }
+        Operation::SaveSnapshot { target, replace } => snapshot::save(folder, &target, replace, reporter).await?,
+        Operation::DeleteSnapshot(target) => snapshot::delete(&target, reporter).await?,
         // These two take no lock: they are wanted most while another command is stuck.
         Operation::LoadImage { archive, nodes } => {
             let paths = Paths::new(folder.path());

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use careen_api::cluster::{FullSpec, NodeSpec, PodNetwork, Role};
-use careen_cluster::{ClusterFolder, Machine, Provider};
+use careen_cluster::{ClusterFolder, Machine, Origin, Provider};
 use careen_components::ComponentSet;
 use careen_node::crashes::{quote, tail};
-use careen_node::supervisor;
+use careen_node::{certs, supervisor};
 use careen_runtime::files::if_found;
 use careen_runtime::{Check, Context, Failure, Reporter, Result, Wait};
 use futures::future::try_join_all;
@@ -21,7 +21,7 @@ use crate::node::{self, CAREEN_ON_NODE, NodeSetup, containerd, disk};
 use crate::paths::Paths;
 use crate::privileged::Supplies;
 use crate::system::remove_tree;
-use crate::{images, presence, template};
+use crate::{images, presence, snapshot, template};
 
 /// The machine that unpacks the system's images. Every real node's name ends in a number.
 const UNPACKER: &str = "unpacker";
@@ -71,6 +71,13 @@ impl<'a> Local<'a> {
         self.halt(UNPACKER).await?;
         fs_err::rename(self.paths.on_node(UNPACKER, disk::CONTAINERD_ROOT), self.paths.image_store())?;
         self.destroy(UNPACKER).await
+    }
+
+    fn renew_certificates(&self, node: &str, reporter: &Reporter) -> Result<()> {
+        let first = self.spec.nodes.first().context("the cluster has no node")?;
+        let root = |node| self.paths.on_node(node, "/");
+        certs::revive(&self.spec.cluster, &root(node), &root(&first.name), reporter)?;
+        disk::renew_serving_certificate(&self.paths, node)
     }
 
     /// Returns once the machine's containerd serves.
@@ -151,6 +158,16 @@ impl Provider for Local<'_> {
         Ok(format!("https://{api}"))
     }
 
+    async fn restore(&self, origin: &Origin, reporter: &Reporter) -> Result<()> {
+        snapshot::restore(origin, self.folder, reporter).await?;
+        // A worker that was half added or half removed when the cluster was saved.
+        let machines = Inventory::load(self.folder)?.machines;
+        for stray in machines.keys().filter(|name| origin.record.nodes.iter().all(|node| node.name != **name)) {
+            self.destroy(stray).await?;
+        }
+        Ok(())
+    }
+
     async fn boot(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
         let step = reporter.start("boot", format!("Booting {}", node.name));
         let settings = BootSettings::new(&self.spec.local, &node.name);
@@ -160,7 +177,10 @@ impl Provider for Local<'_> {
             let entry = inventory.machines.entry(node.name.clone()).or_insert(fresh);
             (entry.slot, std::mem::replace(&mut entry.booted_with, settings.clone()))
         })?;
-        if !self.paths.disk(&node.name).exists() {
+        if self.paths.disk(&node.name).exists() {
+            self.renew_certificates(&node.name, &step)
+                .with_context(|| format!("could not renew the certificates of {}", node.name))?;
+        } else {
             disk::create(&self.paths, &node.name, slot.address(), Some(&self.paths.image_store()))?;
         }
         for registry in before.registries {

@@ -15,6 +15,8 @@ use crate::plan::certificates::Issuer;
 use crate::plan::kubeconfigs::User;
 use crate::plan::renewal::Inventory;
 pub use crate::plan::renewal::{Expiration, Expirations, Renewable};
+use crate::plan::revival::Revival;
+pub use crate::plan::revival::is_due;
 use crate::plan::stored_config::{CLUSTER, Place};
 use crate::plan::{Disk, Keys, handouts};
 use crate::settings::{ControlPlane, Node, key_algorithm};
@@ -53,6 +55,17 @@ pub fn renew(cluster: &ClusterConfiguration, only: Option<Renewable>, reporter: 
     let plan = |one: &Renewable| inventory.renew(*one, &keys).with_context(|| format!("could not renew {}", one.name));
     let plans: Vec<_> = chosen.iter().map(plan).collect::<Result<_>>()?;
     plans.into_iter().try_for_each(|plan| disk.apply(plan, reporter))
+}
+
+/// Renews whatever [`is_due`] on a stopped node, the CAs and the kubelet's certificates too. `node` and `control_plane`
+/// are where their file systems are on this machine.
+pub fn revive(cluster: &ClusterConfiguration, node: &Path, control_plane: &Path, reporter: &Reporter) -> Result<()> {
+    let (own, plane, now) = (Disk::at(node), Disk::at(control_plane), Timestamp::now());
+    let inventory = |disk| Inventory { cluster, disk, now };
+    let keys = &Keys::prepare(key_algorithm(cluster), 0);
+    let revival = Revival { node: inventory(&own), plane: inventory(&plane), keys };
+    own.apply(revival.authorities()?, reporter)?;
+    own.apply(revival.leaves()?, reporter)
 }
 
 /// The control plane that credentials are for.

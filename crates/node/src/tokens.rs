@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use crate::client::{self, ApiClient};
 use crate::plan::bootstrap::{CLUSTER_INFO_PATH, Token, signature_key};
 use crate::plan::kubeconfigs::User;
+use crate::plan::renewal::trusting;
 
 const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 /// Signing only saves a joining node a wait for the controller manager, so it is not worth a long one.
@@ -30,6 +31,19 @@ pub async fn create(client: &kube::Client, token: &BootstrapToken, ttl: Duration
     let secret = Token { value: token.clone(), settings }.secret(Timestamp::now())?;
     client.apply(&secret).await.context("could not create the bootstrap token")?;
     sign_cluster_info(&client, token).await
+}
+
+/// Has `cluster-info` hand this CA certificate to joining nodes, in case it has been renewed.
+pub async fn publish_authority(client: &kube::Client, pem: &str) -> Result<()> {
+    let client = ApiClient::wrapping(client.clone(), Timeouts::default().kubernetes_api_call.0);
+    let Some(info) = client.find(CLUSTER_INFO_PATH).await? else { return Ok(()) };
+    let old = info["data"]["kubeconfig"].as_str().unwrap_or_default();
+    let new = trusting(old, pem).context("could not read cluster-info")?;
+    if new != old {
+        let change = |_: &Value| json!({"data": {"kubeconfig": new}});
+        client.update(CLUSTER_INFO_PATH, change).await.context("could not update cluster-info")?;
+    }
+    Ok(())
 }
 
 async fn sign_cluster_info(client: &ApiClient, token: &BootstrapToken) -> Result<()> {

@@ -23,6 +23,7 @@ pub(super) type Row = (Kind, &'static str, Value, Cause, &'static str);
 const LOCAL: Cause = Some("provider.local");
 
 const HELD: &str = "the gateway holds calls until an API server is ready, so none is backed off";
+const ELECTS_ITSELF: &str = "at each start, even a lone member waits out an election timeout";
 const COLLECTS_LESS: &str = "fewer garbage collections make it start sooner, for more memory";
 
 #[rustfmt::skip]
@@ -32,6 +33,7 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
     let one_control_plane = when(spec.control_plane.count == 1, "controlPlane.count");
     let builtin_network = when(spec.network.pod_network == PodNetwork::Builtin, "network.podNetwork");
     let local_etcd = LOCAL.filter(|_| file.documents.get(Cluster)["etcd"]["external"].is_null());
+    let lone_etcd = local_etcd.and(one_control_plane);
     let listen_address = Some(spec.provider.local.api_server.listen_address);
     let endpoint = format!("https://{GATEWAY}:{API_SERVER_PORT}");
     let containerd = "unix:///run/containerd/containerd.sock";
@@ -52,6 +54,8 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
         (Cluster, "encryptionAlgorithm", json!("ECDSA-P256"), LOCAL, "these keys are quick to make"),
         (Cluster, "etcd/local/imageTag", json!(facts.etcd_tag), local_etcd, "the etcd that was fetched"),
         (Cluster, "etcd/local/extraArgs/unsafe-no-fsync", json!("true"), local_etcd, "speed before durability"),
+        (Cluster, "etcd/local/extraArgs/heartbeat-interval", json!("20"), lone_etcd, ELECTS_ITSELF),
+        (Cluster, "etcd/local/extraArgs/election-timeout", json!("100"), lone_etcd, ELECTS_ITSELF),
         (Cluster, "featureGates/RootlessControlPlane", json!(true), Some("kind: Cluster"), "each component runs as its own user"),
         (Cluster, "controllerManager/extraArgs/master", json!(endpoint), LOCAL, HELD),
         (Cluster, "scheduler/extraArgs/master", json!(endpoint), LOCAL, HELD),

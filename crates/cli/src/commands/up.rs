@@ -16,7 +16,7 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
     let folder = home.cluster(&name)?;
     let base = match given {
         Some(file) => file,
-        None => folder.record()?.filter(|record| record.finished).map(|record| record.file).unwrap_or_default(),
+        None => local::stored_file(&home, &folder, arguments.snapshot.as_deref(), reporter)?,
     };
     let version = arguments.version.kubernetes_version;
     if let Some(warning) = version.as_ref().and_then(|version| version.untested_warning()) {
@@ -34,7 +34,7 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
         for addon in &file.addons {
             reporter.note(format!("The add-on {} would be applied; `careen addon plan -f FILE` shows how", addon.name));
         }
-        let plan = local::plan(&folder, file)?;
+        let plan = local::plan(&home, &folder, file, arguments.snapshot.as_deref())?;
         let lines = || plan.actions.iter().map(|action| format!("{action}\n")).collect();
         if plan.actions.is_empty() {
             reporter.note(format!("The cluster {name} already matches"));
@@ -47,6 +47,7 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
         components: Settings::from_env()?,
         kubeconfig: Some(path.clone()),
         timeout: arguments.waiting.timeout.0,
+        snapshot: arguments.snapshot,
     };
     let outcome = local::up(&home, &folder, file, options, reporter).await;
     printer.timings_if(arguments.waiting.timings);

@@ -10,6 +10,7 @@ mod operator;
 mod registries;
 #[path = "../support/servers.rs"]
 mod servers;
+mod snapshots;
 #[path = "../support/mod.rs"]
 mod support;
 mod workloads;

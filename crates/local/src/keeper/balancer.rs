@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use careen_api::cluster::GATEWAY;
+use careen_cluster::READY_AGAIN;
 use careen_runtime::kubernetes::direct_client_at;
 use careen_runtime::{Context, Result};
 use kube::Client;
@@ -64,9 +65,10 @@ impl Balancer {
     /// Keeps a server in the balancer, with its readiness, until the future is dropped.
     pub(super) async fn watch_backend(self, address: SocketAddr, credentials: PathBuf) {
         let _membership = Membership(self.clone(), address);
+        let path = if credentials.exists() { READY_AGAIN } else { "/readyz" };
         let (mut client, mut last_ready) = (None, Instant::now());
         loop {
-            let outcome = timeout(CHECK_LIMIT, check(&mut client, address, &credentials)).await;
+            let outcome = timeout(CHECK_LIMIT, check(&mut client, address, path, &credentials)).await;
             let ready = matches!(outcome, Ok(Ok(true)));
             if !matches!(outcome, Ok(Ok(_))) {
                 client = None;
@@ -86,7 +88,7 @@ impl Balancer {
 }
 
 /// An error means that the connection or the credentials are no good.
-async fn check(client: &mut Option<Client>, address: SocketAddr, credentials: &Path) -> Result<bool> {
+async fn check(client: &mut Option<Client>, address: SocketAddr, path: &str, credentials: &Path) -> Result<bool> {
     let client = match client {
         Some(client) => client,
         None => {
@@ -95,7 +97,7 @@ async fn check(client: &mut Option<Client>, address: SocketAddr, credentials: &P
             client.insert(direct_client_at(&fs_err::read_to_string(credentials)?, &format!("https://{address}")).await?)
         }
     };
-    match client.request_text(http::Request::get("/readyz").body(Vec::new())?).await {
+    match client.request_text(http::Request::get(path).body(Vec::new())?).await {
         Ok(_) => Ok(true),
         Err(kube::Error::Api(status)) if status.code != 401 => Ok(false),
         Err(error) => Err(error.into()),

@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 
 use careen_api::cluster::Protocol;
-use careen_runtime::files::if_found;
+use careen_runtime::files::{Lock, if_found};
 use careen_runtime::{Context, Failure, Result};
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
@@ -123,6 +123,14 @@ impl Server {
             Ok(Request::IsOffline) => Ok(json!(self.way_out.is_none())),
             Ok(Request::Rest) => {
                 crate::system::release_start_up_pages();
+                Ok(json!(null))
+            }
+            Ok(Request::ThawLater(groups)) => {
+                let lock = self.paths.pause_lock();
+                tokio::spawn(async move {
+                    let _lock = Lock::acquire(&lock, || ()).await;
+                    groups.iter().for_each(|group| drop(group.thaw()));
+                });
                 Ok(json!(null))
             }
             Err(error) => Err(Failure::from(error)

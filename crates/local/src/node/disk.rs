@@ -6,7 +6,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use careen_api::cluster::GATEWAY;
-use careen_pki::{Authority, KeyAlgorithm, PrivateKey, Profile, Usage, Validity};
+use careen_node::certs::is_due;
+use careen_pki::{Authority, Certificate, KeyAlgorithm, PrivateKey, Profile, Usage, Validity};
 use careen_runtime::Result;
 use ipnet::Ipv4Net;
 use serde_json::json;
@@ -15,6 +16,7 @@ use crate::paths::Paths;
 use crate::system::link_tree;
 
 pub(crate) const CONTAINERD_ROOT: &str = "/var/lib/containerd";
+const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
 
 /// Lays out a new disk. Without `image_store`, its containerd starts empty.
 pub(crate) fn create(paths: &Paths, node: &str, address: Ipv4Addr, image_store: Option<&Path>) -> Result<()> {
@@ -46,8 +48,17 @@ fn write_serving_certificate(paths: &Paths, node: &str) -> Result<()> {
     let authority = Authority::self_signed(&format!("{node}-ca"), new_key()?, validity)?;
     let profile = Profile { usage: Usage::Server, alt_names: vec![node.into()], ..Profile::client(node, &[]) };
     let chain = authority.issue(&profile, &key, validity)?.pem() + &authority.certificate().pem();
-    write(paths, node, "/var/lib/kubelet/pki/kubelet.crt", &chain, 0o644)?;
-    write(paths, node, "/var/lib/kubelet/pki/kubelet.key", key.pem(), 0o600)
+    write(paths, node, "/var/lib/kubelet/pki/kubelet.key", key.pem(), 0o600)?;
+    write(paths, node, SERVING_CERTIFICATE, &chain, 0o644)
+}
+
+/// The kubelet never replaces it.
+pub(crate) fn renew_serving_certificate(paths: &Paths, node: &str) -> Result<()> {
+    let pem = std::fs::read_to_string(paths.on_node(node, SERVING_CERTIFICATE)).unwrap_or_default();
+    match Certificate::from_pem(&pem) {
+        Ok(old) if !is_due(old.validity, jiff::Timestamp::now()) => Ok(()),
+        _ => write_serving_certificate(paths, node),
+    }
 }
 
 /// containerd never changes a blob or an unpacked layer, so those are shared. Its databases are not.

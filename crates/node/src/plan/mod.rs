@@ -21,6 +21,7 @@ pub(crate) mod non_root;
 mod objects;
 pub(crate) mod ownership;
 pub(crate) mod renewal;
+pub(crate) mod revival;
 pub(crate) mod shared_certificates;
 pub(crate) mod stored_config;
 

@@ -16,6 +16,7 @@ use super::certificates::{Ca, KeyPair, Leaf};
 use super::kubeconfigs::User;
 use super::{Disk, Keys, PRIVATE, PUBLIC, Plan};
 
+const AUTHORITY_FIELD: &str = "certificate-authority-data";
 const CERTIFICATE_FIELD: &str = "client-certificate-data";
 
 /// A certificate that `certs renew` can replace. The kubelet rotates its own.
@@ -188,13 +189,13 @@ impl Inventory<'_> {
         credentials.remove("client-key");
         credentials.insert(CERTIFICATE_FIELD.into(), json!(STANDARD.encode(certificate.pem())));
         credentials.insert("client-key-data".into(), json!(STANDARD.encode(key.pem())));
-        if let Some(trusted) = current_entry(&mut document, "cluster")?.get_mut("certificate-authority-data") {
+        if let Some(trusted) = current_entry(&mut document, "cluster")?.get_mut(AUTHORITY_FIELD) {
             *trusted = json!(STANDARD.encode(self.disk.require(&self.path(KeyPair::Authority(Ca::Cluster), "crt"))?));
         }
         Ok(yaml::to_string(&document)?)
     }
 
-    fn current(&self, renewable: Renewable) -> Result<Option<Certificate>> {
+    pub(super) fn current(&self, renewable: Renewable) -> Result<Option<Certificate>> {
         match renewable.place {
             Place::Files(leaf) => self.certificate(KeyPair::Leaf(leaf)),
             Place::Kubeconfig(user) => {
@@ -205,7 +206,7 @@ impl Inventory<'_> {
         }
     }
 
-    fn signer(&self, ca: Ca) -> Result<Authority> {
+    pub(super) fn signer(&self, ca: Ca) -> Result<Authority> {
         let pair = KeyPair::Authority(ca);
         let path = self.path(pair, "crt");
         let (certificate, key) =
@@ -231,18 +232,28 @@ impl Inventory<'_> {
         ca != Ca::Etcd || self.cluster.etcd.external.is_none()
     }
 
-    fn is_external(&self, ca: Ca) -> bool {
+    pub(super) fn is_external(&self, ca: Ca) -> bool {
         let pair = KeyPair::Authority(ca);
         self.disk.exists(&self.path(pair, "crt")) && !self.disk.exists(&self.path(pair, "key"))
     }
 
-    fn certificate(&self, pair: KeyPair) -> Result<Option<Certificate>> {
+    pub(super) fn certificate(&self, pair: KeyPair) -> Result<Option<Certificate>> {
         Ok(self.disk.certificates(&self.path(pair, "crt"))?.into_iter().next())
     }
 
-    fn path(&self, pair: KeyPair, extension: &str) -> PathBuf {
+    pub(super) fn path(&self, pair: KeyPair, extension: &str) -> PathBuf {
         self.cluster.certificates_dir.join(pair.stem()).with_extension(extension)
     }
+}
+
+/// A kubeconfig for one cluster, with `authority` as its embedded CA. If it has that already, it stays as it is.
+pub(crate) fn trusting(kubeconfig: &str, authority: &str) -> Result<String> {
+    let (mut document, wanted): (Value, _) = (yaml::from_str(kubeconfig)?, json!(STANDARD.encode(authority)));
+    match document.pointer_mut(&format!("/clusters/0/cluster/{AUTHORITY_FIELD}")) {
+        Some(trusted) if *trusted != wanted => *trusted = wanted,
+        _ => return Ok(kubeconfig.to_owned()),
+    }
+    Ok(yaml::to_string(&document)?)
 }
 
 fn name_of(ca: Ca) -> String {

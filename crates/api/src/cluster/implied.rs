@@ -78,6 +78,7 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
 
         (Kubelet, "cgroupDriver", json!("cgroupfs"), LOCAL, "nodes have no systemd"),
         (Kubelet, "failSwapOn", json!(false), LOCAL, "the host may have swap"),
+        (Kubelet, "oomScoreAdj", json!(0), LOCAL, "the kubelet must not outrank your own programs when memory runs out"),
         (Kubelet, "resolvConf", json!("/etc/resolv.conf"), LOCAL, "the node's resolver, not the host's"),
         (Kubelet, "imageGCHighThresholdPercent", json!(100), LOCAL, "loaded images cannot be pulled again"),
         (Kubelet, "evictionHard/nodefs.available", json!("0%"), LOCAL, "the disk is the host's"),

@@ -3,38 +3,46 @@
 //! The kubelet would start all four pods at once, and on few processors each then takes twice as long. The other two
 //! have nothing to do without an API server, and a kubelet that finds none within a second backs off for several.
 
-use std::net::SocketAddr;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use careen_runtime::files::if_found;
 use careen_runtime::{Check, Result, Wait};
-use tokio::net::TcpStream;
+
+use crate::paths::under;
 
 const YIELDING: [&str; 2] = ["kube-controller-manager.yaml", "kube-scheduler.yaml"];
-const LONGEST_WAIT: Duration = Duration::from_secs(3);
+const CONTAINERS: &str = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
-/// The kubelet passes over files whose names begin with a dot.
-fn places(manifests: &Path) -> [(PathBuf, PathBuf); 2] {
-    YIELDING.map(|name| (manifests.join(name), manifests.join(format!(".waiting-{name}"))))
-}
+/// Manifests that the kubelet does not see yet: where each belongs, and where it is.
+pub(super) struct HeldBack(Vec<(PathBuf, PathBuf)>);
 
-/// Hides their manifests, before the node boots. The future brings them back, as does that of the next boot.
-pub(super) fn give(manifests: &Path, api_server: SocketAddr) -> Result<impl Future<Output = ()> + use<>> {
-    let places = places(manifests);
-    for (usual, hidden) in &places {
-        if_found(fs_err::rename(usual, hidden))?;
+impl HeldBack {
+    /// Call this before the node boots. It takes over those that an interrupted boot held back.
+    pub(super) fn hide(manifests: &Path) -> Result<Self> {
+        // The kubelet passes over files whose names begin with a dot.
+        let places = YIELDING.map(|name| (manifests.join(name), manifests.join(format!(".waiting-{name}"))));
+        for (usual, hidden) in &places {
+            if_found(fs_err::rename(usual, hidden))?;
+        }
+        Ok(Self(places.into_iter().filter(|(_, hidden)| hidden.exists()).collect()))
     }
-    let waiting: Vec<_> = places.into_iter().filter(|(_, hidden)| hidden.exists()).collect();
-    Ok(async move {
-        if !waiting.is_empty() {
-            let listens = || async move { Ok(Check::retrying(TcpStream::connect(api_server).await)) };
-            let _ = Wait::new("the API server's port", LONGEST_WAIT).poll(listens).await;
+
+    /// Waits only until the first pods are under way. Once the API server's port is open, the kubelet mounts no
+    /// volume until that answers.
+    pub(super) async fn release(self, node_root: PathBuf) {
+        let containers = under(&node_root, CONTAINERS);
+        let has_begun = || {
+            let is_over = self.0.is_empty() || containers.read_dir().is_ok_and(|mut all| all.next().is_some());
+            std::future::ready(Ok(if is_over { Check::Ready(()) } else { Check::Pending("there is none".into()) }))
+        };
+        let _ = Wait::new("the first pod", LONGEST_WAIT).poll(has_begun).await;
+        for error in self.0.iter().filter_map(|(usual, hidden)| fs_err::rename(hidden, usual).err()) {
+            let _ = writeln!(std::io::stderr(), "{error}");
         }
-        for error in waiting.iter().filter_map(|(usual, hidden)| fs_err::rename(hidden, usual).err()) {
-            let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{error}\n").as_bytes());
-        }
-    })
+    }
 }
 
 #[cfg(test)]
@@ -43,14 +51,13 @@ mod tests {
 
     #[tokio::test]
     async fn manifests_that_a_killed_boot_hid_come_back_at_the_next() {
-        let folder = tempfile::tempdir().unwrap();
-        let api_server = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let boot = || give(folder.path(), api_server.local_addr().unwrap()).unwrap();
+        let [folder, root] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        std::fs::create_dir_all(under(root.path(), CONTAINERS).join("sandbox")).unwrap();
         let present = || YIELDING.map(|name| folder.path().join(name).exists());
         YIELDING.iter().for_each(|name| std::fs::write(folder.path().join(name), "").unwrap());
-        drop(boot());
+        HeldBack::hide(folder.path()).unwrap();
         assert_eq!(present(), [false; 2]);
-        boot().await;
+        HeldBack::hide(folder.path()).unwrap().release(root.path().to_owned()).await;
         assert_eq!(present(), [true; 2]);
         assert_eq!(folder.path().read_dir().unwrap().count(), 2);
     }

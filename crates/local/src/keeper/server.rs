@@ -21,9 +21,10 @@ use tokio::task::JoinSet;
 
 use super::balancer::Balancer;
 use super::network::Network;
+use super::right_of_way::HeldBack;
 use super::{
     Boot, CGROUPS_FILE, Listeners, OwnedCgroups, PortForward, Request, Settings, control_socket, forward, launch,
-    launched, node_cgroup, right_of_way, storage, way_out,
+    launched, node_cgroup, storage, way_out,
 };
 use crate::cgroups::Cgroup;
 use crate::node::{CAREEN_ON_NODE, NodeSetup};
@@ -215,13 +216,11 @@ impl Server {
         }
         let cgroup = node_cgroup(&self.cgroup, &name);
         cgroup.create()?;
-        let address = boot.slot.address();
-        if let Some(port) = boot.api_port {
-            let manifests = self.paths.on_node(&name, "/etc/kubernetes/manifests");
-            tasks.spawn(right_of_way::give(&manifests, (address, port).into())?);
-        }
+        let held_back = HeldBack::hide(&self.paths.on_node(&name, "/etc/kubernetes/manifests"))?;
         let pid = self.spawn_node(namespace, cgroup, boot.setup).await?;
+        tasks.spawn(held_back.release(presence::root_of(pid)));
 
+        let address = boot.slot.address();
         if let Some(port) = boot.api_port {
             let credentials = self.paths.on_node(&name, "/etc/kubernetes/admin.conf");
             tasks.spawn(self.balancer.clone().watch_backend((address, port).into(), credentials));

@@ -33,7 +33,10 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
     let one_control_plane = when(spec.control_plane.count == 1, "controlPlane.count");
     let builtin_network = when(spec.network.pod_network == PodNetwork::Builtin, "network.podNetwork");
     let local_etcd = LOCAL.filter(|_| file.documents.get(Cluster)["etcd"]["external"].is_null());
-    let lone_etcd = local_etcd.and(one_control_plane);
+    // etcd checks these two against each other, so whoever sets one gets neither.
+    let mut etcd_flags = file.documents.get(Cluster)["etcd"]["local"]["extraArgs"].as_array().into_iter().flatten();
+    let has_own_timing = etcd_flags.any(|flag| flag["name"] == "heartbeat-interval" || flag["name"] == "election-timeout");
+    let lone_etcd = local_etcd.and(one_control_plane).filter(|_| !has_own_timing);
     let listen_address = Some(spec.provider.local.api_server.listen_address);
     let endpoint = format!("https://{GATEWAY}:{API_SERVER_PORT}");
     let containerd = "unix:///run/containerd/containerd.sock";

@@ -84,6 +84,12 @@ scheduler: {extraArgs: [{name: leader-elect, value: true}]}\napiServer: {certSAN
 }
 
 #[test]
+fn one_of_etcds_timings_is_never_mixed_with_an_implied_other() {
+    let full = with_cluster_configuration("etcd: {local: {extraArgs: [{name: heartbeat-interval, value: '100'}]}}");
+    assert!(full.cluster.etcd.local.unwrap().extra_args.iter().all(|arg| arg.name != "election-timeout"));
+}
+
+#[test]
 fn null_unsets_an_implied_value() {
     let full = with_cluster_configuration(
         "encryptionAlgorithm: null\ncontrollerManager: {extraArgs: null}

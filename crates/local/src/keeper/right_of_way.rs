@@ -4,45 +4,64 @@
 //! have nothing to do without an API server, and a kubelet that finds none within a second backs off for several.
 
 use std::io::Write;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use careen_runtime::files::if_found;
 use careen_runtime::{Check, Result, Wait};
+use tokio::net::TcpStream;
 
 use crate::paths::under;
 
-const YIELDING: [&str; 2] = ["kube-controller-manager.yaml", "kube-scheduler.yaml"];
+const SCHEDULER: &str = "kube-scheduler.yaml";
+const CONTROLLER_MANAGER: &str = "kube-controller-manager.yaml";
 const CONTAINERS: &str = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
-/// Manifests that the kubelet does not see yet: where each belongs, and where it is.
-pub(super) struct HeldBack(Vec<(PathBuf, PathBuf)>);
+/// A folder of manifests, of which the kubelet does not see two yet.
+pub(super) struct HeldBack(PathBuf);
 
 impl HeldBack {
     /// Call this before the node boots. It takes over those that an interrupted boot held back.
-    pub(super) fn hide(manifests: &Path) -> Result<Self> {
-        // The kubelet passes over files whose names begin with a dot.
-        let places = YIELDING.map(|name| (manifests.join(name), manifests.join(format!(".waiting-{name}"))));
-        for (usual, hidden) in &places {
-            if_found(fs_err::rename(usual, hidden))?;
+    pub(super) fn hide(manifests: PathBuf) -> Result<Self> {
+        let held = Self(manifests);
+        for name in [SCHEDULER, CONTROLLER_MANAGER] {
+            if_found(fs_err::rename(held.0.join(name), held.hidden(name)))?;
         }
-        Ok(Self(places.into_iter().filter(|(_, hidden)| hidden.exists()).collect()))
+        Ok(held)
     }
 
-    /// Waits only until the first pods are under way. Once the API server's port is open, the kubelet mounts no
-    /// volume until that answers.
-    pub(super) async fn release(self, node_root: PathBuf) {
-        let containers = under(&node_root, CONTAINERS);
-        let has_begun = || {
-            let is_over = self.0.is_empty() || containers.read_dir().is_ok_and(|mut all| all.next().is_some());
-            std::future::ready(Ok(if is_over { Check::Ready(()) } else { Check::Pending("there is none".into()) }))
+    /// From when the API server's port opens until it answers, the kubelet mounts no volume. So the scheduler, which
+    /// the first new pod needs, starts before that time, and the controller manager after it.
+    pub(super) async fn release(self, node_root: PathBuf, api_server: SocketAddr) {
+        let containers = &under(&node_root, CONTAINERS);
+        self.release_when(SCHEDULER, || std::future::ready(has_entries(containers))).await;
+        self.release_when(CONTROLLER_MANAGER, || async move { TcpStream::connect(api_server).await.is_ok() }).await;
+    }
+
+    async fn release_when<F: Future<Output = bool>>(&self, name: &str, is_time: impl Fn() -> F) {
+        if !self.hidden(name).exists() {
+            return;
+        }
+        let check = || {
+            let is_time = is_time();
+            async { Ok(if is_time.await { Check::Ready(()) } else { Check::Pending("others go first".into()) }) }
         };
-        let _ = Wait::new("the first pod", LONGEST_WAIT).poll(has_begun).await;
-        for error in self.0.iter().filter_map(|(usual, hidden)| fs_err::rename(hidden, usual).err()) {
+        let _ = Wait::new(format!("the turn of {name}"), LONGEST_WAIT).poll(check).await;
+        if let Err(error) = fs_err::rename(self.hidden(name), self.0.join(name)) {
             let _ = writeln!(std::io::stderr(), "{error}");
         }
     }
+
+    /// The kubelet passes over files whose names begin with a dot.
+    fn hidden(&self, name: &str) -> PathBuf {
+        self.0.join(format!(".waiting-{name}"))
+    }
+}
+
+fn has_entries(folder: &Path) -> bool {
+    folder.read_dir().is_ok_and(|mut entries| entries.next().is_some())
 }
 
 #[cfg(test)]
@@ -53,12 +72,14 @@ mod tests {
     async fn manifests_that_a_killed_boot_hid_come_back_at_the_next() {
         let [folder, root] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         std::fs::create_dir_all(under(root.path(), CONTAINERS).join("sandbox")).unwrap();
-        let present = || YIELDING.map(|name| folder.path().join(name).exists());
-        YIELDING.iter().for_each(|name| std::fs::write(folder.path().join(name), "").unwrap());
-        HeldBack::hide(folder.path()).unwrap();
-        assert_eq!(present(), [false; 2]);
-        HeldBack::hide(folder.path()).unwrap().release(root.path().to_owned()).await;
-        assert_eq!(present(), [true; 2]);
+        let api_server = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let manifests = [SCHEDULER, CONTROLLER_MANAGER].map(|name| folder.path().join(name));
+        manifests.iter().for_each(|manifest| std::fs::write(manifest, "").unwrap());
+        let boot = || HeldBack::hide(folder.path().to_owned()).unwrap();
+        boot();
+        assert!(!manifests.iter().any(|manifest| manifest.exists()));
+        boot().release(root.path().to_owned(), api_server.local_addr().unwrap()).await;
+        assert!(manifests.iter().all(|manifest| manifest.exists()));
         assert_eq!(folder.path().read_dir().unwrap().count(), 2);
     }
 }

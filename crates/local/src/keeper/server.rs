@@ -216,12 +216,13 @@ impl Server {
         }
         let cgroup = node_cgroup(&self.cgroup, &name);
         cgroup.create()?;
-        let held_back = HeldBack::hide(&self.paths.on_node(&name, "/etc/kubernetes/manifests"))?;
+        let manifests = self.paths.on_node(&name, "/etc/kubernetes/manifests");
+        let held_back = boot.api_port.map(|_| HeldBack::hide(manifests)).transpose()?;
         let pid = self.spawn_node(namespace, cgroup, boot.setup).await?;
-        tasks.spawn(held_back.release(presence::root_of(pid)));
 
         let address = boot.slot.address();
-        if let Some(port) = boot.api_port {
+        if let Some((port, held_back)) = boot.api_port.zip(held_back) {
+            tasks.spawn(held_back.release(presence::root_of(pid), (address, port).into()));
             let credentials = self.paths.on_node(&name, "/etc/kubernetes/admin.conf");
             tasks.spawn(self.balancer.clone().watch_backend((address, port).into(), credentials));
         }

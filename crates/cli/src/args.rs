@@ -3,6 +3,7 @@
 pub(crate) mod addon;
 pub(crate) mod operator;
 pub(crate) mod pool;
+pub(crate) mod snapshot;
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -78,6 +79,9 @@ pub(crate) enum Command {
     /// Keep clusters ready for `careen run`
     #[command(subcommand)]
     Pool(Box<pool::Command>),
+    /// Save clusters, to clone them with `up --snapshot`
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
     /// Install, upgrade and remove add-ons in any cluster, seeing first what they may do
     #[command(subcommand)]
     Addon(Box<addon::Command>),
@@ -125,6 +129,9 @@ pub(crate) struct Up {
     /// A Cluster file or a kind configuration; - is standard input. Without one, an existing cluster keeps its own
     #[arg(short, long)]
     pub(crate) file: Option<PathBuf>,
+    /// Create the cluster as a clone of this snapshot
+    #[arg(long, value_name = "NAME")]
+    pub(crate) snapshot: Option<String>,
     /// The number of workers
     #[arg(long, value_name = "N")]
     pub(crate) workers: Option<u32>,

@@ -5,6 +5,7 @@ mod components;
 mod operator;
 pub(crate) mod pool;
 mod report;
+mod snapshot;
 mod up;
 
 use std::path::Path;
@@ -69,6 +70,7 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
             report::spec(file.unwrap_or_default(), full, &output)
         }
         Command::Pool(command) => pool::pool(*command, reporter).await,
+        Command::Snapshot(command) => snapshot::run(command, reporter).await,
         Command::Addon(command) => addon::run(*command, reporter).await,
         Command::Operator(arguments) => operator::run(*arguments, reporter).await,
         Command::Image(Image::Build { output, tag }) => {

@@ -18,6 +18,7 @@ mod paths;
 mod presence;
 mod privileged;
 mod provider;
+mod snapshot;
 mod system;
 mod template;
 

@@ -12,6 +12,7 @@ mod registries;
 mod runs;
 #[path = "../support/servers.rs"]
 mod servers;
+mod snapshots;
 #[path = "../support/mod.rs"]
 mod support;
 mod workloads;

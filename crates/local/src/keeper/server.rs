@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 
 use careen_api::cluster::Protocol;
-use careen_runtime::files::if_found;
+use careen_runtime::files::{Lock, if_found};
 use careen_runtime::{Context, Failure, Result};
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
@@ -21,6 +21,7 @@ use tokio::task::JoinSet;
 
 use super::balancer::Balancer;
 use super::network::Network;
+use super::right_of_way::HeldBack;
 use super::{
     Boot, CGROUPS_FILE, Listeners, OwnedCgroups, PortForward, Request, Settings, control_socket, forward, launch,
     launched, node_cgroup, storage, way_out,
@@ -125,6 +126,14 @@ impl Server {
                 crate::system::release_start_up_pages();
                 Ok(json!(null))
             }
+            Ok(Request::ThawLater(groups)) => {
+                let lock = self.paths.pause_lock();
+                tokio::spawn(async move {
+                    let _lock = Lock::acquire(&lock, || ()).await;
+                    groups.iter().for_each(|group| drop(group.thaw()));
+                });
+                Ok(json!(null))
+            }
             Err(error) => Err(Failure::from(error)
                 .within("the cluster was started by another version of careen")
                 .hint("run `careen stop` and `careen start` for it")),
@@ -207,10 +216,13 @@ impl Server {
         }
         let cgroup = node_cgroup(&self.cgroup, &name);
         cgroup.create()?;
+        let manifests = self.paths.on_node(&name, "/etc/kubernetes/manifests");
+        let held_back = boot.api_port.map(|_| HeldBack::hide(manifests)).transpose()?;
         let pid = self.spawn_node(namespace, cgroup, boot.setup).await?;
 
         let address = boot.slot.address();
-        if let Some(port) = boot.api_port {
+        if let Some((port, held_back)) = boot.api_port.zip(held_back) {
+            tasks.spawn(held_back.release(presence::root_of(pid), (address, port).into()));
             let credentials = self.paths.on_node(&name, "/etc/kubernetes/admin.conf");
             tasks.spawn(self.balancer.clone().watch_backend((address, port).into(), credentials));
         }

@@ -7,6 +7,7 @@
 
 mod cgroups;
 pub mod commands;
+mod container;
 pub mod doctor;
 mod dump;
 mod images;
@@ -22,6 +23,7 @@ mod template;
 
 /// The entry points of the processes that careen starts itself, as `careen internal NAME`.
 pub mod internal {
+    pub use crate::container::container_init;
     pub use crate::keeper::keeper;
     pub use crate::node::{enter, node_init};
     pub use crate::privileged::privileged;

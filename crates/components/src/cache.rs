@@ -153,7 +153,7 @@ impl Cache {
         blocking(move || Staging::new(&area)).await.map_err(unwritable)
     }
 
-    fn sets(&self) -> PathBuf {
+    pub(crate) fn sets(&self) -> PathBuf {
         self.root().join("components")
     }
 }

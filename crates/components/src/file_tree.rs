@@ -37,8 +37,13 @@ impl<'a> FileTree<'a> {
 
     /// Adds a program or plugin, with its loader and every library that it needs.
     pub(crate) fn add_program(&mut self, path: impl Into<PathBuf>, source: &Path) -> Result<()> {
+        self.add_file(path, source, true);
+        self.add_needs_of(source, &[])
+    }
+
+    /// Adds a program's loader and libraries, apart from those that are in one of the `private` folders.
+    pub(crate) fn add_needs_of(&mut self, source: &Path, private: &[PathBuf]) -> Result<()> {
         let linkage = Linkage::of(source)?;
-        self.insert(path.into(), Node::File { source: source.to_owned(), executable: true });
         if let Some(loader) = linkage.loader {
             let loader = unpack::relative_name(Path::new(&loader))?;
             let real = self.library(loader.file_name().unwrap_or_default());
@@ -47,8 +52,8 @@ impl<'a> FileTree<'a> {
                 self.add_link(loader, Path::new("/").join(real));
             }
         }
-        for library in linkage.libraries {
-            self.add_from_root(&self.library(&library))
+        for library in linkage.libraries.iter().filter(|name| !private.iter().any(|it| it.join(name).exists())) {
+            self.add_from_root(&self.library(library))
                 .with_context(|| format!("{} needs {library}", source.display()))?;
         }
         Ok(())
@@ -71,16 +76,19 @@ impl<'a> FileTree<'a> {
     }
 
     pub(crate) fn add_data(&mut self, path: &str) -> Result<()> {
-        let source = unpack::resolve(self.root, Path::new(path))?;
-        self.insert(path.into(), Node::File { source, executable: false });
+        self.add_file(path, &unpack::resolve(self.root, Path::new(path))?, false);
         Ok(())
+    }
+
+    pub(crate) fn add_file(&mut self, path: impl Into<PathBuf>, source: &Path, executable: bool) {
+        self.insert(path.into(), Node::File { source: source.to_owned(), executable });
     }
 
     pub(crate) fn add_link(&mut self, path: impl Into<PathBuf>, target: impl Into<PathBuf>) {
         self.insert(path.into(), Node::Link { target: target.into() });
     }
 
-    pub(crate) fn add_folder(&mut self, path: &str) {
+    pub(crate) fn add_folder(&mut self, path: impl Into<PathBuf>) {
         self.insert(path.into(), Node::Folder { mode: 0o755 });
     }
 
@@ -97,27 +105,34 @@ impl<'a> FileTree<'a> {
         Ok(())
     }
 
-    /// As an OCI archive. The layer is not compressed, because every node unpacks it at start.
-    pub(crate) fn write_image(&self, reference: &str, settings: Value, scratch: &Path, output: &Path) -> Result<()> {
-        let layer_file = scratch.join("layer.tar");
-        self.write_layer(&layer_file)?;
-        let layer =
-            Descriptor::new(oci::LAYER_TYPE, &digest::of_file(&layer_file)?, fs_err::metadata(&layer_file)?.len());
+    /// As an OCI archive with a layer for each tree, the lowest first. They are not compressed, because every node
+    /// unpacks them at start.
+    pub(crate) fn write_image(
+        trees: &[Self],
+        reference: &str,
+        settings: Value,
+        scratch: &Path,
+        output: &Path,
+    ) -> Result<()> {
+        let (mut archive, mut layers) = (ArchiveWriter::create(output)?, Vec::new());
+        let file = scratch.join("layer.tar");
+        for tree in trees {
+            tree.write_layer(&file)?;
+            let layer = Descriptor::new(oci::LAYER_TYPE, &digest::of_file(&file)?, fs_err::metadata(&file)?.len());
+            archive.add_blob(&layer, fs_err::File::open(&file)?)?;
+            fs_err::remove_file(&file)?;
+            layers.push(layer);
+        }
         let config_json = serde_json::to_vec(&json!({
-            "architecture": self.arch.name,
+            "architecture": trees.first().context("an image needs a layer")?.arch.name,
             "os": "linux",
             "config": settings,
-            "rootfs": {"type": "layers", "diff_ids": [layer.digest]},
+            "rootfs": {"type": "layers", "diff_ids": layers.iter().map(|layer| &layer.digest).collect::<Vec<_>>()},
         }))?;
         let config = Descriptor::of_bytes(oci::CONFIG_TYPE, &config_json);
-        let manifest =
-            json!({"schemaVersion": 2, "mediaType": oci::MANIFEST_TYPE, "config": config, "layers": [layer]});
-
-        let mut archive = ArchiveWriter::create(output)?;
+        let manifest = json!({"schemaVersion": 2, "mediaType": oci::MANIFEST_TYPE, "config": config, "layers": layers});
         archive.add_blob(&config, &*config_json)?;
-        archive.add_blob(&layer, fs_err::File::open(&layer_file)?)?;
-        archive.finish(reference, oci::MANIFEST_TYPE, &serde_json::to_vec(&manifest)?)?;
-        Ok(fs_err::remove_file(layer_file)?)
+        archive.finish(reference, oci::MANIFEST_TYPE, &serde_json::to_vec(&manifest)?)
     }
 
     fn write_layer(&self, output: &Path) -> Result<()> {

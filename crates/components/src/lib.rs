@@ -11,6 +11,7 @@ mod digest;
 mod elf;
 mod file_tree;
 mod gzip;
+mod hosting;
 pub mod image_archive;
 mod image_tags;
 mod manifest;

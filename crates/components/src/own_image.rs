@@ -1,7 +1,9 @@
 //! careen as a container image, with the programs that it runs. It is put together from this machine's files.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use careen_api::KubernetesVersion;
 use careen_runtime::{Context, Reporter, Result};
 use serde_json::json;
 use tokio::process::Command;
@@ -9,9 +11,9 @@ use tokio::process::Command;
 use crate::arch::Arch;
 use crate::file_tree::FileTree;
 use crate::image_archive::qualify;
-use crate::{Cache, Program, blocking, run_program};
+use crate::{Cache, Program, blocking, hosting, run_program};
 
-const CACHE: &str = "var/cache/careen";
+pub(crate) const CACHE: &str = "var/cache/careen";
 /// Debian's comes first, and is where the image has it too.
 const CA_BUNDLES: [&str; 4] = [
     "etc/ssl/certs/ca-certificates.crt",
@@ -21,8 +23,22 @@ const CA_BUNDLES: [&str; 4] = [
 ];
 
 /// Writes an OCI archive of the running program, and gives the image's full name. The same files give the same bytes.
-pub async fn build_own_image(cache: &Cache, name: &str, output: &Path, reporter: &Reporter) -> Result<String> {
+///
+/// With any `hosted` version, a privileged container of it can run local clusters, and those versions with no network.
+pub async fn build_own_image(
+    cache: &Cache,
+    name: &str,
+    hosted: &[KubernetesVersion],
+    output: &Path,
+    reporter: &Reporter,
+) -> Result<String> {
     let reference = qualify(name)?;
+    let mut sets = Vec::new();
+    for version in hosted.iter().collect::<BTreeSet<_>>() {
+        let set = cache.ensure(version, reporter).await?;
+        cache.verify(&set, reporter).await?;
+        sets.push(set);
+    }
     let mut programs = vec![(PathBuf::from("usr/local/bin/careen"), std::env::current_exe()?)];
     for program in [Program::Helm, Program::Kustomize] {
         let path = cache.program(program, reporter).await?;
@@ -43,14 +59,17 @@ pub async fn build_own_image(cache: &Cache, name: &str, output: &Path, reporter:
         let mut tree = FileTree::new(Path::new("/"), Arch::host()?);
         programs.iter().try_for_each(|(path, source)| tree.add_program(path, source))?;
         bundles.iter().try_for_each(|bundle| tree.add_data(bundle))?;
+        let mut layers = hosting::layers(&sets, Arch::host()?)?;
+        layers.push(tree);
+        let search_path = if sets.is_empty() { "PATH=/usr/local/bin" } else { "PATH=/usr/local/bin:/usr/bin" };
         let trusted = bundles.first().map(|bundle| format!("SSL_CERT_FILE=/{bundle}"));
-        let environment = ["PATH=/usr/local/bin".into(), "HOME=/tmp".into(), format!("CAREEN_CACHE=/{CACHE}")];
+        let environment = [search_path.into(), "HOME=/tmp".into(), format!("CAREEN_CACHE=/{CACHE}")];
         let environment: Vec<_> = environment.into_iter().chain(trusted).collect();
         let settings = json!({"Entrypoint": ["/usr/local/bin/careen"], "User": "65532:65532", "Env": environment});
         let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let write = || {
             let scratch = tempfile::Builder::new().prefix(".careen-").tempdir_in(folder)?;
-            tree.write_image(&name, settings, scratch.path(), &scratch.path().join("image"))?;
+            FileTree::write_image(&layers, &name, settings, scratch.path(), &scratch.path().join("image"))?;
             Result::<()>::Ok(fs_err::rename(scratch.path().join("image"), &output)?)
         };
         write().with_context(|| format!("could not write {}", output.display()))

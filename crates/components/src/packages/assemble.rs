@@ -113,7 +113,7 @@ impl Assembler {
         };
         settings["Env"] = json!([SEARCH_PATH]);
         tree.add_program(Path::new(folder).join(name), &source)?;
-        tree.write_image(&image.reference, settings, &self.scratch, &self.set.join(&image.archive))
+        FileTree::write_image(&[tree], &image.reference, settings, &self.scratch, &self.set.join(&image.archive))
     }
 
     fn new_tree(&self) -> FileTree<'_> {

@@ -4,7 +4,7 @@ pub(crate) mod addon;
 pub(crate) mod operator;
 
 use std::ffi::OsString;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use careen_api::KubernetesVersion;
@@ -202,6 +202,12 @@ pub(crate) enum Image {
         /// The image's name
         #[arg(long, default_value = OWN_IMAGE, value_name = "NAME")]
         tag: String,
+        /// Add what a pod needs to run a cluster: a few of this machine's programs, and Kubernetes' components
+        #[arg(long)]
+        host_clusters: bool,
+        /// The version whose components to add; may be repeated [default: that of `careen up`]
+        #[arg(long, value_name = "V", value_parser = supported_version, requires = "host_clusters")]
+        kubernetes_version: Vec<KubernetesVersion>,
     },
     /// Load an OCI or `docker save` archive into a cluster's nodes
     Load {
@@ -248,6 +254,17 @@ pub(crate) enum Internal {
         pid: u32,
         #[arg(last = true)]
         command: Vec<OsString>,
+    },
+    /// Process 1 of a pod that hosts a cluster. It runs `host-agent` with these arguments.
+    Host {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    HostAgent {
+        #[arg(long)]
+        address: IpAddr,
+        #[arg(long)]
+        timeout: Duration,
     },
     Probe {
         #[arg(long)]

@@ -9,6 +9,7 @@ mod up;
 use std::path::Path;
 use std::time::Duration;
 
+use careen_api::KubernetesVersion;
 use careen_api::cluster::ClusterFile;
 use careen_cluster::{DnsCheck, Home, kubeconfig, probe_this_node};
 use careen_components::{Cache, Settings, build_own_image};
@@ -69,14 +70,20 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
         }
         Command::Addon(command) => addon::run(*command, reporter).await,
         Command::Operator(arguments) => operator::run(*arguments, reporter).await,
-        Command::Image(Image::Build { output, tag }) => {
-            let name = build_own_image(&Cache::new(Settings::from_env()?), &tag, &output, reporter).await?;
+        Command::Image(Image::Build { output, tag, host_clusters, kubernetes_version: mut hosted }) => {
+            if host_clusters && hosted.is_empty() {
+                hosted.push(KubernetesVersion::default());
+            }
+            let name = build_own_image(&Cache::new(Settings::from_env()?), &tag, &hosted, &output, reporter).await?;
             reporter.note(format!("Wrote {name} to {}", output.display()));
             Ok(())
         }
         Command::Components(command) => components::run(command, reporter).await,
         Command::Doctor(output) => report::doctor(&Home::from_env()?, &Settings::from_env()?, &output),
         Command::Internal(Internal::Privileged) => careen_local::internal::privileged(reporter).await,
+        Command::Internal(Internal::HostAgent { address, timeout }) => {
+            careen_pool::hosted::serve(address, timeout.0, reporter).await
+        }
         Command::Internal(Internal::Probe { seconds, dns, domain }) => {
             let dns = dns.zip(domain).map(|(server, domain)| DnsCheck { server, domain });
             probe_this_node(dns, Duration::from_secs(seconds)).await

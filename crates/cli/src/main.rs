@@ -55,11 +55,15 @@ fn printer(matches: &ArgMatches) -> Printer {
 
 fn run(matches: &ArgMatches, printer: &Printer) -> Result<ExitCode> {
     let outcome = match Cli::from_arg_matches(matches)?.command {
-        // These three enter namespaces, which a process can do only while it has one thread.
+        // These enter namespaces, which a process can do only while it has one thread.
         Command::Internal(Internal::Keeper) => careen_local::internal::keeper(),
         Command::Internal(Internal::NodeInit { .. }) => careen_local::internal::node_init(),
         Command::Internal(Internal::Enter { pid, command }) => {
             return careen_local::internal::enter(pid, &command).map(ExitCode::from);
+        }
+        Command::Internal(Internal::Host { arguments }) => {
+            let agent = [vec!["internal".into(), "host-agent".into()], arguments].concat();
+            return careen_local::internal::container_init(&agent).map(ExitCode::from);
         }
         command => finish(commands::run(command, printer)),
     };

@@ -11,6 +11,9 @@ use crate::manifest::{self, Entry, Manifest};
 use crate::own_image::CACHE;
 use crate::{Cache, ComponentSet, Settings};
 
+/// A file in a cache that serves one cluster, and so is not worth filling.
+pub const SINGLE_USE_MARKER: &str = "single-use";
+
 /// What nodes take from their host's `/usr`.
 const NEEDED: [&str; 6] = ["sh", "cat", "chroot", "cp", "mount", "umount"];
 /// For `kubectl exec`, short jobs, and the kubelet's rarer work.
@@ -57,17 +60,18 @@ pub(crate) fn layers(sets: &[ComponentSet], arch: Arch) -> Result<Vec<FileTree<'
 }
 
 impl Cache {
-    /// In a container, makes the image's set of this version a part of this cache, without copying it. Fails if
-    /// the image cannot run a cluster of that version.
+    /// Sets this cache up for the one cluster of a container, with a link to the image's set of that version. Fails
+    /// if the image cannot run such a cluster.
     pub fn borrow_from_own_image(&self, version: &KubernetesVersion) -> Result<()> {
         let rebuild = format!("build it with `careen image build --host-clusters --kubernetes-version {version}`");
         if !Path::new("/bin/sh").exists() {
             return Err(Failure::new("this image cannot host clusters").hint(rebuild));
         }
+        fs_err::create_dir_all(self.sets())?;
+        fs_err::write(self.root().join(SINGLE_USE_MARKER), "")?;
         let held = Self::new(Settings { cache: Path::new("/").join(CACHE), ..Settings::default() }).list()?;
         match held.iter().find(|set| set.kubernetes == *version) {
             Some(set) => {
-                fs_err::create_dir_all(self.sets())?;
                 let name = set.root.file_name().context("a set's folder has no name")?;
                 Ok(fs_err::os::unix::fs::symlink(&set.root, self.sets().join(name))?)
             }

@@ -28,6 +28,7 @@ mod upstream;
 
 pub use cache::Cache;
 pub use digest::of_bytes as sha256;
+pub use hosting::SINGLE_USE_MARKER;
 pub use own_image::build_own_image;
 pub use packages::tool::run as run_program;
 pub use program::Program;

@@ -5,7 +5,7 @@
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use careen_components::ComponentSet;
+use careen_components::{ComponentSet, SINGLE_USE_MARKER};
 use careen_runtime::files::{Lock, if_found};
 use careen_runtime::{Reporter, Result};
 use rustix::fs::XattrFlags;
@@ -60,6 +60,9 @@ pub(crate) async fn install_image_store(
     reporter: &Reporter,
     unpack: impl AsyncFnOnce(&Reporter) -> Result<()>,
 ) -> Result<()> {
+    if cache.join(SINGLE_USE_MARKER).exists() {
+        return reporter.step("unpack", "Unpacking the images", async |step| unpack(&step).await).await;
+    }
     let family = cache.join("unpacked").join(format!("{}-{}", components.kubernetes, components.arch));
     let cached = family.join(&components.id);
     if cached.exists() {

@@ -4,6 +4,7 @@
 mod addons;
 mod faults;
 mod harness;
+mod hosted;
 mod leftovers;
 mod lifecycle;
 mod operator;
@@ -12,4 +13,5 @@ mod registries;
 mod servers;
 #[path = "../support/mod.rs"]
 mod support;
+mod test_clusters;
 mod workloads;

@@ -19,8 +19,12 @@ impl FoundingAddons {
         if addons.is_empty() {
             return Ok(None);
         }
-        let mut fetched =
-            Sources::new(FetchPolicy::TRUSTED, Settings::from_env()?).fetch(addons, None, reporter).await?;
+        let fetched = Sources::new(FetchPolicy::TRUSTED, Settings::from_env()?).fetch(addons, None, reporter).await?;
+        Self::of(fetched, kubernetes, reporter).await.map(Some)
+    }
+
+    /// As [`Self::check`], for add-ons that were fetched under another policy.
+    pub async fn of(mut fetched: Vec<Fetched>, kubernetes: &KubernetesVersion, reporter: &Reporter) -> Result<Self> {
         let releases = preview(&fetched, kubernetes).await?;
         for skipped in fetched.extract_if(.., |fetched| fetched.addon.plan_only) {
             reporter.warn(format!("{} is not installed, because its document sets dryRun", skipped.addon.name));
@@ -28,7 +32,7 @@ impl FoundingAddons {
         let writes_cni = |power: &Power| power.kind == PowerKind::HostPath && power.detail.starts_with("/etc/cni");
         let mut installed = releases.iter().filter(|release| fetched.iter().any(|one| one.addon.name == release.name));
         let brings_pod_network = installed.any(|release| release.permissions().powers.iter().any(writes_cni));
-        Ok(Some(Self { fetched, brings_pod_network }))
+        Ok(Self { fetched, brings_pod_network })
     }
 
     /// Whether one of them writes the nodes' CNI configuration.

@@ -11,6 +11,7 @@ mod api;
 mod apply;
 mod catalog;
 mod fetch;
+mod foreign;
 mod founding;
 mod health;
 mod installer;
@@ -27,6 +28,7 @@ pub use self::{
     apply::Waiting,
     catalog::Catalog,
     fetch::{FetchPolicy, Fetched, Sources},
+    foreign::ForeignKubeconfig,
     founding::FoundingAddons,
     installer::{Installed, Installer, preview},
     object::ObjectId,

@@ -59,6 +59,12 @@ impl FetchPolicy {
     }
 }
 
+impl From<&careen_api::controller::Addons> for FetchPolicy {
+    fn from(config: &careen_api::controller::Addons) -> Self {
+        Self { local_files: false, loopback: config.allow_loopback, link_local: config.allow_link_local }
+    }
+}
+
 fn is_this_machine(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(v4) => v4.is_loopback() || v4.octets()[0] == 0,

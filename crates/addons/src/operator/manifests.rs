@@ -51,7 +51,8 @@ pub fn manifests(options: &ManifestOptions) -> Result<Vec<Value>> {
     Ok(objects)
 }
 
-fn workload(
+/// The ConfigMap and the Deployment of one controller.
+pub fn workload(
     name: &str,
     arguments: &[&str],
     config: ControllerConfiguration,

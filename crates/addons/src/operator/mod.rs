@@ -26,7 +26,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 pub use self::approval::{Approver, Prompt};
-pub use self::manifests::{ManifestOptions, direct_address, manifests};
+pub use self::manifests::{ManifestOptions, direct_address, manifests, workload};
 use self::resources::{ADDON, APPROVAL, Kind, SET};
 use crate::api::Api;
 use crate::{Catalog, FetchPolicy, Sources};
@@ -38,8 +38,7 @@ const CATALOG_LIFE: Duration = Duration::from_secs(5);
 /// Reconciles `Addon` and `AddonSet` resources until a signal comes.
 pub async fn run(controller: &Controller, components: Settings) -> Result<()> {
     let config = &controller.config.addons;
-    let policy =
-        FetchPolicy { local_files: false, loopback: config.allow_loopback, link_local: config.allow_link_local };
+    let policy = FetchPolicy::from(config);
     let shared = || Shared {
         client: controller.client.clone(),
         reporter: controller.reporter.clone(),

@@ -2,16 +2,15 @@
 
 use std::fmt;
 
+use careen_runtime::controller::status::{self, shortened};
+pub(super) use careen_runtime::controller::status::{condition_of, is_observed, now};
 use careen_runtime::{Context, Failure, Reporter, Result};
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::resources::{generation_of, uid_of};
 use super::{ACCOUNT, resources::Kind};
 use crate::api::{Api, unless};
 use crate::object::{Address, Fields, ObjectId};
-
-const LONGEST_MESSAGE: usize = 1000;
 
 /// The reason of the `Ready` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,8 +42,7 @@ impl State {
     }
 
     pub(super) fn because(self, message: impl fmt::Display) -> Verdict {
-        let message = message.to_string();
-        Verdict { state: self, message: message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned() }
+        Verdict { state: self, message: shortened(message) }
     }
 
     /// The library's hints name commands, which mean nothing here.
@@ -75,15 +73,6 @@ impl From<Failure> for Verdict {
 /// A step of a reconcile, which may end it with a verdict.
 pub(super) type Step<T> = Result<T, Verdict>;
 
-pub(super) fn condition_of<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    object["status"]["conditions"].items().iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
-}
-
-/// Whether the operator has seen this version of the resource.
-pub(super) fn is_observed(object: &Value) -> bool {
-    object["status"]["observedGeneration"] == generation_of(object)
-}
-
 /// Writes to one resource.
 pub(super) struct StatusWriter<'a> {
     pub api: &'a Api,
@@ -100,12 +89,7 @@ impl StatusWriter<'_> {
     }
 
     pub(super) fn condition(&self, kind: &str, holds: bool, reason: &str, message: &str) -> Value {
-        let (status, old) = (if holds { "True" } else { "False" }, condition_of(&self.object, kind));
-        let since = if old["status"] == status { old["lastTransitionTime"].clone() } else { now().into() };
-        json!({
-            "type": kind, "status": status, "reason": reason, "message": message,
-            "lastTransitionTime": since, "observedGeneration": generation_of(&self.object),
-        })
+        status::condition(&self.object, kind, Some(holds), reason, message)
     }
 
     /// `status` gains the `Ready` condition. A new state is an event too.
@@ -131,22 +115,10 @@ impl StatusWriter<'_> {
 
     /// An event that cannot be recorded is still in the log.
     pub(super) async fn event(&self, is_warning: bool, reason: &str, message: &str) {
-        let (id, object) = (self.address().id, &self.object);
+        let id = self.address().id;
         self.reporter.note(format!("{id}: {reason}: {message}"));
-        let event = json!({
-            "metadata": {"generateName": format!("{}.", id.name)},
-            "involvedObject": {
-                "apiVersion": object["apiVersion"], "kind": id.kind, "namespace": id.namespace, "name": id.name, "uid": uid_of(object),
-            },
-            "type": if is_warning { "Warning" } else { "Normal" },
-            "reason": reason, "message": message, "source": {"component": ACCOUNT},
-            "firstTimestamp": now(), "lastTimestamp": now(), "count": 1,
-        });
+        let event = status::event(&self.object, ACCOUNT, is_warning, reason, message);
         let events = Address::of(ObjectId::new("", "Event", id.namespace.as_deref().or(Some("default")), ""));
         drop(self.api.create(&events.collection(), &event).await);
     }
-}
-
-pub(super) fn now() -> String {
-    format!("{:.0}", Timestamp::now())
 }

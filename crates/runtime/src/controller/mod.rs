@@ -4,6 +4,7 @@ mod endpoints;
 mod leader;
 mod metrics;
 mod queue;
+pub mod status;
 mod worker;
 
 use std::convert::Infallible;
@@ -15,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::leader::Elector;
 use self::metrics::Metrics;
-pub use self::worker::{Next, Outcome, Reconciler, changes};
+pub use self::worker::{Next, Outcome, Reconciler, changes, touched};
 use crate::{Reporter, Result};
 
 pub struct Controller {

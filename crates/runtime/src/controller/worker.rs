@@ -23,6 +23,8 @@ const IDLE: Duration = Duration::from_secs(3600);
 pub trait Reconciler: Send + Sync + 'static {
     /// For logs and metrics.
     const KIND: &'static str;
+    /// Whether a change drops the reconcile that is running. If not, another follows it.
+    const YIELDS_TO_CHANGES: bool = true;
 
     /// `key` is `NAME` or `NAMESPACE/NAME`. One key is never worked on twice at once. The future has a thread to
     /// itself, and may be dropped at any await. After an error it is called again, with a growing pause.
@@ -61,7 +63,9 @@ impl Controller {
             tokio::select! {
                 Some(key) = changes.next() => {
                     queue.changed(&key, Instant::now());
-                    cancellers.remove(&key);
+                    if R::YIELDS_TO_CHANGES {
+                        cancellers.remove(&key);
+                    }
                 }
                 Some((key, took, result)) = running.next() => {
                     cancellers.remove(&key);
@@ -151,5 +155,15 @@ pub fn changes(api: Api<PartialObjectMeta<DynamicObject>>, reporter: Reporter) -
                 None
             }
         })
+    })
+}
+
+/// Each object that appears, goes, or changes in any way.
+pub fn touched<K>(api: Api<K>, selection: watcher::Config, reporter: Reporter) -> impl Stream<Item = K>
+where
+    K: kube::Resource + Clone + serde::de::DeserializeOwned + std::fmt::Debug + Send + 'static,
+{
+    watcher(api, selection).default_backoff().touched_objects().filter_map(move |object| {
+        std::future::ready(object.map_err(|error| reporter.warn(Failure::from(error).to_string())).ok())
     })
 }

@@ -4,29 +4,22 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use careen_api::yaml;
-use careen_components::remote::allowed_addresses;
 use careen_runtime::{Context, Failure, Result};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::api::{Api, unless, version_of};
 use crate::object::{Address, Fields, ObjectId};
 use crate::operator::resources::uid_of;
 use crate::operator::status::{State, Step};
 use crate::operator::{ACCOUNT, NAMESPACE};
-use crate::{Catalog, FetchPolicy, Installer};
+use crate::{Catalog, FetchPolicy, ForeignKubeconfig, Installer};
 
 const CLUSTER_API: &str = "cluster.x-k8s.io";
 const NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const FIRST_ANSWER: Duration = Duration::from_secs(5);
-/// All others name a file, a program or a proxy of the operator's, or are unknown.
-const CLUSTER_FIELDS: &str =
-    "server certificate-authority-data tls-server-name insecure-skip-tls-verify disable-compression extensions";
-const USER_FIELDS: &str = "client-certificate-data client-key-data token username password as as-groups extensions";
 
 pub(super) struct Target {
     pub name: String,
@@ -83,9 +76,9 @@ impl Target {
         let unusable = |failure: Failure| {
             State::Invalid.for_failure()(failure.within(format!("could not use {}", self.secret.id)))
         };
-        let kubeconfig = self_contained(&secret).map_err(unusable)?;
+        let kubeconfig = kubeconfig_in(&secret).map_err(unusable)?;
         let reach = async {
-            let installer = Installer::new(client(kubeconfig, policy).await?);
+            let installer = Installer::new(kubeconfig.client(policy).await?);
             // A Service made any earlier could take the API's own address.
             let service =
                 installer.api.get(&Address::of(ObjectId::new("", "Service", Some("default"), "kubernetes"))).await?;
@@ -99,50 +92,7 @@ impl Target {
     }
 }
 
-/// The current context alone, if it needs nothing of the machine that it is used on.
-fn self_contained(secret: &Value) -> Result<Value> {
-    let text = String::from_utf8(
-        BASE64_STANDARD.decode(secret["data"]["value"].as_str().context("it has no key \"value\"")?)?,
-    )?;
-    // A parser's message could quote a key.
-    let file: Value = yaml::from_str(&text).ok().context("it is not YAML")?;
-    let entry = |kind: &str, name: &Value| {
-        let found = file[format!("{kind}s")].items().iter().find(|entry| entry["name"] == *name);
-        found.map(|entry| &entry[kind]).with_context(|| format!("it has no {kind} named {name}"))
-    };
-    let context = entry("context", &file["current-context"])?;
-    let (cluster, user) = (entry("cluster", &context["cluster"])?, entry("user", &context["user"])?);
-    for (fields, allowed) in [(cluster, CLUSTER_FIELDS), (user, USER_FIELDS)] {
-        if let Some((field, _)) = fields.entries().find(|(field, _)| !allowed.split(' ').any(|known| known == *field)) {
-            return Err(Failure::new(format!(
-                "the field {field:?} is not allowed, because a kubeconfig here must hold all that it needs"
-            )));
-        }
-    }
-    Ok(json!({
-        "current-context": "target",
-        "contexts": [{"name": "target", "context": {"cluster": "target", "user": "target"}}],
-        "clusters": [{"name": "target", "cluster": cluster}],
-        "users": [{"name": "target", "user": user}],
-    }))
-}
-
-/// The address that was checked is the one that is dialled.
-async fn client(kubeconfig: Value, policy: FetchPolicy) -> Result<kube::Client> {
-    let kubeconfig =
-        Kubeconfig::deserialize(kubeconfig).ok().context("the kubeconfig has a field of the wrong type")?;
-    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-    let url = config.cluster_url.clone();
-    let host = url.host().filter(|_| url.scheme_str() == Some("https")).context("its server is not an https:// URL")?;
-    if let Some(filter) = policy.address_filter() {
-        let mut address = *allowed_addresses(host, filter).await?.first().context("its server has no address")?;
-        address.set_port(url.port_u16().unwrap_or(443));
-        config.tls_server_name.get_or_insert_with(|| host.trim_matches(['[', ']']).to_owned());
-        config.cluster_url = format!("https://{address}{}", url.path()).parse()?;
-        // A gateway in front of several clusters goes by this.
-        config.headers.extend(url.authority().and_then(|name| Some((http::header::HOST, name.as_str().parse().ok()?))));
-    }
-    config.proxy_url = None;
-    config.connect_timeout = Some(FIRST_ANSWER);
-    Ok(kube::Client::try_from(config)?)
+fn kubeconfig_in(secret: &Value) -> Result<ForeignKubeconfig> {
+    let encoded = secret["data"]["value"].as_str().context("it has no key \"value\"")?;
+    ForeignKubeconfig::parse(&String::from_utf8(BASE64_STANDARD.decode(encoded)?)?)
 }

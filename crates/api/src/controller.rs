@@ -11,6 +11,7 @@ use crate::{
     check::{Findings, Kind, Report, Source, Strictness, names},
     input,
     kubeadm::Duration,
+    test_cluster::TestClusters,
     yaml::Node,
 };
 
@@ -28,6 +29,7 @@ pub struct ControllerConfiguration {
     #[schemars(range(min = 1, max = 256))]
     pub concurrency: u16,
     pub addons: Addons,
+    pub test_clusters: TestClusters,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -73,6 +75,7 @@ impl Default for ControllerConfiguration {
             metrics: Listener { address: "127.0.0.1:10291".into() },
             concurrency: 8,
             addons: Addons::default(),
+            test_clusters: TestClusters::default(),
         }
     }
 }
@@ -154,6 +157,7 @@ impl ControllerConfiguration {
         if self.addons.resync_period < seconds(1) {
             findings.error("addons.resyncPeriod", "must be at least 1s");
         }
+        self.test_clusters.check(&mut findings);
         findings
     }
 }

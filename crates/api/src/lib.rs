@@ -4,10 +4,12 @@ pub mod addon;
 mod check;
 pub mod cluster;
 pub mod controller;
+mod crd;
 mod input;
 pub mod kubeadm;
 pub mod patches;
 mod problem;
+pub mod test_cluster;
 mod version;
 pub mod yaml;
 

@@ -29,11 +29,19 @@ const LISTS: [&str; 12] = [
 /// Writes one YAML file for each kind of object into `target`.
 pub async fn dump_objects(folder: &ClusterFolder, target: &Path) -> Result<()> {
     let client = direct_client(&folder.kubeconfig()?).await?;
-    let save = async |path: &str| {
+    object_lists(&client)
+        .await?
+        .into_iter()
+        .try_for_each(|(name, text)| write_atomically(&target.join(name), text, 0o644))
+}
+
+/// The name and the text of each file.
+pub(crate) async fn object_lists(client: &kube::Client) -> Result<Vec<(String, String)>> {
+    let read = async |path: &str| {
         let list: serde_json::Value = client.request(http::Request::get(path).body(Vec::new())?).await?;
         let kind = path.rsplit('/').next().unwrap_or(path);
-        write_atomically(&target.join(format!("{kind}.yaml")), careen_api::yaml::to_string(&list)?, 0o644)
+        Ok((format!("{kind}.yaml"), careen_api::yaml::to_string(&list)?))
     };
-    let all = tokio::time::timeout(API_PATIENCE, try_join_all(LISTS.map(save))).await;
-    all.ok().with_context(|| format!("no answer in {API_PATIENCE:?}"))?.map(drop)
+    let all = tokio::time::timeout(API_PATIENCE, try_join_all(LISTS.map(read))).await;
+    all.ok().with_context(|| format!("no answer in {API_PATIENCE:?}"))?
 }

@@ -5,6 +5,7 @@ mod bootstrap;
 pub mod child;
 mod converge;
 mod dump;
+pub mod external;
 pub mod kubeconfig;
 mod nodes;
 mod plan;

@@ -1,3 +1,7 @@
 //! Throwaway clusters for tests: test runs and warm pools, on one machine and as controllers.
 
 pub mod hosted;
+pub mod operator;
+mod store;
+
+pub use store::{FolderStore, LogStore};

@@ -16,6 +16,9 @@ pub(crate) struct Operator {
     /// Run the approver instead, which must be cluster-admin
     #[arg(long)]
     pub(crate) approver: bool,
+    /// Run the controllers for test clusters instead, in the namespaces that --config names
+    #[arg(long, conflicts_with = "approver")]
+    pub(crate) test_clusters: bool,
     #[command(flatten)]
     pub(crate) controller: Controller,
 }
@@ -46,6 +49,12 @@ pub(crate) struct Manifests {
     /// Let the operator act as this account for add-ons that name it; may be repeated
     #[arg(long = "service-account", value_name = "NAMESPACE/NAME")]
     pub(crate) service_accounts: Vec<ObjectName>,
+    /// Also install the controllers for test clusters, with rights in this namespace; may be repeated
+    #[arg(long, value_name = "NAMESPACE")]
+    pub(crate) test_clusters: Vec<String>,
+    /// As --test-clusters, and let clusters there run as privileged pods; may be repeated
+    #[arg(long, value_name = "NAMESPACE")]
+    pub(crate) hosted_clusters: Vec<String>,
     #[command(flatten)]
     pub(crate) controller: Controller,
     #[command(flatten)]

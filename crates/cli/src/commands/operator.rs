@@ -1,10 +1,13 @@
 //! `careen operator`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use careen_addons::operator::{self, ManifestOptions};
 use careen_api::controller::ControllerConfiguration;
+use careen_api::test_cluster::Logs;
 use careen_components::Settings;
+use careen_pool::{FolderStore, LogStore};
 use careen_runtime::controller::Controller;
 use careen_runtime::kubernetes::{Client, Connection};
 use careen_runtime::{Context, Failure, Reporter, Result};
@@ -19,10 +22,20 @@ pub(super) async fn run(arguments: Operator, reporter: &Reporter) -> Result<()> 
         return print_manifests(manifests, reporter).await;
     }
     let config = configuration(&arguments.controller)?;
+    let store = arguments.test_clusters.then(|| log_store(&config.test_clusters.logs)).transpose()?;
     let controller = Controller::new(config, connect(&arguments.controller).await?, reporter.clone());
-    match arguments.approver {
-        true => operator::run_approver(&controller).await,
-        false => operator::run(&controller, Settings::from_env()?).await,
+    match store {
+        Some(store) => careen_pool::operator::run(&controller, Settings::from_env()?, store).await,
+        None if arguments.approver => operator::run_approver(&controller).await,
+        None => operator::run(&controller, Settings::from_env()?).await,
+    }
+}
+
+fn log_store(logs: &Logs) -> Result<Arc<dyn LogStore>> {
+    match logs.folder() {
+        Some(folder) => Ok(Arc::new(FolderStore(folder.into()))),
+        None => Err(Failure::bad_input(format!("storing logs in {} needs the feature `aws`", logs.location))
+            .hint("build careen with `--features aws`, or set testClusters.logs.location to a folder")),
     }
 }
 
@@ -51,9 +64,20 @@ fn configuration(flags: &Flags) -> Result<ControllerConfiguration> {
 }
 
 async fn print_manifests(arguments: Manifests, reporter: &Reporter) -> Result<()> {
-    let Manifests { image, mut api_server, replicas, approver, set_namespaces, service_accounts, controller, output } =
-        arguments;
-    let config = configuration(&controller)?;
+    let Manifests {
+        image,
+        mut api_server,
+        replicas,
+        approver,
+        set_namespaces,
+        service_accounts,
+        controller,
+        output,
+        ..
+    } = arguments;
+    let mut config = configuration(&controller)?;
+    config.test_clusters.serve(arguments.test_clusters, arguments.hosted_clusters);
+    config.validate().map_err(|problems| Failure::from(problems).blame_input())?;
     if api_server.is_none() {
         let look_up =
             tokio::time::timeout(LOOKUP_LIMIT, async { operator::direct_address(connect(&controller).await?).await });
@@ -63,15 +87,8 @@ async fn print_manifests(arguments: Manifests, reporter: &Reporter) -> Result<()
                 .warn(format!("without --api-server, the operator needs kube-proxy to reach the API: {failure}")),
         }
     }
-    let objects = operator::manifests(&ManifestOptions {
-        image,
-        api_server,
-        config,
-        replicas,
-        approver,
-        set_namespaces,
-        service_accounts,
-    })?;
+    let options = ManifestOptions { image, api_server, config, replicas, approver, set_namespaces, service_accounts };
+    let objects = [operator::manifests(&options)?, careen_pool::operator::manifests(&options)?].concat();
     let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects});
     output::data(&output, &list, || careen_api::yaml::stream(objects))
 }

@@ -1,0 +1,135 @@
+//! What the operator records, beside the conditions. It keeps nothing else, so any leader can carry on.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::is_unset;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Pending,
+    Provisioning,
+    Ready,
+    Running,
+    Collecting,
+    Succeeded,
+    Expired,
+    Failed,
+    TimedOut,
+    ClusterFailed,
+    Cancelled,
+    Invalid,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "Pending",
+            Self::Provisioning => "Provisioning",
+            Self::Ready => "Ready",
+            Self::Running => "Running",
+            Self::Collecting => "Collecting",
+            Self::Succeeded => "Succeeded",
+            Self::Expired => "Expired",
+            Self::Failed => "Failed",
+            Self::TimedOut => "TimedOut",
+            Self::ClusterFailed => "ClusterFailed",
+            Self::Cancelled => "Cancelled",
+            Self::Invalid => "Invalid",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TestClusterStatus {
+    pub phase: Option<Phase>,
+    /// Its ClusterInstance.
+    pub cluster: Option<String>,
+    /// Holds the kubeconfig under the key "value", for as long as the cluster exists.
+    pub kubeconfig_secret: Option<String>,
+    /// The job's.
+    pub pod: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub started_at: Option<Timestamp>,
+    #[schemars(with = "Option<String>")]
+    pub expires_at: Option<Timestamp>,
+    pub result: Option<TestResult>,
+    /// Where the job's output is stored.
+    pub job_log: Option<String>,
+    /// Where the cluster's logs and objects are stored.
+    pub dump: Option<String>,
+    /// What could not be stored, and why.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub not_stored: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TestResult {
+    pub reason: Phase,
+    pub message: String,
+    pub exit_code: Option<i32>,
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterPoolStatus {
+    /// Spares that can be claimed now.
+    pub ready: u32,
+    pub creating: u32,
+    pub claimed: u32,
+    /// TestClusters that have no cluster yet.
+    pub waiting: u32,
+    /// The last broken cluster, until a newer one has become ready.
+    pub setback: Option<Setback>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Setback {
+    /// How many have broken in a row.
+    pub count: u32,
+    pub cluster: String,
+    pub message: String,
+    /// Of the template and overrides that it was made from.
+    pub digest: String,
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum InstancePhase {
+    #[default]
+    Starting,
+    Ready,
+    Unhealthy,
+    Broken,
+    Deleting,
+}
+
+impl InstancePhase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "Starting",
+            Self::Ready => "Ready",
+            Self::Unhealthy => "Unhealthy",
+            Self::Broken => "Broken",
+            Self::Deleting => "Deleting",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InstanceStatus {
+    pub phase: InstancePhase,
+    /// Something may have been made for it.
+    pub begun: bool,
+    pub addons_installed: bool,
+    /// It passed its check after being claimed, and its kubeconfig is published.
+    pub handed_over: bool,
+}

@@ -1,0 +1,238 @@
+//! `ClusterInstance`: makes one cluster, checks it, hands it over when it is claimed, and deletes it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use careen_api::test_cluster::{InstancePhase, InstanceSpec, InstanceStatus};
+use careen_cluster::external::{Access, Progress};
+use careen_runtime::controller::status::condition_of;
+use careen_runtime::controller::{Next, Outcome, Reconciler};
+use careen_runtime::kubernetes::unless_status;
+use careen_runtime::{Context, Failure, FailureKind, Result};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::{Client, ResourceExt};
+use serde_json::json;
+
+use super::place::{Kind, Live, Place, Verdict, answer, explain, now, since, within};
+use super::provider::Cluster;
+use super::{Shared, TEST_LABEL, job};
+
+const BUSY_PERIOD: Duration = Duration::from_secs(3);
+const CHECK_PERIOD: Duration = Duration::from_secs(15);
+/// So that a short fault in the operator's own network does not replace every spare.
+const SPARE_GRACE: Duration = Duration::from_mins(1);
+const STEP_LIMIT: Duration = Duration::from_mins(2);
+
+pub(super) struct Instances(pub Arc<Shared>);
+
+#[derive(Debug)]
+enum Sight {
+    Ready,
+    Unready(String),
+    Broken(String),
+}
+
+struct Facts {
+    is_claimed: bool,
+    is_overdue: bool,
+    /// How long its `Ready` condition has been as it is.
+    unchanged_for: Duration,
+}
+
+fn judge(status: &InstanceStatus, sight: Sight, facts: &Facts) -> (InstancePhase, String) {
+    use InstancePhase::{Broken, Ready, Starting, Unhealthy};
+    match (sight, status.phase) {
+        (Sight::Ready, _) if facts.is_claimed => (Ready, "It is in use".into()),
+        (Sight::Ready, _) => (Ready, "It is spare".into()),
+        (Sight::Broken(cause), _) => (Broken, cause),
+        (Sight::Unready(why), Starting) if facts.is_overdue => {
+            (Broken, format!("not ready within startTimeout: {why}"))
+        }
+        (Sight::Unready(why), Starting) => (Starting, why),
+        // A test may break its own cluster on purpose.
+        (Sight::Unready(why), _) if status.handed_over => (Unhealthy, why),
+        (Sight::Unready(why), _) if facts.is_claimed => (Broken, format!("it failed its check when claimed: {why}")),
+        (Sight::Unready(why), Unhealthy) if facts.unchanged_for >= SPARE_GRACE => (Broken, why),
+        (Sight::Unready(why), _) => (Unhealthy, why),
+    }
+}
+
+impl Reconciler for Instances {
+    const KIND: &'static str = InstanceSpec::NAME;
+
+    async fn reconcile(&self, key: &str) -> Result<Option<Outcome>> {
+        let (place, name) = self.0.place(key);
+        let Some(instance) = place.get::<InstanceSpec>(name).await? else { return Ok(None) };
+        let mut round = Round { place, instance };
+        if round.instance.is_deleted {
+            let obstacle = match within(STEP_LIMIT, round.take_down()).await {
+                Ok(None) => return place.set_finalizer(&mut round.instance, false).await.map(|()| None),
+                Ok(Some(left)) => format!("Waiting for {left} to go"),
+                Err(failure) => explain(&failure),
+            };
+            round.write(InstancePhase::Deleting, obstacle).await?;
+        } else if round.instance.status.phase != InstancePhase::Broken {
+            round.check().await?;
+        }
+        let phase = round.instance.status.phase;
+        let is_at_rest = matches!(phase, InstancePhase::Ready | InstancePhase::Broken);
+        let next = if is_at_rest { Next::After(CHECK_PERIOD) } else { Next::Retry(BUSY_PERIOD) };
+        Ok(Some(Outcome { state: phase.name(), next }))
+    }
+}
+
+pub(super) fn kubeconfig_secret(test: &str) -> String {
+    format!("{test}-kubeconfig")
+}
+
+struct Round<'a> {
+    place: Place<'a>,
+    instance: Live<InstanceSpec>,
+}
+
+impl Round<'_> {
+    async fn write(&mut self, phase: InstancePhase, message: String) -> Result<()> {
+        self.instance.status.phase = phase;
+        let is_warning = matches!(phase, InstancePhase::Unhealthy | InstancePhase::Broken);
+        let verdict = Verdict { is_ready: phase == InstancePhase::Ready, is_warning, reason: phase.name(), message };
+        self.place.write(&mut self.instance, &verdict, Vec::new()).await
+    }
+
+    async fn check(&mut self) -> Result<()> {
+        let is_starting = self.instance.status.phase == InstancePhase::Starting;
+        let (created, timeout) = (self.instance.created, self.instance.spec.template.start_timeout().0);
+        let left = if is_starting { timeout.saturating_sub(since(created, now())) } else { Duration::ZERO };
+        let sight = match within(left.max(STEP_LIMIT), self.look(is_starting)).await {
+            Ok(sight) => sight,
+            Err(failure) if is_starting && failure.kind == FailureKind::BadInput => Sight::Broken(explain(&failure)),
+            Err(failure) => Sight::Unready(explain(&failure)),
+        };
+        let changed = condition_of(&self.instance.object, "Ready")["lastTransitionTime"].as_str();
+        let facts = Facts {
+            is_claimed: self.instance.spec.claim.is_some(),
+            is_overdue: since(created, now()) >= timeout,
+            unchanged_for: since(changed.and_then(|time| time.parse().ok()).unwrap_or(created), now()),
+        };
+        let (phase, message) = judge(&self.instance.status, sight, &facts);
+        self.write(phase, message).await
+    }
+
+    async fn look(&mut self, is_starting: bool) -> Result<Sight> {
+        let (place, cluster) = (self.place, Cluster::of(self.place, &self.instance)?);
+        if !self.instance.status.begun {
+            let InstanceSpec { template, overrides, .. } = &self.instance.spec;
+            place.admit(template, overrides, &self.instance.name)?;
+            if template.borrows_rights() {
+                place.require_policy().await?;
+            }
+            cluster.rehearse().await?;
+            self.instance.status.begun = true;
+            self.write(InstancePhase::Starting, "It is being created".into()).await?;
+        }
+        let may_create = is_starting && !self.instance.status.addons_installed;
+        let (access, unready) = match cluster.progress(may_create).await? {
+            Progress::Reachable { access, unready } => (access, unready),
+            Progress::Waiting(reason) => return Ok(Sight::Unready(reason)),
+            Progress::Gone(cause) => return Ok(Sight::Broken(cause)),
+        };
+        let inside = cluster.connect(&access).await?;
+        if !self.instance.status.addons_installed && !cluster.addons.is_empty() {
+            const FAILED: &str = "could not install the add-ons";
+            if !self.instance.message().starts_with(FAILED) {
+                self.write(InstancePhase::Starting, "Its add-ons are being installed".into()).await?;
+            }
+            // The library's hints name commands, which mean nothing here.
+            cluster
+                .install_addons(&inside)
+                .await
+                .map_err(|failure| Failure { hint: None, ..failure })
+                .context(FAILED)?;
+        }
+        self.instance.status.addons_installed = true;
+        if let Some(reason) = unready {
+            return Ok(Sight::Unready(reason));
+        }
+        if let Some(claim) = &self.instance.spec.claim {
+            self.publish(&claim.name, &access, &inside).await.context("could not publish the kubeconfig")?;
+            self.instance.status.handed_over = true;
+        }
+        Ok(Sight::Ready)
+    }
+
+    /// Follows the provider's Secret, in which some providers keep a short-lived token.
+    async fn publish(&self, test: &str, access: &Access, inside: &Client) -> Result<()> {
+        let (secrets, name) = (self.place.api::<Secret>(), kubeconfig_secret(test));
+        let old = answer(secrets.get_opt(&name)).await?;
+        match &old {
+            Some(old) if !self.owns(old) => {
+                return Err(Failure::new(format!("the Secret {name} is not this cluster's")));
+            }
+            Some(_) if access.issues_tokens() => return Ok(()),
+            _ => {}
+        }
+        let text = access.for_users(inside, self.place.shared.config.max_lifetime.0).await?;
+        let data = Some([("value".to_owned(), ByteString(text.into()))].into());
+        match old {
+            Some(old) if old.data == data => Ok(()),
+            Some(old) => {
+                let change = Patch::Merge(json!({"metadata": {"uid": old.uid()}, "data": data}));
+                answer(secrets.patch(&name, &PatchParams::default(), &change)).await.map(drop)
+            }
+            None => {
+                let metadata =
+                    json!({"name": name, "labels": {TEST_LABEL: test}, "ownerReferences": [self.instance.as_owner()]});
+                let secret = Secret { metadata: serde_json::from_value(metadata)?, data, ..Secret::default() };
+                answer(secrets.create(&PostParams::default(), &secret)).await.map(drop)
+            }
+        }
+    }
+
+    fn owns(&self, object: &impl ResourceExt) -> bool {
+        object.owner_references().iter().any(|owner| owner.uid == self.instance.uid)
+    }
+
+    /// Tells what is still there.
+    async fn take_down(&self) -> Result<Option<String>> {
+        if let Some(claim) = &self.instance.spec.claim {
+            let (pods, secrets, how) = (self.place.api::<Pod>(), self.place.api::<Secret>(), DeleteParams::default());
+            let (pod, secret) = (job::pod_name(&self.instance.name), kubeconfig_secret(&claim.name));
+            if pods.get_opt(&pod).await?.is_some_and(|pod| self.owns(&pod) && pod.metadata.deletion_timestamp.is_none())
+            {
+                unless_status(404, pods.delete(&pod, &how).await)?;
+            }
+            if secrets.get_opt(&secret).await?.is_some_and(|secret| self.owns(&secret)) {
+                unless_status(404, secrets.delete(&secret, &how).await)?;
+            }
+        }
+        if self.instance.status.begun { Cluster::of(self.place, &self.instance)?.delete().await } else { Ok(None) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use InstancePhase::{Broken, Ready, Starting, Unhealthy};
+
+    use super::*;
+
+    #[test]
+    fn how_long_an_unready_cluster_is_put_up_with_depends_on_its_stage() {
+        let (brief, long) = (Duration::ZERO, SPARE_GRACE);
+        for (phase, is_claimed, handed_over, is_overdue, unchanged_for, expected) in [
+            (Starting, true, false, false, long, Starting),
+            (Starting, false, false, true, brief, Broken),
+            (Ready, false, false, true, long, Unhealthy),
+            (Unhealthy, false, false, true, brief, Unhealthy),
+            (Unhealthy, false, false, true, long, Broken),
+            (Ready, true, false, false, brief, Broken),
+            (Unhealthy, true, true, true, long, Unhealthy),
+        ] {
+            let status = InstanceStatus { phase, handed_over, ..InstanceStatus::default() };
+            let facts = Facts { is_claimed, is_overdue, unchanged_for };
+            let (judged, message) = judge(&status, Sight::Unready("why".into()), &facts);
+            assert!(judged == expected && message.ends_with("why"), "{status:?} became {judged:?}");
+            assert_eq!(judge(&status, Sight::Ready, &facts).0, Ready);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+# A template borrows rights from its author. An instance holds a template, so it is checked as well.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: careen-cluster-template-authors}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [careen.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [clustertemplates, clusterinstances]
+  matchConditions:
+    - {name: spec-changes, expression: oldObject == null || object.spec != oldObject.spec}
+  variables:
+    - {name: template, expression: "dyn(object).spec.?template.orValue(dyn(object).spec)"}
+    - {name: sources, expression: "variables.template.?addons.orValue([]).map(addon, addon.spec.source)"}
+  validations:
+    - expression: >-
+        !has(variables.template.external) || authorizer.group('').resource('serviceaccounts')
+        .namespace(request.namespace).name('careen-provisioner').check('impersonate').allowed()
+      message: only someone who may impersonate the account careen-provisioner may write an external template
+      reason: Forbidden
+    - expression: >-
+        !variables.sources.exists(source, has(source.secret) || source.?credentials.?secret.hasValue()) ||
+        authorizer.group('').resource('secrets').namespace(request.namespace).check('get').allowed()
+      message: only someone who may read every Secret in its namespace may write a template that reads one
+      reason: Forbidden
+    - expression: >-
+        !variables.sources.exists(source, has(source.configMap)) ||
+        authorizer.group('').resource('configmaps').namespace(request.namespace).check('get').allowed()
+      message: only someone who may read every ConfigMap in its namespace may write a template that reads one
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: careen-cluster-template-authors}
+spec: {policyName: careen-cluster-template-authors, validationActions: [Deny]}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: careen-test-clusters, namespace: careen-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: careen-test-clusters, namespace: careen-system}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [careen-test-clusters], verbs: [get, update]}
+---
+# All that it may do outside its namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: careen-test-clusters-policy}
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [careen-cluster-template-authors]
+    verbs: [get]
+---
+# Bound in each of its namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: careen-test-clusters}
+rules:
+  - apiGroups: [careen.dev]
+    resources: [clustertemplates, clusterpools, testclusters, clusterinstances]
+    verbs: [get, list, watch]
+  - apiGroups: [careen.dev]
+    resources: [clustertemplates/status, clusterpools/status, testclusters/status, clusterinstances/status]
+    verbs: [update]
+  # For its finalizer.
+  - {apiGroups: [careen.dev], resources: [testclusters], verbs: [patch]}
+  - {apiGroups: [careen.dev], resources: [clusterinstances], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [""], resources: [pods/log, configmaps], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [careen-provisioner], verbs: [impersonate]}
+---
+# For the people and tools that run tests.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: careen-test-cluster-user}
+rules:
+  - {apiGroups: [careen.dev], resources: [testclusters], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [careen.dev], resources: [clustertemplates, clusterpools, clusterinstances], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods, pods/log, events], verbs: [get, list, watch]}

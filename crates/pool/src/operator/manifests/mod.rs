@@ -1,0 +1,101 @@
+//! What `careen operator manifests --test-clusters` adds.
+
+use careen_addons::operator::{ManifestOptions, workload};
+use careen_api::test_cluster::resource_definitions;
+use careen_api::yaml;
+use careen_cluster::external::PROVISIONER;
+use careen_runtime::Result;
+use serde_json::{Value, json};
+
+use super::{ACCOUNT, job};
+use crate::hosted;
+
+const NAMESPACE: &str = "careen-system";
+const RBAC: &str = "rbac.authorization.k8s.io";
+const HOSTING_ROLE: &str = "careen-hosted-clusters";
+const LOG_CLAIM: &str = "careen-test-logs";
+
+/// Nothing, unless the configuration names a namespace. Those namespaces are the user's, and are not among these.
+pub fn manifests(options: &ManifestOptions) -> Result<Vec<Value>> {
+    let settings = &options.config.test_clusters;
+    if settings.namespaces.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut objects = yaml::documents(include_str!("common.yaml"))?;
+    objects.extend(resource_definitions()?);
+    objects.push(binding("Role", ACCOUNT, Some(NAMESPACE)));
+    objects.push(binding("ClusterRole", "careen-test-clusters-policy", None));
+    for namespace in &settings.namespaces {
+        objects.push(binding("ClusterRole", ACCOUNT, Some(namespace)));
+        objects.extend([job::ACCOUNT, PROVISIONER].map(|name| {
+            let metadata = json!({"name": name, "namespace": namespace});
+            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata, "automountServiceAccountToken": false})
+        }));
+    }
+    if !settings.hosted.namespaces.is_empty() {
+        let rules =
+            hosted::RULES.map(|(resource, verbs)| json!({"apiGroups": [""], "resources": [resource], "verbs": verbs}));
+        let metadata = json!({"name": HOSTING_ROLE});
+        objects.push(
+            json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": metadata, "rules": rules}),
+        );
+        objects.extend(settings.hosted.namespaces.iter().map(|name| binding("ClusterRole", HOSTING_ROLE, Some(name))));
+    }
+    if settings.logs.folder().is_some() && settings.logs.volume_claim.is_none() {
+        objects.push(json!({
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": {"name": LOG_CLAIM, "namespace": NAMESPACE},
+            "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Gi"}}},
+        }));
+    }
+    objects.extend(deployment(options)?);
+    Ok(objects)
+}
+
+fn binding(role_kind: &str, role: &str, namespace: Option<&str>) -> Value {
+    let (kind, metadata) = match namespace {
+        Some(namespace) => ("RoleBinding", json!({"name": role, "namespace": namespace})),
+        None => ("ClusterRoleBinding", json!({"name": role})),
+    };
+    json!({
+        "apiVersion": format!("{RBAC}/v1"),
+        "kind": kind,
+        "metadata": metadata,
+        "roleRef": {"apiGroup": RBAC, "kind": role_kind, "name": role},
+        "subjects": [{"kind": "ServiceAccount", "namespace": NAMESPACE, "name": ACCOUNT}],
+    })
+}
+
+/// As the add-on operator's, but an ordinary pod: nothing that a cluster needs to start depends on it.
+fn deployment(options: &ManifestOptions) -> Result<[Value; 2]> {
+    let mut config = options.config.clone();
+    config.test_clusters.hosted.image.get_or_insert_with(|| options.image.clone());
+    for listener in [&mut config.health, &mut config.metrics] {
+        listener.address =
+            listener.socket().ok().flatten().map_or("0".into(), |address| format!(":{}", address.port()));
+    }
+    let [config_map, mut deployment] = workload(ACCOUNT, &["operator", "--test-clusters"], config, options)?;
+    let pod = &mut deployment["spec"]["template"]["spec"];
+    let remove = |object: Option<&mut Value>, fields: &[&str]| {
+        object
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .for_each(|all| all.retain(|name, _| !fields.contains(&name.as_str())));
+    };
+    remove(Some(pod), &["hostNetwork", "dnsPolicy", "priorityClassName", "tolerations"]);
+    for probe in ["livenessProbe", "readinessProbe"] {
+        remove(pod.pointer_mut(&format!("/containers/0/{probe}/httpGet")), &["host"]);
+    }
+    let logs = &options.config.test_clusters.logs;
+    if let Some(folder) = logs.folder() {
+        pod["securityContext"]["fsGroup"] = pod["securityContext"]["runAsGroup"].clone();
+        pod["securityContext"]["fsGroupChangePolicy"] = "OnRootMismatch".into();
+        let claim = json!({"claimName": logs.volume_claim.as_deref().unwrap_or(LOG_CLAIM)});
+        let volume = ("/volumes", json!({"name": "logs", "persistentVolumeClaim": claim}));
+        for (list, item) in [volume, ("/containers/0/volumeMounts", json!({"name": "logs", "mountPath": folder}))] {
+            pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().for_each(|list| list.push(item.clone()));
+        }
+    }
+    Ok([config_map, deployment])
+}

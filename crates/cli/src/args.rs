@@ -194,7 +194,7 @@ pub(crate) enum Kubeconfig {
 
 #[derive(Subcommand)]
 pub(crate) enum Image {
-    /// Pack this careen into an OCI archive, for the operator
+    /// Pack this careen into an OCI archive, for the operator and the clusters that it hosts
     Build {
         /// The file to write
         #[arg(long, value_name = "FILE")]

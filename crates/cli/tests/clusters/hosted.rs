@@ -38,25 +38,31 @@ pub(crate) fn assert_that_broken_pods_say_why(sandbox: &Sandbox, cluster: &str) 
     for (name, file, settings, _) in cases {
         driver.ensure(name, file, settings).unwrap();
     }
-    for (name, file, settings, expected) in cases {
-        let cause = eventually(name, || match driver.ensure(name, file, settings)? {
-            Health::Broken(cause) => Ok(cause),
-            other => Err(format!("{other:?}")),
-        });
-        assert!(cause.contains(expected), "{name}: {cause}");
+    for (name, file, settings, cause) in cases {
+        driver.assert_breaks(name, file, settings, cause);
     }
     assert!(driver.dumped("flag", "*/kube-apiserver/*.log").contains("unknown flag: --no-such-flag"));
     assert!(driver.dumped("image", "*events.yaml").contains("localhost/absent:1"));
 
-    sandbox.kubectl("delete pod version-host");
-    let gone = Health::Broken("the pod version-host was deleted or evicted".into());
-    assert_eq!(driver.ensure("version", "", &usual), Ok(gone));
+    // SIGTERM, to a pod whose node runs. The exec may be ended with the pod.
+    let _ = sandbox.kubectl_command("exec flag-host -- sh -c").arg("kill 1").output();
+    eventually("the pod to end", || {
+        let phase = sandbox.kubectl("get pod flag-host -o jsonpath={.status.phase}");
+        if phase == "Succeeded" { Ok(()) } else { Err(phase) }
+    });
+    driver.assert_breaks("flag", "", &usual, "the pod ended with code 0");
+    assert!(driver.dumped("flag", "*pod.log").contains("Removing hosted"));
+    sandbox.kubectl("delete pod flag-host");
+    driver.assert_breaks("flag", "", &usual, "the pod flag-host was deleted or evicted");
 
+    sandbox.kubectl("label namespace default pod-security.kubernetes.io/enforce=baseline");
     sandbox.kubectl("create secret generic foreign-host");
-    assert!(matches!(driver.ensure("foreign", "", &usual), Ok(Health::Broken(_))));
+    driver.assert_breaks("foreign", "", &usual, "careen did not make it");
+    driver.assert_breaks("guarded", "", &usual, "needs the label pod-security.kubernetes.io/enforce=privileged");
     eventually("the pods to go", || {
         let is_gone = |name| driver.runtime.block_on(driver.cluster(name).delete()).unwrap();
-        let left = Vec::from_iter(cases.iter().map(|case| case.0).chain(["foreign"]).filter(|name| !is_gone(name)));
+        let left =
+            Vec::from_iter(cases.iter().map(|case| case.0).chain(["foreign", "guarded"]).filter(|name| !is_gone(name)));
         if left.is_empty() { Ok(()) } else { Err(format!("{left:?}")) }
     });
     assert_eq!(sandbox.kubectl("get pods,secrets -o name"), "secret/foreign-host\n");
@@ -99,6 +105,14 @@ impl Driver {
         let (file, _) = ClusterFile::parse(name, &text, ".").unwrap();
         let owner = serde_json::from_value(self.owner.clone()).unwrap();
         self.runtime.block_on(self.cluster(name).ensure(&file, &owner, settings)).map_err(|it| it.to_string())
+    }
+
+    fn assert_breaks(&self, name: &str, file: &str, settings: &PodSettings, expected: &str) {
+        let cause = eventually(name, || match self.ensure(name, file, settings)? {
+            Health::Broken(cause) => Ok(cause),
+            other => Err(format!("{other:?}")),
+        });
+        assert!(cause.contains(expected), "{name}: {cause}");
     }
 
     fn dumped(&self, name: &str, pattern: &str) -> String {

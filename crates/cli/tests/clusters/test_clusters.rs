@@ -25,6 +25,7 @@ fn jobs_run_on_hosted_clusters_and_their_logs_outlive_them() {
     sandbox.cluster_file(MANAGEMENT, json!({"provider": {"local": {"images": ["careen.tar"]}}}));
     sandbox.careen("up -f cluster.yaml");
     sandbox.kubectl("create namespace ci");
+    // The hosted clusters have a way out, which ends in the management cluster, since that has none.
     let manifests = sandbox.careen("operator manifests --hosted-clusters ci");
     succeeds(&mut sandbox.kubectl_command("apply -f -"), manifests.as_bytes());
     sandbox.kubectl("wait --for=condition=Established crd --all");

@@ -1,6 +1,7 @@
 # Follows crd/parts.yaml.
   - &status {type: object, properties: {<<: *observed, conditions: *conditions}}
   - &named {type: object, properties: {name: *name}}
+  - &fixed {x-kubernetes-validations: [{rule: self == oldSelf, message: it cannot change once it is set}]}
 definitions:
   - apiVersion: apiextensions.k8s.io/v1
     kind: CustomResourceDefinition
@@ -79,13 +80,14 @@ definitions:
                 metadata: *named
                 spec:
                   default: {}
+                  properties: {template: *fixed, pool: *fixed, overrides: *fixed, job: *fixed}
                   x-kubernetes-validations:
                     - {rule: "!has(self.template) || !has(self.pool)", message: takes only one of template and pool}
                     - rule: "!has(self.overrides) || !has(self.pool)"
                       message: a pool's clusters are already made, so set overrides on the pool, or name a template
                     - rule: >-
-                        self.?template == oldSelf.?template && self.?pool == oldSelf.?pool &&
-                        self.?overrides == oldSelf.?overrides && self.?job == oldSelf.?job
+                        has(self.template) == has(oldSelf.template) && has(self.pool) == has(oldSelf.pool) &&
+                        has(self.overrides) == has(oldSelf.overrides) && has(self.job) == has(oldSelf.job)
                       message: only the lifetime can change; make a new TestCluster
                 status: *status
   - apiVersion: apiextensions.k8s.io/v1
@@ -111,8 +113,10 @@ definitions:
               properties:
                 metadata: *named
                 spec:
+                  properties:
+                    template: *fixed
+                    overrides: *fixed
+                    claim: {x-kubernetes-validations: [{rule: self == oldSelf, message: a cluster is claimed only once}]}
                   x-kubernetes-validations:
-                    - {rule: "!has(oldSelf.claim) || self.?claim == oldSelf.?claim", message: a cluster is claimed only once}
-                    - rule: self.template == oldSelf.template && self.?overrides == oldSelf.?overrides
-                      message: a cluster keeps the template that it was made from
+                    - {rule: "!has(oldSelf.claim) || has(self.claim)", message: a cluster is claimed only once}
                 status: *status

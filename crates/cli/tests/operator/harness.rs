@@ -108,7 +108,7 @@ impl Cluster {
         serde_json::from_str(&self.kubectl("config view --raw --flatten -o json")).unwrap()
     }
 
-    fn kubectl_command(&self, arguments: &str) -> Command {
+    pub(crate) fn kubectl_command(&self, arguments: &str) -> Command {
         let mut command = Command::new(installed("CAREEN_TEST_LAB").join("bin/kubectl"));
         command.env("KUBECONFIG", &self.kubeconfig).env("KUBECACHEDIR", self.kubeconfig.with_file_name("cache"));
         command.args(arguments.split(' '));

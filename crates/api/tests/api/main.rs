@@ -8,6 +8,7 @@ mod expand;
 mod kind;
 mod kubeadm;
 mod patches;
+mod test_cluster;
 mod yaml;
 
 use std::path::{Path, PathBuf};

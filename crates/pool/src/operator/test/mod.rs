@@ -159,9 +159,12 @@ impl Round<'_> {
     async fn obtain(&mut self) -> Result<(Phase, String)> {
         let (place, Live { name, uid, spec, .. }) = (self.place, &self.test);
         let secret = answer(place.api::<Secret>().get_opt(&kubeconfig_secret(name))).await?;
-        if let Some(secret) = secret.filter(|secret| !secret.labels().contains_key(TEST_LABEL)) {
-            let taken = Failure::bad_input(format!("the Secret {} exists, and is no TestCluster's", secret.name_any()));
-            return Err(taken.hint("give the TestCluster another name"));
+        // An instance of this name may be about to get its own kubeconfig there.
+        if secret.is_some_and(|secret| !secret.labels().contains_key(TEST_LABEL))
+            || place.get::<InstanceSpec>(name).await?.is_some()
+        {
+            let taken = format!("the Secret {} is taken, and is no TestCluster's", kubeconfig_secret(name));
+            return Err(Failure::bad_input(taken).hint("give the TestCluster another name"));
         }
         if let Some(pool) = &spec.pool {
             let why = place.get::<ClusterPoolSpec>(pool).await?;

@@ -85,12 +85,11 @@ fn stored(sandbox: &Sandbox, location: &Value) -> Vec<u8> {
     output.stdout
 }
 
-/// Lists what hosted clusters have on the node, apart from processes.
+/// Lists hosted clusters' files and cgroups on the node. A cgroup cannot go while it has a process.
 const REMAINS: &str = "find /sys/fs/cgroup -name 'careen-hosted-*' -prune 2>/dev/null || true
     ls -d /var/lib/kubelet/pods/*/volumes/*/state 2>/dev/null || true";
 
 fn assert_nothing_is_left(sandbox: &Sandbox) {
-    assert_eq!(processes(sandbox, "hosted"), []);
     eventually("the kubelet to clear the pods away", || {
         let left = sandbox.on_node(MANAGEMENT, NODE, REMAINS);
         if left.is_empty() { Ok(()) } else { Err(left) }

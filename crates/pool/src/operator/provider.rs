@@ -27,8 +27,8 @@ pub(super) struct Cluster<'a> {
 }
 
 enum Provider {
-    Hosted { pod: HostedCluster, file: Box<ClusterFile>, owner: OwnerReference, timeout: Option<Duration> },
-    External(ExternalCluster),
+    Hosted { pod: Box<HostedCluster>, file: Box<ClusterFile>, owner: OwnerReference, timeout: Option<Duration> },
+    External(Box<ExternalCluster>),
 }
 
 impl<'a> Cluster<'a> {
@@ -38,11 +38,11 @@ impl<'a> Cluster<'a> {
         let (client, owner) = (place.shared.client.clone(), instance.as_owner());
         let provider = match recipe.blueprint {
             Blueprint::Hosted(file) => {
-                let pod = HostedCluster::new(client, place.namespace, &instance.name);
+                let pod = HostedCluster::new(client, place.namespace, &instance.name).into();
                 Provider::Hosted { pod, file, owner, timeout: template.start_timeout.map(Into::into) }
             }
             Blueprint::External(spec) => {
-                Provider::External(ExternalCluster::new(client, place.namespace, *spec, owner))
+                Provider::External(ExternalCluster::new(client, place.namespace, *spec, owner).into())
             }
         };
         Ok(Self { place, provider, addons: recipe.addons })

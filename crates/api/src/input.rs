@@ -15,7 +15,8 @@ pub(crate) fn read(name: &str, source: impl Read) -> Result<String, Problems> {
     text(name, bytes)
 }
 
-pub(crate) fn text(name: &str, bytes: Vec<u8>) -> Result<String, Problems> {
+/// From UTF-8, or UTF-16 with a byte order mark.
+pub fn text(name: &str, bytes: Vec<u8>) -> Result<String, Problems> {
     decode(bytes).ok_or_else(|| {
         Problem::in_file(name, None, "not UTF-8 text, nor UTF-16 with a byte order mark; save it as UTF-8").into()
     })

@@ -4,13 +4,16 @@ pub mod addon;
 mod check;
 pub mod cluster;
 pub mod controller;
+mod crd;
 mod input;
 pub mod kubeadm;
 pub mod patches;
 mod problem;
+pub mod test_cluster;
 mod version;
 pub mod yaml;
 
+pub use input::text as decode_text;
 pub use problem::{Position, Problem, Problems};
 pub use version::{KubernetesVersion, VersionError};
 

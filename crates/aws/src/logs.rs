@@ -22,11 +22,11 @@ pub struct S3Logs {
 }
 
 impl S3Logs {
-    /// Opens `s3://BUCKET` or `s3://BUCKET/PREFIX` with the environment's credentials and the default limits.
-    pub async fn open(location: &str) -> Result<Self> {
+    /// Opens `s3://BUCKET` or `s3://BUCKET/PREFIX` with the environment's credentials.
+    pub async fn open(location: &str, options: &AwsOptions) -> Result<Self> {
         // Looking for a region and credentials can take seconds.
         parse(location)?;
-        Self::open_with(&Aws::load(&AwsOptions::default()).await, location).await
+        Self::open_with(&Aws::load(options).await, location).await
     }
 
     /// The bucket may be in any region.

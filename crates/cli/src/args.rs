@@ -6,7 +6,7 @@ pub(crate) mod pool;
 pub(crate) mod snapshot;
 
 use std::ffi::OsString;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use careen_api::KubernetesVersion;
@@ -87,6 +87,8 @@ pub(crate) enum Command {
     Addon(Box<addon::Command>),
     /// Reconcile Addon and AddonSet resources, or print the manifests that install this in a cluster
     Operator(Box<operator::Operator>),
+    /// Work with an AWS account
+    Aws(Box<crate::commands::aws::Arguments>),
     /// Work with kubeconfigs
     #[command(subcommand)]
     Kubeconfig(Kubeconfig),
@@ -207,7 +209,7 @@ pub(crate) enum Kubeconfig {
 
 #[derive(Subcommand)]
 pub(crate) enum Image {
-    /// Pack this careen into an OCI archive, for the operator
+    /// Pack this careen into an OCI archive, for the operator and the clusters that it hosts
     Build {
         /// The file to write
         #[arg(long, value_name = "FILE")]
@@ -215,6 +217,12 @@ pub(crate) enum Image {
         /// The image's name
         #[arg(long, default_value = OWN_IMAGE, value_name = "NAME")]
         tag: String,
+        /// Add what a pod needs to run a cluster: a few of this machine's programs, and Kubernetes' components
+        #[arg(long)]
+        host_clusters: bool,
+        /// The version whose components to add; may be repeated [default: that of `careen up`]
+        #[arg(long, value_name = "V", value_parser = supported_version, requires = "host_clusters")]
+        kubernetes_version: Vec<KubernetesVersion>,
     },
     /// Load an OCI or `docker save` archive into a cluster's nodes
     Load {
@@ -270,6 +278,17 @@ pub(crate) enum Internal {
         pid: u32,
         #[arg(last = true)]
         command: Vec<OsString>,
+    },
+    /// Process 1 of a pod that hosts a cluster. It runs `host-agent` with these arguments.
+    Host {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    HostAgent {
+        #[arg(long)]
+        address: IpAddr,
+        #[arg(long)]
+        timeout: Duration,
     },
     Probe {
         #[arg(long)]

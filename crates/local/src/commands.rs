@@ -16,7 +16,7 @@ use careen_components::image_archive::{self, PreparedArchive};
 use careen_components::{Cache, Settings};
 use careen_runtime::{Context, Failure, Reporter, Result};
 
-pub use self::snapshots::{delete_snapshot, save_snapshot, stored_file};
+pub use self::snapshots::{delete_snapshot, save_snapshot, snapshot_file, stored_file};
 use crate::doctor;
 use crate::images::Archive;
 use crate::inventory::{self, FileVersion};

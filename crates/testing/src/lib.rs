@@ -66,6 +66,11 @@ impl Builder {
         self.flag("--pool=", name)
     }
 
+    /// Clones this snapshot.
+    pub fn snapshot(self, name: &str) -> Self {
+        self.flag("--snapshot=", name)
+    }
+
     /// The number of nodes beside the control plane.
     pub fn workers(self, count: u32) -> Self {
         self.flag("--workers=", count.to_string())

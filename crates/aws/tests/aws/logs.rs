@@ -78,7 +78,8 @@ async fn bad_locations_and_keys_are_refused_without_a_call() {
 #[tokio::test]
 async fn the_environment_gives_the_endpoint_and_the_credentials() {
     if let Ok(location) = std::env::var("CAREEN_TEST_S3_LOCATION") {
-        let stored = async { S3Logs::open(&location).await?.put("child.log", b"hello".to_vec()).await };
+        let stored =
+            async { S3Logs::open(&location, &Default::default()).await?.put("child.log", b"hello".to_vec()).await };
         return println!("{:?}", stored.await);
     }
     let account = Account::new();

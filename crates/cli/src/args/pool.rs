@@ -34,6 +34,9 @@ pub(crate) struct Template {
     /// A Cluster file or a kind configuration; - is standard input
     #[arg(short, long)]
     pub(crate) file: Option<PathBuf>,
+    /// Clone this snapshot
+    #[arg(long, value_name = "NAME")]
+    pub(crate) snapshot: Option<String>,
     /// The number of workers
     #[arg(long, value_name = "N")]
     pub(crate) workers: Option<u32>,

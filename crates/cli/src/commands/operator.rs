@@ -1,10 +1,12 @@
 //! `careen operator`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use careen_addons::operator::{self, ManifestOptions};
 use careen_api::controller::ControllerConfiguration;
 use careen_components::Settings;
+use careen_pool::{FolderStore, LogStore};
 use careen_runtime::controller::Controller;
 use careen_runtime::kubernetes::{Client, Connection};
 use careen_runtime::{Context, Failure, Reporter, Result};
@@ -19,10 +21,17 @@ pub(super) async fn run(arguments: Operator, reporter: &Reporter) -> Result<()> 
         return print_manifests(manifests, reporter).await;
     }
     let config = configuration(&arguments.controller)?;
+    let logs = &config.test_clusters.logs;
+    let store: Option<Arc<dyn LogStore>> = match logs.folder() {
+        _ if !arguments.test_clusters => None,
+        Some(folder) => Some(Arc::new(FolderStore(folder.into()))),
+        None => Some(super::aws::log_store(&logs.location, &arguments.aws).await?),
+    };
     let controller = Controller::new(config, connect(&arguments.controller).await?, reporter.clone());
-    match arguments.approver {
-        true => operator::run_approver(&controller).await,
-        false => operator::run(&controller, Settings::from_env()?).await,
+    match store {
+        Some(store) => careen_pool::operator::run(&controller, Settings::from_env()?, store).await,
+        None if arguments.approver => operator::run_approver(&controller).await,
+        None => operator::run(&controller, Settings::from_env()?).await,
     }
 }
 
@@ -51,9 +60,20 @@ fn configuration(flags: &Flags) -> Result<ControllerConfiguration> {
 }
 
 async fn print_manifests(arguments: Manifests, reporter: &Reporter) -> Result<()> {
-    let Manifests { image, mut api_server, replicas, approver, set_namespaces, service_accounts, controller, output } =
-        arguments;
-    let config = configuration(&controller)?;
+    let Manifests {
+        image,
+        mut api_server,
+        replicas,
+        approver,
+        set_namespaces,
+        service_accounts,
+        controller,
+        output,
+        ..
+    } = arguments;
+    let mut config = configuration(&controller)?;
+    config.test_clusters.serve(arguments.test_clusters, arguments.hosted_clusters);
+    config.validate().map_err(|problems| Failure::from(problems).blame_input())?;
     if api_server.is_none() {
         let look_up =
             tokio::time::timeout(LOOKUP_LIMIT, async { operator::direct_address(connect(&controller).await?).await });
@@ -63,15 +83,8 @@ async fn print_manifests(arguments: Manifests, reporter: &Reporter) -> Result<()
                 .warn(format!("without --api-server, the operator needs kube-proxy to reach the API: {failure}")),
         }
     }
-    let objects = operator::manifests(&ManifestOptions {
-        image,
-        api_server,
-        config,
-        replicas,
-        approver,
-        set_namespaces,
-        service_accounts,
-    })?;
+    let options = ManifestOptions { image, api_server, config, replicas, approver, set_namespaces, service_accounts };
+    let objects = [operator::manifests(&options)?, careen_pool::operator::manifests(&options)?].concat();
     let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects});
     output::data(&output, &list, || careen_api::yaml::stream(objects))
 }

@@ -2,7 +2,7 @@
 
 use careen_api::cluster::Overrides;
 use careen_cluster::Home;
-use careen_pool::{Pool, PoolSettings, PoolStatus, RunOptions, TemplateChanges};
+use careen_pool::local::{self, Pool, PoolSettings, PoolStatus, RunOptions, TemplateChanges};
 use careen_runtime::{Context, Reporter, Result};
 
 use super::read_cluster_file;
@@ -22,7 +22,7 @@ pub(crate) async fn run(arguments: Run, reporter: &Reporter) -> Result<u8> {
         keep_on_failure: arguments.keep_on_failure,
         artifacts: arguments.artifacts.or_else(from_ci),
     };
-    careen_pool::run(&home, options, reporter).await
+    local::run(&home, options, reporter).await
 }
 
 pub(super) async fn pool(command: Command, reporter: &Reporter) -> Result<()> {
@@ -55,6 +55,7 @@ fn changes(flags: Template, reporter: &Reporter) -> Result<TemplateChanges> {
     let (workers, kubernetes_version) = (flags.workers, flags.version.kubernetes_version);
     Ok(TemplateChanges {
         file: flags.file.map(|path| read_cluster_file(&path, reporter)).transpose()?,
+        snapshot: flags.snapshot,
         overrides: Overrides { workers, kubernetes_version, ..Overrides::default() },
     })
 }

@@ -4,6 +4,7 @@
 mod addons;
 mod faults;
 mod harness;
+mod hosted;
 mod leftovers;
 mod lifecycle;
 mod operator;
@@ -15,4 +16,5 @@ mod servers;
 mod snapshots;
 #[path = "../support/mod.rs"]
 mod support;
+mod test_clusters;
 mod workloads;

@@ -18,9 +18,14 @@ pub fn stored_file(
     if let Some(record) = folder.record()?.filter(|record| record.finished) {
         return Ok(record.file);
     }
-    let Some(origin) = snapshot.map(|name| home.origin(name)).transpose()? else { return Ok(ClusterFile::default()) };
+    snapshot.map_or_else(|| Ok(ClusterFile::default()), |name| snapshot_file(home, name, reporter))
+}
+
+/// The saved cluster's file, as it suits a clone.
+pub fn snapshot_file(home: &Home, name: &str, reporter: &Reporter) -> Result<ClusterFile> {
+    let origin = home.origin(name)?;
     let machines = Inventory::load(&origin.folder.content(&origin.snapshot)?)?.machines;
-    let mut file = ClusterFile { name: Some(folder.name().to_owned()), ..origin.record.file };
+    let mut file = origin.record.file;
     let local = &mut file.spec.provider.local;
     // The nodes have these images, so an archive that has since changed or gone must not matter.
     local.images.retain(|path| machines.values().all(|machine| machine.images.contains(&FileVersion::of(path))));

@@ -13,9 +13,9 @@ use careen_runtime::{Failure, Reporter, Result};
 use serde::{Deserialize, Serialize};
 
 pub use self::refill::refill;
-use crate::template::Template;
-use crate::ticket::{self, Listed, Ticket, create_private_folder};
-use crate::{TemplateChanges, background, health};
+use crate::local::template::Template;
+use crate::local::ticket::{self, Listed, Ticket, create_private_folder};
+use crate::local::{TemplateChanges, background, health};
 
 const FORMAT: u64 = 1;
 /// A cluster's name has 40 characters, and a spare's ends in nine of its own.
@@ -120,7 +120,8 @@ impl Pool {
     }
 
     pub async fn set(&self, settings: PoolSettings, reporter: &Reporter) -> Result<()> {
-        let template = self.definition()?.map(|old| old.template).unwrap_or_default().with(&settings.template)?;
+        let template =
+            self.definition()?.map(|old| old.template).unwrap_or_default().with(&settings.template, &self.home)?;
         template.require_no_fixed_port()?;
         let (offline, timeout_seconds) = (Settings::from_env()?.offline, settings.timeout.as_secs());
         let definition = Definition { size: settings.size, template, offline, timeout_seconds };

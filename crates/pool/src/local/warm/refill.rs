@@ -10,8 +10,8 @@ use careen_runtime::{Failure, Reporter, Result};
 use futures::future::join_all;
 
 use super::{Definition, Pool};
-use crate::ticket::{Listed, Ticket};
-use crate::{background, logs};
+use crate::local::ticket::{Listed, Ticket};
+use crate::local::{background, logs};
 
 /// Between tries after a failure. After the last, the next claim tries again.
 const PAUSES: [Duration; 3] = [Duration::from_secs(5), Duration::from_secs(30), Duration::from_secs(120)];

@@ -10,8 +10,8 @@ use careen_runtime::files::Lock;
 use careen_runtime::{Context, Failure, Reporter, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::ticket::{self, Ticket};
-use crate::warm::{self, Pool};
+use crate::local::ticket::{self, Ticket};
+use crate::local::warm::{self, Pool};
 
 /// Any password is asked for here, so that nothing later needs one.
 pub(crate) async fn secure_root(home: &Home, reporter: &Reporter) -> Result<()> {

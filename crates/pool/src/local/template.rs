@@ -16,49 +16,62 @@ use walkdir::WalkDir;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Template {
-    file: ClusterFile,
+    /// Without one, the snapshot's as that is now, or else the default.
+    file: Option<ClusterFile>,
     /// The file's own are not serialised with it.
     addons: Vec<Addon>,
     snapshot: Option<String>,
 }
 
-/// What a command line says about a template.
+/// What a command line says about a template. A file or a snapshot takes the place of all of it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TemplateChanges {
-    /// Takes the place of the whole template.
     pub file: Option<ClusterFile>,
+    pub snapshot: Option<String>,
     pub overrides: Overrides,
 }
 
 impl Template {
-    pub(crate) fn with(&self, changes: &TemplateChanges) -> Result<Self> {
-        let file = changes.file.clone().unwrap_or_else(|| self.whole_file());
-        let mut file =
-            file.with_overrides(changes.overrides.clone()).map_err(|problems| Failure::from(problems).blame_input())?;
-        file.name = None;
-        Ok(Self { addons: std::mem::take(&mut file.addons), file, snapshot: None })
+    pub(crate) fn with(&self, changes: &TemplateChanges, home: &Home) -> Result<Self> {
+        let TemplateChanges { mut file, snapshot, overrides } = changes.clone();
+        let mut new = self.clone();
+        if file.is_some() || snapshot.is_some() {
+            let addons = file.as_mut().map(|file| std::mem::take(&mut file.addons)).unwrap_or_default();
+            new = Self { file, addons, snapshot };
+        }
+        if overrides != Overrides::default() {
+            let changed = new.cluster_file(home)?.with_overrides(overrides);
+            new.file = Some(changed.map_err(|problems| Failure::from(problems).blame_input())?);
+        }
+        new.file = new.file.map(|file| ClusterFile { name: None, addons: Vec::new(), ..file });
+        Ok(new)
     }
 
-    fn whole_file(&self) -> ClusterFile {
-        ClusterFile { addons: self.addons.clone(), ..self.file.clone() }
+    fn cluster_file(&self, home: &Home) -> Result<ClusterFile> {
+        let file = match (&self.file, &self.snapshot) {
+            (None, Some(snapshot)) => local::snapshot_file(home, snapshot, &Reporter::silent())?,
+            (file, _) => file.clone().unwrap_or_default(),
+        };
+        Ok(ClusterFile { addons: self.addons.clone(), ..file })
     }
 
-    /// Changes with the template, and with the files on this machine that it copies into a cluster.
+    /// Changes with the template, with its snapshot, and with the files on this machine that it copies into a cluster.
     pub(crate) fn digest(&self, home: &Home) -> Result<String> {
-        let local = &self.file.spec.provider.local;
-        let registries = local.registries.iter().flat_map(|one| one.ca_file.iter().chain(&one.password_file));
+        let own = self.file.iter().map(|file| &file.spec.provider.local).flat_map(|local| {
+            let registries = local.registries.iter().flat_map(|one| one.ca_file.iter().chain(&one.password_file));
+            local.images.iter().chain(registries)
+        });
         let addons = self.addons.iter().flat_map(|Addon { spec, .. }| {
             spec.source.path.iter().chain(spec.render.helm.iter().flat_map(|helm| &helm.values_files))
         });
-        let stamps: Vec<_> =
-            local.images.iter().chain(registries).chain(addons).flat_map(|path| stamps(path)).collect();
-        let _ = home;
-        Ok(sha256(&serde_json::to_vec(&(self, stamps))?))
+        let stamps: Vec<_> = own.chain(addons).flat_map(|path| stamps(path)).collect();
+        let saved = self.snapshot.as_ref().map(|name| home.origin(name)).transpose()?.map(|origin| origin.snapshot.id);
+        Ok(sha256(&serde_json::to_vec(&(self, stamps, saved))?))
     }
 
     /// Several clusters of a pool run at once, and only one could have a port.
     pub(crate) fn require_no_fixed_port(&self) -> Result<()> {
-        let local = &self.file.spec.provider.local;
+        let Some(local) = self.file.as_ref().map(|file| &file.spec.provider.local) else { return Ok(()) };
         let fixed = local.ports.iter().map(|port| port.host).chain([local.api_server.port]).find(|port| *port != 0);
         fixed.map_or(Ok(()), |port| {
             let failure = Failure::bad_input(format!("the clusters of a pool cannot all have the host's port {port}"));
@@ -74,8 +87,8 @@ impl Template {
         timeout: Duration,
         reporter: &Reporter,
     ) -> Result<()> {
-        let file = ClusterFile { name: Some(folder.name().to_owned()), ..self.whole_file() };
-        let options = UpOptions { components, kubeconfig: None, timeout };
+        let file = ClusterFile { name: Some(folder.name().to_owned()), ..self.cluster_file(home)? };
+        let options = UpOptions { components, kubeconfig: None, timeout, snapshot: self.snapshot.clone() };
         let created = local::up(home, folder, file, options, reporter).await;
         // That hint is about a cluster that stays.
         created.map(drop).map_err(|mut failure| {
@@ -101,7 +114,7 @@ mod tests {
     fn template(folder: &Path, text: &str) -> Template {
         let head = "apiVersion: careen.dev/v1alpha1\nkind: Cluster\n";
         let file = Some(ClusterFile::parse("cluster.yaml", &format!("{head}{text}"), folder).unwrap().0);
-        Template::default().with(&TemplateChanges { file, ..Default::default() }).unwrap()
+        Template::default().with(&TemplateChanges { file, ..Default::default() }, &Home::at(folder).unwrap()).unwrap()
     }
 
     #[test]

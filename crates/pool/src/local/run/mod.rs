@@ -18,10 +18,10 @@ use careen_runtime::{Context, Failure, Reporter, Result};
 use self::junit::{Case, Verdict};
 use self::process::{Ending, Group, code_for_signal};
 use self::signals::Signals;
-use crate::background::{self, Watchdog};
-use crate::template::Template;
-use crate::ticket::Ticket;
-use crate::{Pool, TemplateChanges, health, logs};
+use crate::local::background::{self, Watchdog};
+use crate::local::template::Template;
+use crate::local::ticket::Ticket;
+use crate::local::{Pool, TemplateChanges, health, logs};
 
 pub struct RunOptions {
     /// To the pool's template, or the default one.
@@ -78,7 +78,7 @@ struct Order {
 async fn obtain(home: &Home, options: &RunOptions, reporter: &Reporter) -> Result<(Ticket, Option<Order>)> {
     let definition = options.pool.as_ref().map(Pool::definition).transpose()?.flatten();
     let base = definition.as_ref().map(|definition| definition.template.clone()).unwrap_or_default();
-    let mut order = Order { template: base.with(&options.template)?, components: Settings::from_env()? };
+    let mut order = Order { template: base.with(&options.template, home)?, components: Settings::from_env()? };
     if let Some(pool) = &options.pool {
         let obstacle = match definition {
             None if options.template == TemplateChanges::default() => return Err(pool.absent()),

@@ -7,7 +7,7 @@ use careen_cluster::{ClusterFolder, Home};
 use careen_local::commands as local;
 use careen_runtime::{Context, Reporter, Result};
 
-use crate::ticket::create_private_folder;
+use crate::local::ticket::create_private_folder;
 
 const LIMIT: Duration = Duration::from_secs(60);
 /// How many clusters' logs stay in `CAREEN_HOME`.

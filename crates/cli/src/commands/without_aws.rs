@@ -1,0 +1,31 @@
+//! In place of `aws.rs`, in a build without that feature.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use careen_pool::LogStore;
+use careen_runtime::{Failure, Reporter, Result};
+use clap::Args;
+
+#[derive(Args)]
+#[command(disable_help_flag = true)]
+pub(crate) struct Arguments {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    words: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(crate) struct ClientFlags {}
+
+fn missing() -> Failure {
+    Failure::bad_input("this careen was built without AWS support")
+        .hint("build it with the feature aws: cargo install --locked --path crates/cli --features aws")
+}
+
+pub(super) async fn run(_: Arguments, _: &Reporter) -> Result<()> {
+    Err(missing())
+}
+
+pub(super) async fn log_store(location: &str, _: &ClientFlags) -> Result<Arc<dyn LogStore>> {
+    Err(missing().within(format!("could not store logs in {location}")))
+}

@@ -37,6 +37,26 @@ def slow_deletions_end(call: Call, forward: Forward) -> Reply:
     return forward()
 
 
+@rule("ec2:.*")
+def a_primary_interface_goes_with_its_instance(call: Call, forward: Forward) -> Reply:
+    for interface in interfaces(call):
+        if interface.instance and interface.device_index == 0:
+            interface.delete_on_termination = True
+            if interface.instance.state == "terminated":
+                del call.backend("ec2").enis[interface.id]
+    return forward()
+
+
+@rule("efs:CreateMountTarget")
+def a_mount_target_holds_its_interface(call: Call, forward: Forward) -> Reply:
+    reply = forward()
+    for target in call.backend("efs").mount_targets_by_id.values():
+        interface = call.backend("ec2").enis[target.network_interface_id]
+        interface.description = f"EFS mount target for {target.file_system_id} ({target.mount_target_id})"
+        interface.status = "in-use"
+    return reply
+
+
 @rule("ec2:DescribeRegions")
 def few_regions_are_enabled(call: Call, forward: Forward) -> Reply:
     items = "".join(
@@ -48,7 +68,7 @@ def few_regions_are_enabled(call: Call, forward: Forward) -> Reply:
 @rule("ec2:TerminateInstances")
 def instances_shut_down_first(call: Call, forward: Forward) -> Reply:
     instance = call.backend("ec2").get_instance(call.params["InstanceId.1"])
-    if instance.disable_api_termination or "InstanceId.2" in call.params:
+    if "InstanceId.2" in call.params:
         return forward()
     instance._state.name, instance._state.code = "shutting-down", 32
     later(call, "DescribeInstances", instance.terminate)

@@ -9,6 +9,8 @@ pub(crate) mod pool;
 mod report;
 mod snapshot;
 mod up;
+#[cfg(all(test, feature = "aws"))]
+mod without_aws;
 
 use std::path::Path;
 use std::time::Duration;

@@ -29,3 +29,20 @@ pub(super) async fn run(_: Arguments, _: &Reporter) -> Result<()> {
 pub(super) async fn log_store(location: &str, _: &ClientFlags) -> Result<Arc<dyn LogStore>> {
     Err(missing().within(format!("could not store logs in {location}")))
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::FromArgMatches;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn any_command_line_is_told_how_to_get_the_feature() {
+        let matches =
+            Arguments::augment_args(clap::Command::new("aws")).get_matches_from(["aws", "sweep", "--ttl=1h", "--help"]);
+        let refused = run(Arguments::from_arg_matches(&matches).unwrap(), &Reporter::silent()).await.err();
+        for failure in [refused, log_store("s3://logs", &ClientFlags {}).await.err()] {
+            assert!(failure.unwrap().hint.unwrap().contains("--features aws"));
+        }
+    }
+}

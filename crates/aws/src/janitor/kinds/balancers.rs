@@ -59,6 +59,13 @@ impl Kind for Balancer {
                         zones.iter().flat_map(|zone| zone.load_balancer_addresses()).map(|it| it.allocation_id()),
                     )
                     .uses::<SecurityGroup>(it.security_groups());
+                let settings =
+                    call!(query.aws.elbv2().describe_load_balancer_attributes().load_balancer_arn(&resource.id))?;
+                let is_locked = settings
+                    .attributes()
+                    .iter()
+                    .any(|it| (it.key(), it.value()) == (Some("deletion_protection.enabled"), Some("true")));
+                let resource = resource.exempt_if(is_locked, "it has deletion protection");
                 with_tags(query.aws, resource).await
             },
         )

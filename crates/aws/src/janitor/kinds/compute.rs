@@ -1,6 +1,6 @@
 //! Instances, and what launches them.
 
-use aws_sdk_ec2::types::InstanceStateName;
+use aws_sdk_ec2::types::{InstanceAttributeName, InstanceStateName};
 
 use super::balancers::TargetGroup;
 use super::dns::Record;
@@ -115,7 +115,8 @@ impl Kind for Instance {
     const IS_SLOW: bool = true;
 
     async fn list(query: &Query<'_>) -> Listed {
-        let reservations = all!(query.aws.ec2().describe_instances().set_instance_ids(query.ids()))?;
+        let ec2 = query.aws.ec2();
+        let reservations = all!(ec2.describe_instances().set_instance_ids(query.ids()))?;
         let instances = reservations.iter().flat_map(|reservation| reservation.instances());
         let resources = instances.filter_map(|it| {
             let state = it.state().and_then(|state| state.name());
@@ -132,7 +133,13 @@ impl Kind for Instance {
                 .going_if(state == Some(&InstanceStateName::ShuttingDown));
             (state != Some(&InstanceStateName::Terminated)).then_some(resource)
         });
-        Ok(resources.collect())
+        // EC2 would refuse by itself, but only after the instance's gateways had gone.
+        describe_each(resources, async |instance: Resource| {
+            let request = ec2.describe_instance_attribute().attribute(InstanceAttributeName::DisableApiTermination);
+            let is_locked = call!(request.instance_id(&instance.id))?.disable_api_termination.and_then(|it| it.value);
+            Ok(instance.exempt_if(is_locked == Some(true), "it has termination protection"))
+        })
+        .await
     }
 
     async fn delete(aws: &Aws, instance: &Resource) -> Answer<()> {

@@ -10,6 +10,7 @@ mod network;
 mod stacks;
 mod storage;
 
+use careen_runtime::Failure;
 use futures::future::LocalBoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -150,7 +151,11 @@ impl AnyKind {
 
 pub(super) fn is_absence(error: &AwsError) -> bool {
     let words = ["NotFound", "NoSuch", "NonExistent", "DoesNotExist"];
-    error.code().is_some_and(|code| words.iter().any(|word| code.contains(word)))
+    match error.code() {
+        // CloudFormation has no code of its own for it.
+        Some("ValidationError") => Failure::from(error.clone()).to_string().contains("does not exist"),
+        code => code.is_some_and(|code| words.iter().any(|word| code.contains(word))),
+    }
 }
 
 /// Turns "no such thing" into `None`.

@@ -87,7 +87,12 @@ async fn create_the_rest(aws: &Aws, Leak { vpc, subnets, groups, .. }: &Leak, bu
             .thumbprint_list("a".repeat(40))
     );
 
-    make!(ec2.create_vpc_endpoint().vpc_id(vpc).service_name("com.amazonaws.us-east-1.s3"));
+    make!(
+        ec2.create_vpc_endpoint()
+            .vpc_id(vpc)
+            .vpc_endpoint_type("Gateway".into())
+            .service_name("com.amazonaws.us-east-1.s3")
+    );
     make!(aws.elbv2().create_target_group().name("targets").protocol("HTTP".into()).port(80).vpc_id(vpc));
     make!(ec2.create_key_pair().key_name("key").key_type("ed25519".into()));
     make!(aws.s3().create_bucket().bucket(bucket));

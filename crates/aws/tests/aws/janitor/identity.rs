@@ -21,8 +21,9 @@ async fn change_record(aws: &Aws, action: &str, zone: &str, name: &str, value: &
     make!(aws.route53().change_resource_record_sets().hosted_zone_id(zone).change_batch(batch));
 }
 
+/// Moto refuses to `CREATE` what it has had before.
 pub(super) async fn set_record(aws: &Aws, zone: &str, name: &str, value: &str) {
-    change_record(aws, "CREATE", zone, name, value).await;
+    change_record(aws, "UPSERT", zone, name, value).await;
 }
 
 #[tokio::test]
@@ -55,7 +56,6 @@ async fn what_is_recreated_before_each_of_ten_sweeps_stays_and_what_is_old_goes(
         deleted.extend(with(&report, Outcome::Deleted));
         assert!(reason(&report, "recreated").starts_with("created "));
 
-        // Each of these fails if the janitor was there first.
         make!(aws.iam().delete_role().role_name("recreated"));
         for (name, value) in records {
             change_record(&aws, "DELETE", &zone, name, value).await;

@@ -1,6 +1,6 @@
 //! What is never deleted, and what happens when AWS says no.
 
-use careen_aws::sdk::ec2::types::IamInstanceProfileSpecification;
+use careen_aws::sdk::ec2::types::{AttributeBooleanValue, IamInstanceProfileSpecification};
 use careen_aws::{AwsOptions, Outcome};
 use careen_runtime::FailureKind;
 use serde_json::json;
@@ -74,13 +74,19 @@ async fn what_cannot_go_is_reported_with_what_blocks_it() {
     let subnet =
         make!(aws.ec2().create_subnet().vpc_id(&vpc).cidr_block("10.0.0.0/24")).subnet.unwrap().subnet_id.unwrap();
     let launch = aws.ec2().run_instances().image_id(IMAGE).min_count(1).max_count(1).subnet_id(&subnet);
-    let instance = make!(launch.disable_api_termination(true)).instances()[0].instance_id().unwrap().to_owned();
+    let instance = make!(launch).instances()[0].instance_id().unwrap().to_owned();
     let volume = create_volume(&aws).await;
+    account.fail("ec2:TerminateInstances", 403, "UnauthorizedOperation");
     account.fail_times(2, "ec2:DeleteVolume", 400, "VolumeInUse");
 
     let report = delete(&account, "--all").await;
     assert_eq!(with(&report, Outcome::Deleted), [format!("volume {volume}")]);
     assert_eq!(reason(&report, &subnet), format!("it waits for instance {instance}"));
-    let cause = format!("could not delete instance {instance}: ec2:TerminateInstances failed: OperationNotPermitted");
+    let cause = format!("could not delete instance {instance}: ec2:TerminateInstances failed: UnauthorizedOperation");
     assert!(report.verdict().unwrap_err().chain[1].starts_with(&cause), "{:?}", report.verdict());
+
+    let lock = AttributeBooleanValue::builder().value(true).build();
+    make!(aws.ec2().modify_instance_attribute().instance_id(&instance).disable_api_termination(lock));
+    let report = delete(&account, "--all").await;
+    assert_eq!((reason(&report, &instance), report.verdict()), ("it has termination protection", Ok(())));
 }

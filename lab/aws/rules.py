@@ -70,3 +70,11 @@ def roles_named_old_are_old(call: Call, forward: Forward) -> Reply:
         if role.name.startswith("old") and not hasattr(role, "is_aged"):
             role.create_date, role.is_aged = role.create_date - timedelta(days=2), True
     return forward()
+
+
+@rule("ec2:DeleteKeyPair")
+def a_key_pair_is_deleted_by_its_id_too(call: Call, forward: Forward) -> Reply:
+    pairs = call.backend("ec2").keypairs
+    for name in [name for name, pair in pairs.items() if pair.id == call.params.get("KeyPairId")]:
+        del pairs[name]
+    return forward()

@@ -48,7 +48,7 @@ const KINDS: [(&str, &str); 30] = [
 
 async fn create_the_rest(aws: &Aws, Leak { vpc, subnets, groups, .. }: &Leak, bucket: &str) {
     let ec2 = aws.ec2();
-    let template = r#"{"Resources":{"Queue":{"Type":"AWS::SQS::Queue","Properties":{"QueueName":"stacked"}}}}"#;
+    let template = r#"{"Resources":{"Vpc":{"Type":"AWS::EC2::VPC","Properties":{"CidrBlock":"10.9.0.0/16"}}}}"#;
     make!(aws.cloudformation().create_stack().stack_name("stack").template_body(template));
     let (role, network) =
         (create_role(aws, "eks").await, eks::types::VpcConfigRequest::builder().subnet_ids(&subnets[0]));
@@ -138,8 +138,8 @@ async fn each_is_listed_and_deleted_and_the_opt_in_ones_only_when_asked() {
     for (kind, name) in KINDS {
         assert!(deleted.contains(kind) && calls.iter().any(|call| call.name == name && call.status < 300), "{kind}");
     }
-    // The stack's queue went with the stack.
-    assert_eq!(calls.iter().filter(|call| call.name == "sqs:DeleteQueue").count(), 1);
+    // The stack's VPC went with the stack.
+    assert_eq!(calls.iter().filter(|call| call.name == "ec2:DeleteVpc" && call.status == 200).count(), 1);
     let after = try_sweep(&aws, &format!("--all {OPT_INS}")).await.unwrap();
     assert_eq!(after.notable().map(|row| &row.id).collect::<Vec<_>>(), Vec::<&String>::new());
     assert_eq!(make!(aws.ecr().list_images().repository_name("not-named")).image_ids().len(), 1);

@@ -74,7 +74,7 @@ def roles_named_old_are_old(call: Call, forward: Forward) -> Reply:
 
 @rule("ec2:DeleteKeyPair")
 def a_key_pair_is_deleted_by_its_id_too(call: Call, forward: Forward) -> Reply:
-    pairs = call.backend("ec2").keypairs
+    pairs = call.backend("ec2").key_pairs
     for name in [name for name, pair in pairs.items() if pair.id == call.params.get("KeyPairId")]:
         del pairs[name]
     return forward()

@@ -9,9 +9,10 @@ use tokio::time::Instant;
 use crate::limits::Limit;
 use crate::lock;
 
-/// What a throttle leaves of the rate.
-const CUT: f64 = 0.7;
-const LOWEST_SHARE: f64 = 0.05;
+/// For the service that throttled, in that region.
+const OWN_CUT: Cut = Cut { leaves: 0.7, lowest_share: 0.05 };
+/// For all others. They have buckets of their own at AWS, but an account that floods one often floods more.
+const GENERAL_CUT: Cut = Cut { leaves: 0.9, lowest_share: 0.5 };
 /// The share of the full rate that returns each second.
 const RECOVERY: f64 = 0.01;
 /// Calls that were in flight together are throttled together, and count as one signal.
@@ -21,6 +22,12 @@ const JITTER: f64 = 0.2;
 /// Longer than any wait. It keeps a tiny rate from overflowing a duration.
 const LONGEST_SLEEP_SECONDS: f64 = 3600.0;
 
+/// What a throttle does to a rate.
+struct Cut {
+    leaves: f64,
+    lowest_share: f64,
+}
+
 /// All calls to one service in one region.
 #[derive(Debug, Default)]
 pub(crate) struct Lane {
@@ -29,14 +36,14 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
-    pub(crate) fn gate(&mut self, mut limits: Vec<Limit>) -> Gate {
+    pub(crate) fn gate(&mut self, mut limits: Vec<Limit>, general: Arc<Slowdown>) -> Gate {
         // Slowest first, so that nobody waits for a slow bucket at the head of a fast one's queue. All callers
         // queue in the same order, so they cannot deadlock.
         limits.sort_by(|a, b| a.rate.total_cmp(&b.rate).then_with(|| a.name.cmp(&b.name)));
         let bucket = |limit: Limit| {
             self.buckets.entry(limit.name.clone()).or_insert_with(|| Arc::new(Bucket::full(limit))).clone()
         };
-        Gate { buckets: limits.into_iter().map(bucket).collect(), slowdown: self.slowdown.clone() }
+        Gate { buckets: limits.into_iter().map(bucket).collect(), slowdown: self.slowdown.clone(), general }
     }
 }
 
@@ -45,9 +52,14 @@ impl Lane {
 pub(crate) struct Gate {
     buckets: Vec<Arc<Bucket>>,
     slowdown: Arc<Slowdown>,
+    general: Arc<Slowdown>,
 }
 
 impl Gate {
+    fn share(&self, now: Instant) -> f64 {
+        self.slowdown.share(now).min(self.general.share(now))
+    }
+
     /// Waits, in order of arrival, and takes a token of each bucket. A caller that gives up has taken none.
     pub(crate) async fn pass(&self) {
         let mut held = Vec::new();
@@ -55,7 +67,7 @@ impl Gate {
             let mut level = bucket.level.lock().await;
             // A throttle may come during a sleep, and make it too short.
             loop {
-                let share = self.slowdown.share(Instant::now());
+                let share = self.share(Instant::now());
                 let Some(sleep) = level.until_token(&bucket.limit, share, Instant::now()) else { break };
                 let jitter = if share < 1.0 { JITTER * fastrand::f64() } else { 0.0 };
                 tokio::time::sleep(sleep.mul_f64(1.0 + jitter)).await;
@@ -64,7 +76,7 @@ impl Gate {
         }
         let now = Instant::now();
         for (bucket, mut level) in held {
-            level.refill(&bucket.limit, self.slowdown.share(now), now);
+            level.refill(&bucket.limit, self.share(now), now);
             level.tokens -= 1.0;
         }
     }
@@ -72,14 +84,15 @@ impl Gate {
     /// Whether a caller would pass at once.
     pub(crate) fn is_open(&self) -> bool {
         let now = Instant::now();
-        let share = self.slowdown.share(now);
+        let share = self.share(now);
         self.buckets.iter().all(|bucket| {
             bucket.level.try_lock().is_ok_and(|mut level| level.until_token(&bucket.limit, share, now).is_none())
         })
     }
 
     pub(crate) fn slow_down(&self) {
-        self.slowdown.cut(Instant::now());
+        self.slowdown.cut(&OWN_CUT, Instant::now());
+        self.general.cut(&GENERAL_CUT, Instant::now());
     }
 }
 
@@ -119,17 +132,17 @@ impl Level {
 
 /// The time of the last cut, and the share of the full rate that it left.
 #[derive(Debug, Default)]
-struct Slowdown(Mutex<Option<(Instant, f64)>>);
+pub(crate) struct Slowdown(Mutex<Option<(Instant, f64)>>);
 
 impl Slowdown {
     fn share(&self, now: Instant) -> f64 {
         recovered(*lock(&self.0), now)
     }
 
-    fn cut(&self, now: Instant) {
+    fn cut(&self, cut: &Cut, now: Instant) {
         let mut last = lock(&self.0);
         if last.is_none_or(|(at, _)| now - at >= BETWEEN_CUTS) {
-            *last = Some((now, (recovered(*last, now) * CUT).max(LOWEST_SHARE)));
+            *last = Some((now, (recovered(*last, now) * cut.leaves).max(cut.lowest_share)));
         }
     }
 }

@@ -30,7 +30,7 @@ use aws_types::region::Region;
 use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
-use crate::buckets::{Gate, Lane};
+use crate::buckets::{Gate, Lane, Slowdown};
 use crate::limits::{Limits, is_global};
 use crate::lock;
 use crate::metrics::{Labels, Metrics, Series};
@@ -40,7 +40,7 @@ const HALF_INSTALLED: &str = "a Pacer must be both the client's http_client and 
 /// A request is signed before it waits, and AWS accepts a signature for five minutes.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
-/// Makes each request, retries included, wait for its turn, and slows a service's callers when AWS throttles one.
+/// Makes each request, retries included, wait for its turn, and slows all callers when AWS throttles one.
 ///
 /// Make one for each AWS account, and give a clone to every client's configuration as both its `http_client` and an
 /// `interceptor`. A client that has only one of the two fails every call.
@@ -56,6 +56,7 @@ struct Shared {
     http_client: SharedHttpClient,
     metrics: Metrics,
     lanes: Mutex<HashMap<(String, String), Lane>>,
+    slowdown: Arc<Slowdown>,
     operations: Mutex<HashMap<Labels, Arc<Operation>>>,
 }
 
@@ -81,6 +82,7 @@ impl Pacer {
             http_client: SharedHttpClient::new(client),
             metrics: Metrics::new(),
             lanes: Mutex::default(),
+            slowdown: Arc::default(),
             operations: Mutex::default(),
         }))
     }
@@ -97,7 +99,10 @@ impl Pacer {
         let labels = [("service", service.into()), ("operation", name.into()), ("region", region.into())];
         let first_use = |labels: &Labels| {
             let limits = self.0.limits.of(service, name);
-            let gate = lock(&self.0.lanes).entry((service.into(), region.into())).or_default().gate(limits);
+            let gate = lock(&self.0.lanes)
+                .entry((service.into(), region.into()))
+                .or_default()
+                .gate(limits, self.0.slowdown.clone());
             Arc::new(Operation { name: format!("{service} {name}"), gate, series: self.0.metrics.series(labels) })
         };
         Ok(lock(&self.0.operations).entry(labels).or_insert_with_key(first_use).clone())

@@ -156,14 +156,17 @@ async fn throttles_add_up_over_time_but_not_within_one_wave_and_never_stop_all_c
 }
 
 #[tokio::test(start_paused = true)]
-async fn another_error_or_another_region_slows_nobody() {
+async fn another_error_slows_nobody_and_a_throttle_slows_other_regions_a_little() {
     let network = Network::answering(503, &THROTTLE.replace("RequestLimitExceeded", "Unavailable"));
     let pacer = network.pacer("");
     let client = ec2(&network.config(), &pacer);
     describe(&client, 1).await;
+    describe(&client, 4).await;
+    assert_times(&network.take_times(), &[0.0; 5]);
     be_throttled(&network, &ec2(&network.config(), &pacer)).await;
     describe(&client, 5).await;
-    assert_times(&network.take_times(), &[0.0; 5]);
+    let slowed = gaps(&network.take_times());
+    assert!(slowed.iter().all(|gap| (0.105..0.135).contains(gap)), "{slowed:?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -267,7 +267,7 @@ pub(crate) enum Internal {
         pool: String,
     },
     Watchdog {
-        cluster: String,
+        parent: u32,
     },
     Keeper,
     /// The name is there for `ps`.

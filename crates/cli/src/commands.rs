@@ -100,8 +100,8 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
         Command::Internal(Internal::Refill { pool }) => {
             careen_pool::local::refill(&careen_pool::local::Pool::named(&Home::from_env()?, &pool)?, reporter).await
         }
-        Command::Internal(Internal::Watchdog { cluster }) => {
-            careen_pool::local::watchdog(&Home::from_env()?, &cluster, reporter).await
+        Command::Internal(Internal::Watchdog { parent }) => {
+            careen_pool::local::watchdog(&Home::from_env()?, parent, reporter).await
         }
         Command::Run(_) | Command::Internal(_) => Err(Failure::new("this command is started by main itself")),
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use careen_runtime::{Failure, Reporter};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Selection;
 use super::graph::Graph;
@@ -23,6 +23,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// How long refusals are retried while nothing else moves. AWS takes minutes to let go of some things.
 const PATIENCE: Duration = Duration::from_secs(300);
+const NO_TIME: &str = "there was no time left";
 /// For a deletion that fails after its call has returned.
 const TRIES: u32 = 2;
 
@@ -73,7 +74,7 @@ impl Sweep<'_> {
             .collect();
         let (began, mut last_movement, mut pause) = (Instant::now(), Instant::now(), FIRST_PAUSE);
         while began.elapsed() < timeout && last_movement.elapsed() < PATIENCE {
-            let visits = self.round(&all, || began.elapsed() < timeout).await;
+            let visits = self.round(&all, began + timeout).await;
             if visits.is_empty() {
                 break;
             }
@@ -94,7 +95,7 @@ impl Sweep<'_> {
         }
         let unfinished = |at: usize| match (self.first_in_the_way(&all, at), &all[at].obstacle) {
             (Some(other), _) => format!("it waits for {}", self.items[other]),
-            (None, obstacle) => obstacle.clone().unwrap_or_else(|| "there was no time left".into()),
+            (None, obstacle) => obstacle.clone().unwrap_or_else(|| NO_TIME.into()),
         };
         (0..all.len()).map(|at| all[at].fate.clone().unwrap_or_else(|| Fate::Blocked(unfinished(at)))).collect()
     }
@@ -103,14 +104,18 @@ impl Sweep<'_> {
         self.graph.after[at].iter().copied().find(|other| all[*other].fate != Some(Fate::Deleted))
     }
 
-    async fn round(&self, all: &[Progress], has_time: impl Fn() -> bool) -> Vec<(usize, Visit)> {
+    async fn round(&self, all: &[Progress], deadline: Instant) -> Vec<(usize, Visit)> {
         let mut shelves = BTreeMap::<_, Vec<_>>::new();
         for at in (0..all.len()).filter(|at| all[*at].fate.is_none() && self.first_in_the_way(all, *at).is_none()) {
             let shelf = &self.items[at].shelf;
             shelves.entry((&shelf.region, shelf.kind.name)).or_default().push(at);
         }
-        let visit = async |at: usize| (at, self.visit(at, all).await.unwrap_or_else(judge_error));
-        let in_time = |places: Vec<usize>| stream::iter(places.into_iter().take_while(|_| has_time()));
+        let visit = async |at: usize| match timeout_at(deadline, self.visit(at, all)).await {
+            Ok(visit) => (at, visit.unwrap_or_else(judge_error)),
+            Err(_) => (at, Visit::Refused(all[at].obstacle.clone().unwrap_or_else(|| NO_TIME.into()))),
+        };
+        let in_time =
+            |places: Vec<usize>| stream::iter(places.into_iter().take_while(move |_| Instant::now() < deadline));
         let visits = shelves
             .into_values()
             .map(|places| in_time(places).map(&visit).buffer_unordered(AT_ONCE).collect::<Vec<_>>());

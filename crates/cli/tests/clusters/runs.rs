@@ -44,10 +44,15 @@ fn bad_input_is_refused_before_anything_is_made() {
     let sandbox = Sandbox::new();
     sandbox.cluster_file("x", json!({"provider": {"local": {"ports": [{"host": 8080, "node": 30080}]}}}));
     sandbox.write("file", "");
+    let addon =
+        "apiVersion: careen.dev/v1alpha1\nkind: Addon\nmetadata: {name: a}\nspec: {source: {inline: 'kind: ['}}";
+    sandbox.write("broken.yaml", format!("apiVersion: careen.dev/v1alpha1\nkind: Cluster\n---\n{addon}"));
     for (line, cause) in [
         ("run --pool absent -- true", "there is no pool named absent"),
         ("run --artifacts file/below -- true", "could not use the folder for artifacts"),
         ("pool set p --size 2 -f cluster.yaml", "cannot all have the host's port 8080"),
+        ("pool set p --size 2 -f broken.yaml", "could not render a"),
+        ("pool set p --size 2 --snapshot absent", "no snapshot named absent"),
         ("pool set ../p --size 2", "../p"),
     ] {
         let said = sandbox.careen_fails(2, line);

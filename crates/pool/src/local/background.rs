@@ -2,15 +2,15 @@
 
 use std::io::{BufRead, Write};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use careen_cluster::Home;
 use careen_components::Settings;
 use careen_local::deputy;
-use careen_runtime::files::Lock;
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_runtime::{Check, Context, Failure, Reporter, Result, Wait};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::local::ticket::{self, Ticket};
+use crate::local::ticket;
 use crate::local::warm::{self, Pool};
 
 /// Any password is asked for here, so that nothing later needs one.
@@ -47,8 +47,8 @@ pub(crate) fn start_refill(pool: &Pool) -> Result<()> {
 pub(crate) struct Watchdog(Child);
 
 impl Watchdog {
-    pub(crate) fn start(home: &Home, ticket: &Ticket) -> Result<Self> {
-        let mut command = detached(home, ["watchdog", ticket.cluster.name()])?;
+    pub(crate) fn start(home: &Home) -> Result<Self> {
+        let mut command = detached(home, ["watchdog", &std::process::id().to_string()])?;
         let child = command.stdin(Stdio::piped()).spawn();
         child.map(Self).context("could not start the process that cleans up after a kill")
     }
@@ -63,14 +63,17 @@ impl Watchdog {
 }
 
 /// The far side of [`Watchdog`].
-pub async fn watchdog(home: &Home, cluster: &str, reporter: &Reporter) -> Result<()> {
+pub async fn watchdog(home: &Home, parent: u32, reporter: &Reporter) -> Result<()> {
     detach();
     let last = std::io::stdin().lock().lines().map_while(Result::ok).last();
     if let Some(group) = last.and_then(|line| Pid::from_raw(line.parse().ok()?)) {
         let _ = kill_process_group(group, Signal::KILL);
     }
-    // A process that ends closes its files one at a time, so the ticket may still be held.
-    drop(Lock::acquire(&ticket::leases(home).join(cluster), || ()).await);
+    // A process that ends closes its files one at a time, so its ticket may still be held.
+    let has_ended = async || {
+        Ok(if std::os::unix::process::parent_id() == parent { Check::Pending(String::new()) } else { Check::Ready(()) })
+    };
+    Wait::new("the run to end", Duration::from_secs(60)).poll(has_ended).await?;
     require_root(home)?;
     ticket::reclaim(home, reporter).await
 }

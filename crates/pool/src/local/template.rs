@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+use careen_addons::FoundingAddons;
 use careen_api::addon::Addon;
 use careen_api::cluster::{ClusterFile, Overrides};
 use careen_cluster::{ClusterFolder, Home};
@@ -69,14 +70,17 @@ impl Template {
         Ok(sha256(&serde_json::to_vec(&(self, stamps, saved))?))
     }
 
-    /// Several clusters of a pool run at once, and only one could have a port.
-    pub(crate) fn require_no_fixed_port(&self) -> Result<()> {
-        let Some(local) = self.file.as_ref().map(|file| &file.spec.provider.local) else { return Ok(()) };
-        let fixed = local.ports.iter().map(|port| port.host).chain([local.api_server.port]).find(|port| *port != 0);
-        fixed.map_or(Ok(()), |port| {
+    /// Refuses now what would otherwise fail in the background.
+    pub(crate) async fn check_for_pool(&self, home: &Home, reporter: &Reporter) -> Result<()> {
+        let ClusterFile { spec, addons, .. } = self.cluster_file(home)?;
+        let local = &spec.provider.local;
+        if let Some(port) =
+            local.ports.iter().map(|port| port.host).chain([local.api_server.port]).find(|port| *port != 0)
+        {
             let failure = Failure::bad_input(format!("the clusters of a pool cannot all have the host's port {port}"));
-            Err(failure.hint("take it out of the file, and use `kubectl port-forward`"))
-        })
+            return Err(failure.hint("take it out of the file, and use `kubectl port-forward`"));
+        }
+        FoundingAddons::check(&addons, &spec.kubernetes_version.unwrap_or_default(), reporter).await.map(drop)
     }
 
     pub(crate) async fn create(

@@ -45,9 +45,9 @@ pub async fn run(home: &Home, mut options: RunOptions, reporter: &Reporter) -> R
             .context("could not use the folder for artifacts")
             .map_err(Failure::blame_input)?;
     }
+    let watchdog = Watchdog::start(home)?;
     let (ticket, order) = obtain(home, &options, reporter).await?;
     let signals = Signals::catch()?;
-    let watchdog = Watchdog::start(home, &ticket)?;
     let mut run = Run { home, options: &options, reporter, signals, watchdog, cases: Vec::new(), since: began };
 
     let (outcome, has_failed) = match run.start_cluster(&ticket, order).await {

@@ -122,7 +122,7 @@ impl Pool {
     pub async fn set(&self, settings: PoolSettings, reporter: &Reporter) -> Result<()> {
         let template =
             self.definition()?.map(|old| old.template).unwrap_or_default().with(&settings.template, &self.home)?;
-        template.require_no_fixed_port()?;
+        template.check_for_pool(&self.home, reporter).await?;
         let (offline, timeout_seconds) = (Settings::from_env()?.offline, settings.timeout.as_secs());
         let definition = Definition { size: settings.size, template, offline, timeout_seconds };
         definition.digest(&self.home)?;

@@ -80,7 +80,7 @@ def account(number: str) -> Account:
 
 
 class Call:
-    """A signed request. Its access key is `TEST` and its account's number, or one that moto gave out."""
+    """A signed request. Its access key is `TEST` or `ONLY` and its account's number, or one that moto gave out."""
 
     def __init__(self, environ: dict[str, Any]) -> None:
         self.body: bytes = Request(environ).get_data()
@@ -88,7 +88,8 @@ class Call:
         self.environ.pop("HTTP_TRANSFER_ENCODING", None)
         request = Request(self.replay())
         key, _, self.region, signer = request.headers["Authorization"].split("Credential=")[1].split("/")[:4]
-        self.account_id: str = key[4:] if key.startswith("TEST") else get_account_id_from(key)
+        self.is_confined: bool = key.startswith("ONLY")
+        self.account_id: str = key[4:] if key.startswith(("TEST", "ONLY")) else get_account_id_from(key)
         self.account = account(self.account_id)
         self.environ["HTTP_X_MOTO_ACCOUNT_ID"] = self.account_id
 

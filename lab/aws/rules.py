@@ -23,6 +23,39 @@ def rule(calls: str) -> Callable[[Rule], Rule]:
     return add
 
 
+# Where IAM's name for a call is not the call's own.
+IAM_SERVICES = {"efs": "elasticfilesystem", "elb": "elasticloadbalancing", "elbv2": "elasticloadbalancing"}
+IAM_ACTIONS = {
+    "s3:DeleteObjects": "s3:DeleteObject",
+    "s3:HeadObject": "s3:GetObject",
+    "s3:ListBuckets": "s3:ListAllMyBuckets",
+    "s3:ListObjectVersions": "s3:ListBucketVersions",
+}
+
+
+# HeadBucket tells the region even when it is denied, and careen asks it for no more.
+@rule("(?!sts:GetCallerIdentity$|s3:HeadBucket$).*")
+def a_confined_key_has_only_its_policy(call: Call, forward: Forward) -> Reply:
+    action = IAM_ACTIONS.get(call.name, f"{IAM_SERVICES.get(call.service, call.service)}:{call.model.name}")
+    if call.is_confined and action not in call.account.notes["allowed"]:
+        call.account.notes.setdefault("denied", []).append(action)
+        return call.error("AccessDenied", f"No policy allows {action}", 403)
+    return forward()
+
+
+@rule("ec2:DescribeInstances")
+def a_stale_read_lacks_an_instance(call: Call, forward: Forward) -> Reply:
+    """The note `stale` is an instance, and in how many of each `of` replies it is missing."""
+    stale = call.account.notes.get("stale")
+    if not stale:
+        return forward()
+    stale["seen"] = stale.get("seen", 0) + 1
+    reply = forward()
+    if stale["seen"] % stale["of"] < stale["missing"]:
+        reply.body = reply.body.replace(stale["id"].encode(), b"i-00000000000000000")
+    return reply
+
+
 @rule("ec2:Describe.*")
 def filters_hold_200_values(call: Call, forward: Forward) -> Reply:
     if sum(bool(re.fullmatch(r"Filter\.\d+\.Value\.\d+", name)) for name in call.params) > 200:

@@ -2,7 +2,8 @@
 
 It prints its address, and then answers each line of JSON on standard input with one line, until that input ends.
 A line names an `account`, and may add a `fault`, `heal` all faults, set its `page_size` or some `notes`, or
-`take_calls`, which gives the calls made since the last time. `crates/aws/tests/aws/rig.rs` is the other end.
+`take_calls`, which gives the calls made since the last time, or ask what is `noted`. Or it has boto3 make a
+`call`. `crates/aws/tests/aws/rig.rs` is the other end.
 """
 # mypy: disable-error-code="import-not-found"
 
@@ -11,10 +12,14 @@ import logging
 import sys
 import threading
 import traceback
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+import boto3
 import dependencies  # noqa: F401
+from botocore import xform_name
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
 from calls import Call, Fault, Forward, Reply, account
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
 from paging import page
@@ -52,14 +57,37 @@ def application(environ: dict[str, Any], start_response: Any) -> list[bytes]:
         call = Call(environ)
         reply = answer(call)
         call.account.calls.append({"name": call.name, "region": call.region, "status": reply.status})
+        # The note `unanswered` lists calls in the order in which each is carried out, and then left hanging.
+        hangs = call.is_confined and call.account.notes.get("unanswered", [])[:1] == [call.name]
+        if hangs:
+            call.account.notes["hung"] = call.account.notes["unanswered"].pop(0)
+    if hangs:
+        threading.Event().wait()
     is_head = environ["REQUEST_METHOD"] == "HEAD"
     headers = reply.headers if is_head else {**reply.headers, "Content-Length": str(len(reply.body))}
     start_response(f"{reply.status} Status", list(headers.items()))
     return [] if is_head else [reply.body]
 
 
-def control(order: dict[str, Any]) -> list[dict[str, Any]]:
+@cache
+def client(url: str, number: str, service: str) -> Any:
+    keys = {"aws_access_key_id": f"TEST{number}", "aws_secret_access_key": "dummy"}
+    return boto3.client(service, "us-east-1", endpoint_url=url, config=Config(proxies={}, read_timeout=600), **keys)
+
+
+def make_call(url: str, number: str, name: str, parameters: dict[str, Any]) -> dict[str, Any]:
+    service, operation = name.split(":")
+    try:
+        result = getattr(client(url, number, service), xform_name(operation))(**parameters)
+    except (BotoCoreError, ClientError) as error:
+        return {"error": str(error)}
+    return {key: value for key, value in result.items() if key != "ResponseMetadata"}
+
+
+def control(order: dict[str, Any]) -> list[Any]:
     state, calls = account(order["account"]), []
+    if "noted" in order:
+        return [state.notes.get(order["noted"])]
     if "fault" in order:
         state.faults.append(Fault(**order["fault"]))
     if "heal" in order:
@@ -77,10 +105,15 @@ def main() -> None:
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     server = make_server("127.0.0.1", 0, application, threaded=True, request_handler=MotoRequestHandler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    print(f"http://127.0.0.1:{server.port}", file=answers, flush=True)
-    for line in sys.stdin:
-        with LOCK:
-            print(json.dumps(control(json.loads(line))), file=answers, flush=True)
+    url = f"http://127.0.0.1:{server.port}"
+    print(url, file=answers, flush=True)
+    for order in map(json.loads, sys.stdin):
+        if "call" in order:
+            result = [make_call(url, order["account"], *order["call"])]
+        else:
+            with LOCK:
+                result = control(order)
+        print(json.dumps(result, default=str), file=answers, flush=True)
 
 
 if __name__ == "__main__":

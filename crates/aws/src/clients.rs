@@ -1,9 +1,10 @@
 //! The one place that makes SDK clients.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig};
 use aws_sdk_sts::config::SharedCredentialsProvider;
 use aws_types::service_config::ServiceConfigKey;
 use careen_aws_client::{CredentialCache, Limits, Pacer};
@@ -36,26 +37,43 @@ pub struct Aws {
     pacer: Pacer,
     /// The credentials with which a role is assumed, if one is.
     source: Option<SharedCredentialsProvider>,
+    endpoints: Endpoints,
 }
+
+/// URLs in place of AWS's own, by the name of the method that makes the client.
+pub(crate) type Endpoints = HashMap<&'static str, String>;
 
 impl Aws {
     /// Takes credentials, region and endpoints from where the AWS CLI does. Credentials are read at the first call.
     pub async fn load(options: &AwsOptions) -> Self {
-        let mut config = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts()).load().await;
+        Self::load_with(aws_config::defaults(BehaviorVersion::latest()), Endpoints::new(), options).await
+    }
+
+    pub(crate) async fn load_in(region: &str, endpoints: Endpoints, options: &AwsOptions) -> Self {
+        let loader = aws_config::defaults(BehaviorVersion::latest()).region(Region::new(region.to_owned()));
+        Self::load_with(loader, endpoints, options).await
+    }
+
+    async fn load_with(loader: ConfigLoader, endpoints: Endpoints, options: &AwsOptions) -> Self {
+        let mut config = loader.timeout_config(timeouts()).load().await;
         if std::env::var_os("AWS_MAX_ATTEMPTS").is_none() {
             let retries = config.retry_config().map(|retries| retries.clone().with_max_attempts(ATTEMPTS));
             let mut builder = config.into_builder();
             builder.set_retry_config(retries);
             config = builder.build();
         }
-        Self::from_config(&config, options)
+        Self::new(&config, endpoints, options)
     }
 
     /// Reads nothing from the environment.
     pub fn from_config(config: &SdkConfig, options: &AwsOptions) -> Self {
+        Self::new(config, Endpoints::new(), options)
+    }
+
+    fn new(config: &SdkConfig, endpoints: Endpoints, options: &AwsOptions) -> Self {
         let region = config.region().cloned().unwrap_or(Region::from_static(FIRST_REGION));
         let pacer = Pacer::new(options.limits.clone().unwrap_or_default());
-        let mut aws = Self { config: config.to_builder().region(region).build(), pacer, source: None };
+        let mut aws = Self { config: config.to_builder().region(region).build(), pacer, source: None, endpoints };
         if let Some(source) = config.credentials_provider() {
             aws = aws.with_credentials(CredentialCache::new(source));
         }
@@ -75,12 +93,12 @@ impl Aws {
     #[must_use]
     pub fn in_region(&self, region: &str) -> Self {
         let config = self.config.to_builder().region(Region::new(region.to_owned()));
-        Self { config: config.build(), pacer: self.pacer.clone(), source: self.source.clone() }
+        Self { config: config.build(), ..self.clone() }
     }
 
     pub(crate) fn before_assuming_role(&self) -> Option<Self> {
         let config = self.config.to_builder().credentials_provider(self.source.clone()?);
-        Some(Self { config: config.build(), pacer: self.pacer.clone(), source: None })
+        Some(Self { config: config.build(), source: None, ..self.clone() })
     }
 
     pub fn region(&self) -> &str {
@@ -115,7 +133,10 @@ macro_rules! services {
 
         impl Aws {
             $(pub fn $name(&self) -> $sdk::Client {
-                let config = $sdk::config::Builder::from(&self.config)$(.$setting($value(self)))?;
+                let mut config = $sdk::config::Builder::from(&self.config)$(.$setting($value(self)))?;
+                if let Some(url) = self.endpoints.get(stringify!($name)) {
+                    config = config.endpoint_url(url);
+                }
                 $sdk::Client::from_conf(config.http_client(self.pacer.clone()).interceptor(self.pacer.clone()).build())
             })*
         }

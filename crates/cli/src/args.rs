@@ -1,6 +1,7 @@
 //! The command line, apart from the commands that stand in for kubeadm's.
 
 pub(crate) mod addon;
+pub(crate) mod controller;
 pub(crate) mod operator;
 pub(crate) mod pool;
 pub(crate) mod snapshot;
@@ -14,7 +15,7 @@ use careen_api::kubeadm::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub(crate) const DEFAULT_CLUSTER: &str = "default";
-const OWN_IMAGE: &str = concat!("localhost/careen:", env!("CARGO_PKG_VERSION"));
+pub(crate) const OWN_IMAGE: &str = concat!("localhost/careen:", env!("CARGO_PKG_VERSION"));
 
 /// One binary for the whole life of a Kubernetes cluster.
 #[derive(Parser)]

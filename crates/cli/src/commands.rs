@@ -4,6 +4,7 @@ mod addon;
 #[cfg_attr(not(feature = "aws"), path = "commands/without_aws.rs")]
 pub(crate) mod aws;
 mod components;
+mod controller;
 mod operator;
 pub(crate) mod pool;
 mod report;

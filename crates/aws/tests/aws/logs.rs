@@ -30,7 +30,9 @@ async fn logs_reach_a_bucket_in_another_region_intact() {
         ("/ci/runs", "one/dump.tar", "ci/runs/one/dump.tar", large),
         ("/ci/", "ü +%2F?#&.log", "ci/ü +%2F?#&.log", b"\r\n\0".to_vec()),
     ] {
-        let logs = S3Logs::open_with(&account.aws(), &format!("s3://{bucket}{path}")).await.unwrap();
+        let logs = S3Logs::open_with(&account.aws_as(careen_aws::Component::TestLogs), &format!("s3://{bucket}{path}"))
+            .await
+            .unwrap();
         assert_eq!(logs.put(key, content.clone()).await.unwrap(), format!("s3://{bucket}/{stored}"));
         assert!(read(&europe, &bucket, stored).await == content, "{stored}");
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use careen_aws::sdk::config::retry::RetryConfig;
 use careen_aws::sdk::config::{BehaviorVersion, Region, SdkConfig};
 use careen_aws::sdk::sts::config::{Credentials, SharedCredentialsProvider};
-use careen_aws::{Aws, AwsOptions};
+use careen_aws::{Aws, AwsOptions, Component, iam_policy};
 use serde_json::{Value, json};
 
 pub(crate) const REGION: &str = "us-east-1";
@@ -81,6 +81,34 @@ impl Account {
         Aws::from_config(&config(&SERVER.url, &self.key()), options)
     }
 
+    /// Clients that may do only what the component's IAM policy allows.
+    pub(crate) fn aws_as(&self, component: Component) -> Aws {
+        let options = AwsOptions { limits: Some(no_limits().parse().unwrap()), ..Default::default() };
+        Aws::from_config(&config(&SERVER.url, &self.confined_key(component)), &options)
+    }
+
+    /// The last one asked for decides for all of the account's. Only a policy's actions count, not its resources.
+    pub(crate) fn confined_key(&self, component: Component) -> String {
+        let policy = iam_policy(component, Some("s3://bucket/key")).unwrap();
+        let statements = policy["Statement"].as_array().unwrap().iter();
+        let actions = statements.flat_map(|it| it["Action"].as_array().cloned().unwrap_or(vec![it["Action"].clone()]));
+        self.note("allowed", actions.collect());
+        format!("ONLY{}", self.id)
+    }
+
+    /// Through boto3, with its names.
+    #[track_caller]
+    pub(crate) fn call(&self, name: &str, parameters: Value) -> Value {
+        let result = self.try_call(name, parameters);
+        assert!(result["error"].is_null(), "{name}: {}", result["error"]);
+        result
+    }
+
+    /// A failure has only the field `error`.
+    pub(crate) fn try_call(&self, name: &str, parameters: Value) -> Value {
+        self.order("call", json!([name, parameters])).remove(0)
+    }
+
     /// Gives a program this account, and none of the user's own AWS settings.
     pub(crate) fn configure<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
@@ -136,6 +164,11 @@ impl Account {
         self.order("notes", json!({name: value}));
     }
 
+    /// What a rule has set.
+    pub(crate) fn noted(&self, name: &str) -> Value {
+        self.order("noted", json!(name)).remove(0)
+    }
+
     fn key(&self) -> String {
         format!("TEST{}", self.id)
     }
@@ -144,5 +177,13 @@ impl Account {
         let (child, answers) = &mut *SERVER.pipes.lock().unwrap();
         writeln!(child.stdin.as_mut().unwrap(), "{}", json!({"account": self.id, name: value})).unwrap();
         serde_json::from_str(&read_line(answers)).unwrap()
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.noted("denied"), Value::Null, "an IAM policy lacks these");
+        }
     }
 }

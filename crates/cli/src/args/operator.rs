@@ -1,11 +1,10 @@
-//! `careen operator`, and the flags of every controller.
-
-use std::path::PathBuf;
+//! `careen operator`.
 
 use careen_api::addon::ObjectName;
 use careen_api::kubeadm::Duration;
 use clap::{Args, Subcommand};
 
+use super::controller::Controller;
 use super::{OWN_IMAGE, Output};
 
 #[derive(Args)]
@@ -20,7 +19,7 @@ pub(crate) struct Operator {
     #[arg(long, conflicts_with = "approver")]
     pub(crate) test_clusters: bool,
     #[command(flatten)]
-    pub(crate) controller: Controller,
+    pub(crate) controller: Settings,
     #[command(flatten)]
     pub(crate) aws: crate::commands::aws::ClientFlags,
 }
@@ -58,37 +57,15 @@ pub(crate) struct Manifests {
     #[arg(long, value_name = "NAMESPACE")]
     pub(crate) hosted_clusters: Vec<String>,
     #[command(flatten)]
-    pub(crate) controller: Controller,
+    pub(crate) controller: Settings,
     #[command(flatten)]
     pub(crate) output: Output,
 }
 
 #[derive(Args)]
-pub(crate) struct Controller {
-    /// A ControllerConfiguration file, which the other flags override
-    #[arg(long, value_name = "FILE")]
-    pub(crate) config: Option<PathBuf>,
-    /// [default: as for kubectl, or else the pod's own account]
-    #[arg(long, value_name = "PATH")]
-    pub(crate) kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context
-    #[arg(long, value_name = "NAME")]
-    pub(crate) context: Option<String>,
-    /// Work only while holding the lease [default: true]
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
-    pub(crate) leader_elect: Option<bool>,
-    /// Of the lease [default: careen-system]
-    #[arg(long, value_name = "NAMESPACE")]
-    pub(crate) leader_elect_namespace: Option<String>,
-    /// For /healthz and /readyz; 0 is none [default: 127.0.0.1:10290]
-    #[arg(long, value_name = "IP:PORT")]
-    pub(crate) health_address: Option<String>,
-    /// For /metrics; 0 is none [default: 127.0.0.1:10291]
-    #[arg(long, value_name = "IP:PORT")]
-    pub(crate) metrics_address: Option<String>,
-    /// How many resources of one kind are worked on at once [default: 8]
-    #[arg(long, value_name = "N")]
-    pub(crate) concurrency: Option<u16>,
+pub(crate) struct Settings {
+    #[command(flatten)]
+    pub(crate) common: Controller,
     /// How often sources are read again and drift is repaired [default: 2m]
     #[arg(long, value_name = "DURATION")]
     pub(crate) resync_period: Option<Duration>,

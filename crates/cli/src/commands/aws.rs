@@ -1,14 +1,18 @@
 //! `careen aws`, and what other commands keep in AWS.
 
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use careen_aws::{Aws, AwsOptions, S3Logs, SweepOptions, SweptResource};
+use careen_aws::{Aws, AwsOptions, CloudManifests, CloudOptions, Component, S3Logs, SweepOptions, SweptResource};
 use careen_pool::LogStore;
-use careen_runtime::{Reporter, Result};
+use careen_runtime::controller::Controller;
+use careen_runtime::kubernetes::Connection;
+use careen_runtime::{Failure, Reporter, Result};
 use clap::{Args, Subcommand};
 
-use crate::args::Output;
+use super::controller::{configuration, connect, direct_address};
+use crate::args::{self, OWN_IMAGE, Output};
 use crate::output;
 
 #[derive(Args)]
@@ -26,15 +30,106 @@ enum Command {
         #[command(flatten)]
         output: Output,
         #[command(flatten)]
-        options: SweepOptions,
+        options: Box<SweepOptions>,
     },
+    /// Set nodes up, route their pods' addresses and balance Services, in place of cloud-provider-aws
+    CloudController(Box<CloudController>),
+    /// Set this node's provider ID from its instance's metadata
+    NodeIdentity {
+        #[arg(long, env = "NODE_NAME", value_name = "NAME")]
+        node: String,
+        /// [default: as for kubectl, or else the pod's own account]
+        #[arg(long, value_name = "PATH")]
+        kubeconfig: Option<PathBuf>,
+    },
+    /// Print the objects that install the cloud controller, for `kubectl apply -f -`
+    Manifests(Manifests),
+    /// Print the least IAM policy for one part of careen
+    Policy {
+        component: Component,
+        /// Where the janitor's state or the logs are
+        #[arg(long, value_name = "s3://BUCKET/KEY")]
+        path: Option<String>,
+    },
+}
+
+// As in upstream, the last of a repeated flag counts.
+#[derive(Args)]
+#[command(args_override_self = true)]
+struct CloudController {
+    #[command(flatten)]
+    options: CloudOptions,
+    #[command(flatten)]
+    controller: args::controller::Controller,
+    #[command(flatten)]
+    aws: AwsOptions,
+}
+
+#[derive(Args)]
+struct Manifests {
+    /// Made by `careen image build`
+    #[arg(long, default_value = OWN_IMAGE)]
+    image: String,
+    /// Where nodes reach the API server without a Service [default: asked of the cluster]
+    #[arg(long, value_name = "HOST:PORT")]
+    api_server: Option<String>,
+    /// cloud-provider-aws' INI file, which goes into a ConfigMap
+    #[arg(long, value_name = "FILE")]
+    cloud_config: Option<PathBuf>,
+    /// Also run `careen aws node-identity` on every node
+    #[arg(long)]
+    node_identity: bool,
+    #[command(flatten)]
+    output: Output,
+    /// For `careen aws cloud-controller`
+    #[arg(last = true)]
+    flags: Vec<String>,
 }
 
 pub(crate) type ClientFlags = AwsOptions;
 
 pub(super) async fn run(Arguments { command }: Arguments, reporter: &Reporter) -> Result<()> {
-    let Command::Sweep { aws, options, output } = command;
-    let report = careen_aws::sweep(&Aws::load(&aws).await, &options, reporter).await?;
+    match command {
+        Command::Sweep { aws, options, output } => sweep(&aws, &options, &output, reporter).await,
+        Command::CloudController(arguments) => {
+            let CloudController { options, controller, aws } = *arguments;
+            // Upstream's lease is there.
+            let config = configuration(&controller, |config| config.leader_election.namespace = "kube-system".into())?;
+            let controller = Controller::new(config, connect(&controller).await?, reporter.clone());
+            Box::pin(careen_aws::cloud_controller(controller, options, aws)).await
+        }
+        Command::NodeIdentity { node, kubeconfig } => {
+            let client = Connection { kubeconfig, ..Connection::default() }.require().await?;
+            careen_aws::node_identity(client, &node, reporter).await
+        }
+        Command::Manifests(arguments) => print_manifests(arguments, reporter).await,
+        Command::Policy { component, path } => {
+            output::print(&format!("{:#}\n", careen_aws::iam_policy(component, path.as_deref())?))
+        }
+    }
+}
+
+async fn print_manifests(arguments: Manifests, reporter: &Reporter) -> Result<()> {
+    let Manifests { image, api_server, cloud_config, node_identity, output, flags } = arguments;
+    // A mistake shows now, and not in a pod that crashes.
+    let checker = CloudController::augment_args(clap::Command::new("cloud-controller").no_binary_name(true));
+    checker.try_get_matches_from(&flags).map_err(|error| {
+        Failure::bad_input(error.to_string().trim_start_matches("error: ").lines().next().unwrap_or_default())
+    })?;
+    let api_server = match api_server {
+        Some(address) => address,
+        None => direct_address(Connection::default()).await.map_err(|failure| failure.hint("give --api-server"))?,
+    };
+    let objects = careen_aws::cloud_manifests(
+        &CloudManifests { image, api_server, cloud_config, node_identity, flags },
+        reporter,
+    )?;
+    let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects});
+    output::data(&output, &list, || careen_api::yaml::stream(objects))
+}
+
+async fn sweep(aws: &AwsOptions, options: &SweepOptions, output: &Output, reporter: &Reporter) -> Result<()> {
+    let report = careen_aws::sweep(&Aws::load(aws).await, options, reporter).await?;
     let row = |it: &SweptResource| {
         // A tag may hold any text.
         let name = it.name.as_deref().unwrap_or("-");
@@ -42,7 +137,7 @@ pub(super) async fn run(Arguments { command }: Arguments, reporter: &Reporter) -
             .map(|cell| cell.replace(char::is_control, " "))
     };
     let header = ["OUTCOME", "REGION", "TYPE", "ID", "NAME", "REASON"];
-    output::data(&output, &report, || output::table(header, report.notable().map(row)))?;
+    output::data(output, &report, || output::table(header, report.notable().map(row)))?;
     reporter.note(report.summary());
     report.verdict()
 }

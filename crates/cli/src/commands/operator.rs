@@ -1,20 +1,17 @@
 //! `careen operator`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use careen_addons::operator::{self, ManifestOptions};
 use careen_api::controller::ControllerConfiguration;
 use careen_components::Settings;
 use careen_pool::{FolderStore, LogStore};
 use careen_runtime::controller::Controller;
-use careen_runtime::kubernetes::{Client, Connection};
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_runtime::{Failure, Reporter, Result};
 
-use crate::args::operator::{Command, Controller as Flags, Manifests, Operator};
+use super::controller::{connect, connection, direct_address, set};
+use crate::args::operator::{Command, Manifests, Operator, Settings as Flags};
 use crate::output;
-
-const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(arguments: Operator, reporter: &Reporter) -> Result<()> {
     if let Some(Command::Manifests(manifests)) = arguments.command {
@@ -27,7 +24,7 @@ pub(super) async fn run(arguments: Operator, reporter: &Reporter) -> Result<()> 
         Some(folder) => Some(Arc::new(FolderStore(folder.into()))),
         None => Some(super::aws::log_store(&logs.location, &arguments.aws).await?),
     };
-    let controller = Controller::new(config, connect(&arguments.controller).await?, reporter.clone());
+    let controller = Controller::new(config, connect(&arguments.controller.common).await?, reporter.clone());
     match store {
         Some(store) => careen_pool::operator::run(&controller, Settings::from_env()?, store).await,
         None if arguments.approver => operator::run_approver(&controller).await,
@@ -35,28 +32,12 @@ pub(super) async fn run(arguments: Operator, reporter: &Reporter) -> Result<()> 
     }
 }
 
-async fn connect(flags: &Flags) -> Result<Client> {
-    Connection { kubeconfig: flags.kubeconfig.clone(), context: flags.context.clone(), ..Connection::default() }
-        .require()
-        .await
-}
-
 fn configuration(flags: &Flags) -> Result<ControllerConfiguration> {
-    fn set<T: Clone>(field: &mut T, flag: Option<&T>) {
-        flag.into_iter().for_each(|value| field.clone_from(value));
-    }
-    let bad = |problems| Failure::from(problems).blame_input();
-    let mut config =
-        flags.config.as_deref().map(ControllerConfiguration::read).transpose().map_err(bad)?.unwrap_or_default();
-    set(&mut config.leader_election.enabled, flags.leader_elect.as_ref());
-    set(&mut config.leader_election.namespace, flags.leader_elect_namespace.as_ref());
-    set(&mut config.health.address, flags.health_address.as_ref());
-    set(&mut config.metrics.address, flags.metrics_address.as_ref());
-    set(&mut config.concurrency, flags.concurrency.as_ref());
-    set(&mut config.addons.resync_period, flags.resync_period.as_ref());
-    set(&mut config.addons.allow_loopback, flags.allow_loopback.as_ref());
-    set(&mut config.addons.allow_link_local, flags.allow_link_local.as_ref());
-    config.validate().map_err(bad).map(|()| config)
+    super::controller::configuration(&flags.common, |config| {
+        set(&mut config.addons.resync_period, flags.resync_period.as_ref());
+        set(&mut config.addons.allow_loopback, flags.allow_loopback.as_ref());
+        set(&mut config.addons.allow_link_local, flags.allow_link_local.as_ref());
+    })
 }
 
 async fn print_manifests(arguments: Manifests, reporter: &Reporter) -> Result<()> {
@@ -75,9 +56,7 @@ async fn print_manifests(arguments: Manifests, reporter: &Reporter) -> Result<()
     config.test_clusters.serve(arguments.test_clusters, arguments.hosted_clusters);
     config.validate().map_err(|problems| Failure::from(problems).blame_input())?;
     if api_server.is_none() {
-        let look_up =
-            tokio::time::timeout(LOOKUP_LIMIT, async { operator::direct_address(connect(&controller).await?).await });
-        match look_up.await.context("the cluster did not answer").flatten() {
+        match direct_address(connection(&controller.common)).await {
             Ok(address) => api_server = Some(address),
             Err(failure) => reporter
                 .warn(format!("without --api-server, the operator needs kube-proxy to reach the API: {failure}")),

@@ -2,6 +2,8 @@
 #![expect(clippy::unwrap_used, reason = "the helpers of a test may panic as the test itself may")]
 
 mod addons;
+#[cfg(feature = "aws")]
+mod cloud_provider;
 mod faults;
 mod harness;
 mod hosted;
@@ -10,6 +12,9 @@ mod lifecycle;
 mod operator;
 mod pools;
 mod registries;
+#[cfg(feature = "aws")]
+#[path = "../../../aws/tests/aws/rig.rs"]
+mod rig;
 mod runs;
 #[path = "../support/servers.rs"]
 mod servers;

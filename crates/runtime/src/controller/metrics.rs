@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 pub(super) struct Metrics {
-    registry: Registry,
+    pub(super) registry: Registry,
     pub(super) is_leader: Gauge,
     pub(super) reconciles: Family<Labels<2>, Counter>,
     pub(super) durations: Family<Labels<1>, Histogram>,

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use careen_api::controller::ControllerConfiguration;
 use kube::Client;
+use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::leader::Elector;
@@ -29,6 +30,13 @@ pub struct Controller {
 impl Controller {
     pub fn new(config: ControllerConfiguration, client: Client, reporter: Reporter) -> Self {
         Self { config, client, reporter, metrics: Arc::new(Metrics::new()) }
+    }
+
+    /// Has no effect once the controller runs.
+    pub fn add_metrics(&mut self, register: impl FnOnce(&mut Registry)) {
+        if let Some(metrics) = Arc::get_mut(&mut self.metrics) {
+            register(&mut metrics.registry);
+        }
     }
 
     /// Runs `work` while this process is the leader of all that are called `name`.

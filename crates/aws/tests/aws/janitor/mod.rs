@@ -6,7 +6,7 @@ mod identity;
 mod safety;
 mod state;
 
-use careen_aws::{Aws, Outcome, SweepOptions, SweepReport};
+use careen_aws::{Aws, Component, Outcome, SweepOptions, SweepReport};
 use careen_runtime::{Reporter, Result};
 use clap::{Args, Command, FromArgMatches};
 
@@ -31,7 +31,7 @@ async fn try_sweep(aws: &Aws, flags: &str) -> Result<SweepReport> {
 }
 
 async fn delete(account: &Account, flags: &str) -> SweepReport {
-    try_sweep(&account.aws(), &format!("--delete --account {} {flags}", account.id)).await.unwrap()
+    try_sweep(&account.aws_as(Component::Janitor), &format!("--delete --account {} {flags}", account.id)).await.unwrap()
 }
 
 /// Lines of `TYPE ID`.

@@ -1,14 +1,11 @@
-//! `careen aws`, against moto behind the proxy.
-#![cfg(feature = "aws")]
-#![expect(clippy::unwrap_used, reason = "the helpers of a test may panic as the test itself may")]
-
-#[path = "../../aws/tests/aws/rig.rs"]
-mod rig;
+//! `careen aws sweep`.
 
 use std::process::Command;
 
 use careen_aws::AwsResult;
 use serde_json::Value;
+
+use crate::rig;
 
 /// The exit code, standard output and standard error.
 fn sweep(account: &rig::Account, flags: &[&str]) -> (i32, String, String) {

@@ -1,0 +1,54 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: careen-cloud-controller, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: careen-cloud-controller}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [nodes/status, services/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: careen-cloud-controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: careen-cloud-controller}
+subjects: [{kind: ServiceAccount, namespace: kube-system, name: careen-cloud-controller}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: careen-cloud-controller, namespace: kube-system}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cloud-controller-manager], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: careen-cloud-controller, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: careen-cloud-controller}
+subjects: [{kind: ServiceAccount, namespace: kube-system, name: careen-cloud-controller}]
+---
+# It needs no pod network, no kube-proxy and no cluster DNS, since all of them wait for it.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: careen-cloud-controller, namespace: kube-system}
+spec:
+  selector: {matchLabels: {app.kubernetes.io/name: careen-cloud-controller}}
+  template:
+    metadata: {labels: {app.kubernetes.io/name: careen-cloud-controller}}
+    spec:
+      serviceAccountName: careen-cloud-controller
+      nodeSelector: {node-role.kubernetes.io/control-plane: ""}
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      tolerations: [{operator: Exists}]
+      securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+      containers:
+        - name: careen
+          resources: {requests: {cpu: 10m, memory: 32Mi}}
+          securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+          terminationMessagePolicy: FallbackToLogsOnError

@@ -1,0 +1,108 @@
+//! The cloud controller's work on nodes and routes.
+
+use serde_json::{Value, json};
+
+use crate::cloud::{Cloud, UNINITIALIZED, items, tagged, text, until_equal};
+use crate::harness::assert_has;
+
+const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
+
+#[test]
+fn each_naming_policy_initialises_its_nodes_and_none_guesses() {
+    let cloud = Cloud::new("");
+    let by_name_tag = cloud.instance(tagged("instance", &[("Name", "Web.Example")]));
+    let by_other_tag = cloud.instance(tagged("instance", &[("host", "db-1")]));
+    let [by_dns, by_id] = [(); 2].map(|()| cloud.instance(tagged("instance", &[])));
+    let in_own_domain = text(&by_dns["PrivateDnsName"]).replace("ec2.internal", "corp.example");
+    let cases = [
+        ("PrivateDNS", in_own_domain, by_dns),
+        ("InstanceID", text(&by_id["InstanceId"]), by_id),
+        ("NameTag", "web.example".into(), by_name_tag),
+        ("Tag:host", "db-1".into(), by_other_tag),
+    ];
+    let assert_is = |name: &str, instance: &Value| {
+        let node = cloud.until_initialized(name);
+        assert_eq!(node["spec"]["providerID"], format!("aws:///us-east-1a/{}", text(&instance["InstanceId"])));
+        assert_eq!(
+            node["status"]["addresses"][0],
+            json!({"type": "InternalIP", "address": instance["PrivateIpAddress"]})
+        );
+        let labels =
+            ["topology.kubernetes.io/region", "topology.kubernetes.io/zone", "node.kubernetes.io/instance-type"];
+        assert_eq!(labels.map(|key| text(&node["metadata"]["labels"][key])), ["us-east-1", "us-east-1a", "m5.large"]);
+    };
+    cases.iter().for_each(|(_, name, _)| cloud.register(name, json!({})));
+    for (at, (policy, name, instance)) in cases.iter().enumerate() {
+        let _controller = cloud.controller(&format!("--leader-elect=false --node-name-policy={policy}"));
+        assert_is(name, instance);
+        assert!(cases[at + 1..].iter().all(|(_, later, _)| cloud.has_taint(later, UNINITIALIZED)), "{policy}");
+    }
+
+    let _controller = cloud.controller("");
+    for (_, name, instance) in &cases[..3] {
+        cloud.admin.delete(&format!("/api/v1/nodes/{name}"));
+        cloud.register(name, json!({}));
+        assert_is(name, instance);
+    }
+    let foreign = cloud.instance(json!([{"ResourceType": "instance", "Tags": [{"Key": "Name", "Value": "foreign"}]}]));
+    let twins = [(); 2].map(|()| text(&cloud.instance(tagged("instance", &[("Name", "twin")]))["InstanceId"]));
+    cloud.register("foreign", json!({}));
+    cloud.register("twin", json!({}));
+    cloud.register("told", json!({"providerID": format!("aws:///us-east-1a/{}", text(&foreign["InstanceId"]))}));
+    assert_is("told", &foreign);
+    assert_has(cloud.until_event("foreign", "InstanceNotFound"), "private DNS name or id or tag Name");
+    twins.iter().for_each(|id| assert_has(cloud.until_event("twin", "InstanceAmbiguous"), id));
+    assert!(["foreign", "twin"].iter().all(|name| cloud.node(name)["spec"]["providerID"].is_null()));
+}
+
+#[test]
+fn only_an_instance_that_is_gone_costs_its_node_and_routes_follow_the_nodes() {
+    let cloud = Cloud::new("");
+    let [a, b] =
+        [("a", 1), ("b", 2)].map(|(name, n)| cloud.add_node(name, json!({"podCIDR": format!("10.244.{n}.0/24")})));
+    let appliance = text(&cloud.instance(json!([]))["InstanceId"]);
+    for table in &cloud.tables {
+        cloud.account.call(
+            "ec2:CreateRoute",
+            json!({"RouteTableId": table, "DestinationCidrBlock": "10.244.9.0/24", "InstanceId": appliance}),
+        );
+    }
+    let until_routed = |expected: Value| {
+        for table in &cloud.tables {
+            until_equal(table, expected.clone(), || {
+                let found = cloud.account.call("ec2:DescribeRouteTables", json!({"RouteTableIds": [table]}));
+                let to_hosts =
+                    items(&found["RouteTables"][0]["Routes"]).filter(|route| route["InstanceId"].is_string());
+                to_hosts.map(|route| (text(&route["DestinationCidrBlock"]), route["InstanceId"].clone())).collect()
+            });
+        }
+    };
+    let _controller =
+        cloud.controller("--node-deletion-grace-period=1s --allocate-node-cidrs --cluster-cidr=10.244.0.0/16");
+    until_routed(json!({"10.244.1.0/24": a, "10.244.2.0/24": b, "10.244.9.0/24": appliance}));
+    until_equal("the condition", json!("RouteCreated"), || cloud.node("a")["status"]["conditions"][0]["reason"].take());
+
+    // No kubelet says that the nodes are ready, so only EC2's answers keep them.
+    for (status, code) in [(403, "AuthFailure"), (400, "InvalidInstanceID.NotFound"), (500, "InternalError")] {
+        cloud.account.fail("ec2:DescribeInstances", status, code);
+        cloud.until_calls("ec2:DescribeInstances", 5);
+        cloud.account.heal();
+    }
+    // A reading that misses it takes three calls, so two in a row miss it, again and again.
+    cloud.account.note("stale", json!({"id": a, "missing": 6, "of": 10}));
+    cloud.until_calls("ec2:DescribeInstances", 30);
+    cloud.account.note("stale", Value::Null);
+    assert!(!cloud.node("a").is_null() && !cloud.node("b").is_null());
+
+    cloud.account.call("ec2:StopInstances", json!({"InstanceIds": [a]}));
+    until_equal("the taint", json!(true), || cloud.has_taint("a", SHUTDOWN).into());
+    cloud.account.call("ec2:TerminateInstances", json!({"InstanceIds": [b]}));
+    assert_has(cloud.until_event("b", "DeletingNode"), &b);
+    assert!(cloud.node("b").is_null());
+    until_routed(json!({"10.244.1.0/24": a, "10.244.9.0/24": appliance}));
+
+    cloud.account.call("ec2:StartInstances", json!({"InstanceIds": [a]}));
+    let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+    cloud.admin.send("PATCH", "/api/v1/nodes/a/status", &ready).unwrap();
+    until_equal("the taint", json!(false), || cloud.has_taint("a", SHUTDOWN).into());
+}

@@ -111,3 +111,15 @@ def a_key_pair_is_deleted_by_its_id_too(call: Call, forward: Forward) -> Reply:
     for name in [name for name, pair in pairs.items() if pair.id == call.params.get("KeyPairId")]:
         del pairs[name]
     return forward()
+
+
+@rule("elbv2:ModifyListener")
+def a_listener_may_change_to_any_protocol(call: Call, forward: Forward) -> Reply:
+    protocol = call.params["Protocol"]
+    known = "HTTPS" if protocol == "TLS" else "TCP"
+    call.body = call.body.replace(f"Protocol={protocol}".encode(), f"Protocol={known}".encode())
+    call.environ["CONTENT_LENGTH"] = str(len(call.body))
+    reply = forward()
+    if reply.status == 200:
+        call.backend("elbv2").describe_listeners(None, [call.params["ListenerArn"]])[0].protocol = protocol
+    return reply

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::cloud::{Cloud, items, text, until_equal};
+use crate::cloud::{Cloud, items, tagged, text, until_equal};
 use crate::harness::assert_has;
 
 const SERVICES: &str = "/api/v1/namespaces/default/services";
@@ -197,6 +197,8 @@ fn each_kind_of_service_is_made_changed_and_deleted_and_leaves_the_account_as_it
         cloud.until_inventory(&PLAIN);
         cloud.change_service(annotations, spec);
         cloud.until_inventory(&expected);
+        // Its network interfaces outlast a load balancer.
+        cloud.account.fail_times(1, "ec2:DeleteSecurityGroup", 400, "DependencyViolation");
         cloud.delete_service();
         assert_eq!(cloud.inventory(), BTreeSet::new());
     }
@@ -271,4 +273,36 @@ fn what_is_another_s_is_left_alone_and_targets_follow_the_nodes() {
     for name in ["external", "classed", "old"] {
         assert_eq!(cloud.admin.get(&format!("{SERVICES}/{name}"))["metadata"]["finalizers"], Value::Null, "{name}");
     }
+}
+
+#[test]
+fn a_load_balancer_that_upstream_made_is_kept_and_later_deleted_whole() {
+    let cloud = Cloud::new("");
+    cloud.add_node("a", json!({}));
+    let uid = text(&cloud.create_service("web", json!({"type": "nlb"}), plain())["metadata"]["uid"]);
+    let name = &format!("a{}", uid.replace('-', ""))[..32];
+    let mut tags = tagged("", &[("kubernetes.io/service-name", "default/web")]);
+    let tags = tags[0]["Tags"].take();
+    let call = |name: &str, parameters| cloud.account.call(&format!("elbv2:{name}"), parameters);
+    let balancer = json!({"Name": name, "Type": "network", "Scheme": "internet-facing", "Subnets": [cloud.subnets[0]], "Tags": tags});
+    let balancer = call("CreateLoadBalancer", balancer)["LoadBalancers"][0].take();
+    let group = json!({"Name": "k8s-default-web-0123456789", "Protocol": "TCP", "Port": 30080, "VpcId": cloud.vpc, "Tags": tags});
+    let group = call("CreateTargetGroup", group)["TargetGroups"][0]["TargetGroupArn"].take();
+    let forward = [json!({"Type": "forward", "TargetGroupArn": group})];
+    call(
+        "CreateListener",
+        json!({"LoadBalancerArn": balancer["LoadBalancerArn"], "Protocol": "TCP", "Port": 80, "DefaultActions": forward}),
+    );
+
+    cloud.account.take_calls();
+    let _controller = cloud.controller("");
+    assert_has(cloud.until_event("web", "EnsuredLoadBalancer"), &text(&balancer["DNSName"]));
+    // Without a group of its own, the nodes must let its clients in, and its health checks.
+    cloud.until_inventory(
+        &[&PLAIN[..3], &["nodes tcp 30080 from 0.0.0.0/0", "nodes tcp 30080 from 10.0.0.0/24"]].concat(),
+    );
+    let replaces = |name: &str| name.contains(":Create") || name.contains(":Delete");
+    assert_eq!(cloud.account.take_calls().into_iter().find(|call| replaces(&call.name)), None);
+    cloud.delete_service();
+    assert_eq!(cloud.inventory(), BTreeSet::new());
 }

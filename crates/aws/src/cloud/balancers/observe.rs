@@ -57,8 +57,8 @@ pub(super) async fn observe(cloud: &Cloud, elb: &Client, name: &str, service: &s
     let is_used = |group: &types::TargetGroup| group.target_group_arn().is_some_and(|arn| in_use.contains(&arn));
     let mut groups = elb.describe_target_groups().into_paginator().items().send().try_collect().await.aws()?;
     let is_loose = |group: &types::TargetGroup| {
-        let is_free =
-            group.load_balancer_arns().iter().all(|arn| found.balancer.as_ref().is_some_and(|own| own.arn == *arn));
+        // By name, since a load balancer that was replaced is still listed here for a while.
+        let is_free = group.load_balancer_arns().iter().all(|arn| arn.contains(&format!("/{name}/")));
         is_free && text(group.target_group_name()).starts_with("k8s-")
     };
     groups.retain(|group| is_used(group) || is_loose(group));

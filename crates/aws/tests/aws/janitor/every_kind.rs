@@ -124,7 +124,10 @@ async fn each_is_listed_and_deleted_and_the_opt_in_ones_only_when_asked() {
         |lines: Vec<String>| BTreeSet::from_iter(lines.iter().map(|line| line.split(' ').next().unwrap().to_owned()));
 
     account.take_calls();
-    let listed = try_sweep(&aws, "--all --enable-s3-buckets-clean=false").await.unwrap();
+    let listed =
+        try_sweep(&account.aws_as(careen_aws::Component::JanitorDryRun), "--all --enable-s3-buckets-clean=false")
+            .await
+            .unwrap();
     listed.verdict().unwrap();
     let due = kinds(with(&listed, Outcome::Due));
     assert!(KINDS[24..].iter().all(|(kind, _)| !due.contains(*kind)), "{due:?}");

@@ -44,8 +44,8 @@ fn bad_input_is_refused_before_anything_is_made() {
     let sandbox = Sandbox::new();
     sandbox.cluster_file("x", json!({"provider": {"local": {"ports": [{"host": 8080, "node": 30080}]}}}));
     sandbox.write("file", "");
-    let addon =
-        "apiVersion: careen.dev/v1alpha1\nkind: Addon\nmetadata: {name: a}\nspec: {source: {inline: 'kind: ['}}";
+    let addon = "apiVersion: careen.dev/v1alpha1\nkind: Addon\nmetadata: {name: a}\nspec: {source: {path: bad.yaml}}";
+    sandbox.write("bad.yaml", "kind: [");
     sandbox.write("broken.yaml", format!("apiVersion: careen.dev/v1alpha1\nkind: Cluster\n---\n{addon}"));
     for (line, cause) in [
         ("run --pool absent -- true", "there is no pool named absent"),

@@ -22,9 +22,12 @@ pub(super) struct Subject<'a> {
     pub(super) uid: &'a str,
 }
 
-/// By the subject's UID and the reason: the last message, and when it was sent.
+/// A subject's UID, and a reason.
+type Topic = (String, &'static str);
+
+/// The last message of each, and when it was sent.
 #[derive(Default)]
-pub(super) struct Sent(Mutex<HashMap<(String, &'static str), (String, Instant)>>);
+pub(super) struct Sent(Mutex<HashMap<Topic, (String, Instant)>>);
 
 impl Cloud {
     /// An event that cannot be sent is still in the log.

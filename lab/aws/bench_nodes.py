@@ -6,10 +6,11 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Any
 
 ACCOUNT = "100000000001"
-PER_RESERVATION = 250
+IMAGE = "ami-12c6146b"
 MINUTES_AT_REST = 3
 TAINT = {"key": "node.cloudprovider.kubernetes.io/uninitialized", "value": "true", "effect": "NoSchedule"}
 
@@ -31,11 +32,9 @@ class StandIn:
 
 def run_instances(aws: StandIn, count: int) -> list[str]:
     tags = [{"ResourceType": "instance", "Tags": [{"Key": "kubernetes.io/cluster/bench", "Value": "owned"}]}]
-    ids: list[str] = []
-    while size := min(PER_RESERVATION, count - len(ids)):
-        request = {"ImageId": "ami-12c6146b", "MinCount": size, "MaxCount": size, "TagSpecifications": tags}
-        ids += [it["InstanceId"] for it in aws.order(call=["ec2:RunInstances", request])[0]["Instances"]]
-    return ids
+    aws.order(call=["ec2:RunInstances", {"ImageId": IMAGE, "MinCount": 1, "MaxCount": 1, "TagSpecifications": tags}])
+    aws.order(notes={"copies": count}, take_calls=True)
+    return [f"i-{n:017x}" for n in range(count)]
 
 
 def node(name: str) -> str:
@@ -58,15 +57,14 @@ def start_controller(careen: str, url: str) -> subprocess.Popen[bytes]:
 def main(careen: str, kubectl: str, count: str) -> None:
     aws = StandIn()
     nodes = "\n".join(map(node, run_instances(aws, int(count))))
-    subprocess.run([kubectl, "create", "--validate=false", "-f-"], input=nodes, text=True, check=True, stdout=subprocess.DEVNULL)
-    # EC2's largest page. Moto would count reservations, and not instances.
-    aws.order(take_calls=True, page_size=1000 // PER_RESERVATION)
+    subprocess.run([kubectl, "create", "--validate=false", "-f-"], input=nodes, text=True, check=True, stdout=DEVNULL)
     began, controller = time.monotonic(), start_controller(careen, aws.url)
     try:
         waiting = [kubectl, "get", "--raw", "/api/v1/nodes?limit=1&labelSelector=!topology.kubernetes.io/zone"]
         while json.loads(subprocess.check_output(waiting))["items"] and controller.poll() is None:
             time.sleep(5)
-        print(f"{count} nodes set up after {time.monotonic() - began:.0f} s, with {len(aws.order(take_calls=True))} calls")
+        calls = len(aws.order(take_calls=True))
+        print(f"{count} nodes set up after {time.monotonic() - began:.0f} s, with {calls} calls")
         for minute in range(1, MINUTES_AT_REST + 1):
             time.sleep(60)
             print(f"minute {minute} at rest: {len(aws.order(take_calls=True))} calls", flush=True)

@@ -123,3 +123,23 @@ def a_listener_may_change_to_any_protocol(call: Call, forward: Forward) -> Reply
     if reply.status == 200:
         call.backend("elbv2").describe_listeners(None, [call.params["ListenerArn"]])[0].protocol = protocol
     return reply
+
+
+@rule("ec2:DescribeInstances")
+def one_instance_stands_for_many(call: Call, forward: Forward) -> Reply:
+    """Moto takes minutes to list thousands. With the note `copies`, a list that has its one instance has that many."""
+    notes = call.account.notes
+    if "copies" not in notes:
+        return forward()
+    start = int(call.params.get("NextToken", 0))
+    if start == 0:
+        reply = forward()
+        found = re.search(r"(?s)<reservationSet>(.*<instanceId>(i-\w+)<.*)</reservationSet>", reply.body.decode())
+        if not found:
+            return reply
+        notes["original"] = found.groups()
+    (item, own_id), end = notes["original"], min(start + int(call.params["MaxResults"]), notes["copies"])
+    items = "".join(item.replace(own_id, f"i-{n:017x}") for n in range(start, end))
+    token = f"<nextToken>{end}</nextToken>" if end < notes["copies"] else ""
+    body = f"<DescribeInstancesResponse><reservationSet>{items}</reservationSet>{token}</DescribeInstancesResponse>"
+    return Reply(200, {"Content-Type": "text/xml"}, body.encode())

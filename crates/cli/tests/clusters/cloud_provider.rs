@@ -16,11 +16,13 @@ fn a_kubelet_with_the_external_provider_gets_pods_only_once_the_controller_has_r
     sandbox.pod("waits", "sleep 600", json!({"nodeSelector": {"kubernetes.io/hostname": "worker-1"}}), json!({}));
     eventually("the scheduler's refusal", || {
         let said = sandbox.kubectl("get pod waits -o jsonpath={.status.conditions}");
-        if said.contains("node.cloudprovider.kubernetes.io/uninitialized") { Ok(()) } else { Err(said) }
+        if said.contains("untolerated taint") { Ok(()) } else { Err(said) }
     });
+    let taints = sandbox.kubectl("get node worker-1 -o jsonpath={.spec.taints[*].key}");
+    assert!(taints.contains("node.cloudprovider.kubernetes.io/uninitialized"), "{taints}");
 
-    let address = sandbox
-        .kubectl(r"get node worker-1 -o jsonpath={.metadata.annotations.alpha\.kubernetes\.io/provided-node-ip}");
+    let addresses = sandbox.on_node("cloud", "worker-1", "hostname -I");
+    let address = addresses.split_whitespace().find(|it| it.starts_with("10.213.")).unwrap();
     let vpc = account.call("ec2:CreateVpc", json!({"CidrBlock": "10.213.0.0/16"}))["Vpc"]["VpcId"].take();
     let subnet =
         account.call("ec2:CreateSubnet", json!({"VpcId": vpc, "CidrBlock": "10.213.0.0/24"}))["Subnet"]["SubnetId"]

@@ -65,6 +65,10 @@ fn an_addon_is_asked_about_once_and_again_only_when_it_wants_more() {
     admin.nudge("life");
     admin.until_object(&app.deployment(), Value::is_object);
     assert_eq!(image(&admin, &app), "app:2");
+    // The approval would cancel the repair before it has sent its event.
+    admin.until_object("/api/v1/events?fieldSelector=involvedObject.name=life,reason=Repaired", |list| {
+        list["items"][0].is_object()
+    });
     assert_has(admin.approve("life"), "able to also:\n  high      read Secrets in life\nRequest");
     admin.until("life", "Progressing");
     assert_eq!(image(&admin, &app), "app:3");

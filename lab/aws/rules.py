@@ -143,3 +143,13 @@ def one_instance_stands_for_many(call: Call, forward: Forward) -> Reply:
     token = f"<nextToken>{end}</nextToken>" if end < notes["copies"] else ""
     body = f"<DescribeInstancesResponse><reservationSet>{items}</reservationSet>{token}</DescribeInstancesResponse>"
     return Reply(200, {"Content-Type": "text/xml"}, body.encode())
+
+
+@rule("elbv2:SetSubnets")
+def a_network_balancer_may_have_one_subnet(call: Call, forward: Forward) -> Reply:
+    balancer = call.backend("elbv2").load_balancers[call.params["LoadBalancerArn"]]
+    subnets = [value for name, value in call.params.items() if name.endswith(".SubnetId")]
+    if len(subnets) != 1:
+        return forward()
+    balancer.subnets = [call.backend("ec2").get_subnet(subnets[0])]
+    return Reply(200, {"Content-Type": "text/xml"}, b"<SetSubnetsResponse><SetSubnetsResult/></SetSubnetsResponse>")

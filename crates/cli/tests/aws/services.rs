@@ -55,6 +55,9 @@ impl Cloud {
             let own = json!({"LoadBalancerArn": it["LoadBalancerArn"]});
             let subnet = if it["AvailabilityZones"][0]["SubnetId"] == self.subnets[0] { "public" } else { "private" };
             let on = switches(call("elbv2:DescribeLoadBalancerAttributes", own.clone()));
+            let tags = call("elbv2:DescribeTags", json!({"ResourceArns": [it["LoadBalancerArn"]]}));
+            let added = items(&tags["TagDescriptions"][0]["Tags"]).filter(|tag| tag["Key"] == "team");
+            lines.extend(added.map(|tag| format!("tag {}", words(tag, "Key Value"))));
             lines.push(format!("balancer {} {subnet}{on}", words(it, "Type Scheme IpAddressType")));
             for listener in items(&call("elbv2:DescribeListeners", own)["Listeners"]) {
                 let behind = items(&groups["TargetGroups"])
@@ -77,7 +80,7 @@ impl Cloud {
         }
         let in_vpc = json!({"Filters": [{"Name": "vpc-id", "Values": [self.vpc]}]});
         for group in items(&call("ec2:DescribeSecurityGroups", in_vpc)["SecurityGroups"])
-            .filter(|it| it["GroupName"] != "default")
+            .filter(|it| it["GroupName"] != "default" && it["GroupName"] != "theirs")
         {
             let name = if group["GroupId"] == self.node_group { "nodes" } else { "own" };
             lines.extend((name == "own").then(|| "own group".into()));
@@ -133,7 +136,11 @@ fn each_kind_of_service_is_made_changed_and_deleted_and_leaves_the_account_as_it
         let kept = PLAIN.into_iter().enumerate().filter(|(at, _)| !old.contains(at)).map(|(_, line)| line);
         Vec::from_iter(kept.chain(new.iter().copied()))
     };
+    let theirs = json!({"VpcId": cloud.vpc, "GroupName": "theirs", "Description": "theirs"});
+    let theirs = cloud.account.call("ec2:CreateSecurityGroup", theirs)["GroupId"].take();
+    let placed = json!({"security-groups": theirs, "subnets": cloud.subnets[1], "additional-resource-tags": "team=a"});
     let kinds = [
+        (placed, json!({}), but(&[0, 3, 4], &["balancer network internet-facing ipv4 private", "tag team a"])),
         (
             internal,
             json!({}),

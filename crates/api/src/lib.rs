@@ -10,12 +10,14 @@ mod input;
 pub mod kubeadm;
 pub mod patches;
 mod problem;
+mod release;
 pub mod test_cluster;
 mod version;
 pub mod yaml;
 
 pub use input::text as decode_text;
 pub use problem::{Position, Problem, Problems};
+pub use release::{Gate, Program, Release, Stage};
 pub use version::{KubernetesVersion, VersionError};
 
 /// Go's `strconv.ParseBool`.

@@ -7,7 +7,6 @@ mod cluster;
 mod common;
 mod documents;
 mod duration;
-mod image_tags;
 mod node;
 pub(crate) mod read;
 mod to_v1beta3;
@@ -26,13 +25,13 @@ pub use self::{
     common::{Arg, Taint, TaintEffect},
     documents::{Documents, Purpose},
     duration::{Duration, DurationError},
-    image_tags::ImageTags,
     node::{
         ApiEndpoint, BootstrapToken, BootstrapTokenDiscovery, Discovery, FileDiscovery, InitConfiguration,
         JoinConfiguration, JoinControlPlane, NodeRegistration, Patches, PullPolicy, ResetConfiguration, Timeouts,
     },
     upgrade::{UpgradeConfiguration, UpgradeDiff, UpgradePlan, UpgradeSettings},
 };
+pub use crate::release::ImageTags;
 
 pub const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
 pub const KUBELET_API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";

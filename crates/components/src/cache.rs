@@ -112,9 +112,7 @@ impl Cache {
             match upstream::fetch(&self.settings, kubernetes, arch, &staging, reporter).await {
                 Ok(fetched) => return describe(staging, kubernetes, arch, fetched).await,
                 Err(UpstreamError::Fatal(failure)) => return Err(failure),
-                Err(UpstreamError::Unreachable(cause)) => {
-                    reason = format!("upstream cannot be reached ({})", brief(&cause))
-                }
+                Err(UpstreamError::Unreachable(cause)) => reason = unreachable(&cause),
             }
         }
         reporter.note(format!("Getting Kubernetes {kubernetes} from {}, because {reason}", Source::Packages));
@@ -158,12 +156,16 @@ impl Cache {
     }
 }
 
-/// What failed and its deepest cause, without the layers of the HTTP client between them.
-pub(crate) fn brief(failure: &Failure) -> String {
-    match &failure.chain[..] {
+/// Says what failed and its deepest cause, without the layers of the HTTP client between them.
+pub(crate) fn unreachable(failure: &Failure) -> String {
+    let cause = match &failure.chain[..] {
         [first, .., last] => format!("{first}: {last}"),
         _ => failure.to_string(),
-    }
+    };
+    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    let proxy = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"].into_iter().find(is_set);
+    let proxy = proxy.map(|name| format!(" with the proxy in {name}")).unwrap_or_default();
+    format!("upstream cannot be reached{proxy} ({cause})")
 }
 
 fn unwritable(cause: Failure) -> Failure {

@@ -7,11 +7,22 @@ use aws_lc_rs::digest::{Context, SHA256, digest};
 
 pub(crate) const BUFFER_SIZE: usize = 256 << 10;
 
+#[derive(Clone)]
 pub(crate) struct Hasher(Context);
 
 impl Hasher {
     pub(crate) fn new() -> Self {
         Self(Context::new(&SHA256))
+    }
+
+    pub(crate) fn of_file(path: &Path) -> io::Result<Self> {
+        let (mut file, mut hasher, mut buffer) = (fs_err::File::open(path)?, Self::new(), vec![0; BUFFER_SIZE]);
+        loop {
+            match file.read(&mut buffer)? {
+                0 => return Ok(hasher),
+                length => hasher.update(&buffer[..length]),
+            }
+        }
     }
 
     pub(crate) fn update(&mut self, bytes: &[u8]) {
@@ -28,15 +39,7 @@ pub fn of_bytes(bytes: &[u8]) -> String {
 }
 
 pub(crate) fn of_file(path: &Path) -> io::Result<String> {
-    let mut file = fs_err::File::open(path)?;
-    let mut hasher = Hasher::new();
-    let mut buffer = vec![0; BUFFER_SIZE];
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(hasher.finish()),
-            length => hasher.update(&buffer[..length]),
-        }
-    }
+    Hasher::of_file(path).map(Hasher::finish)
 }
 
 pub(crate) fn is_valid(text: &str) -> bool {

@@ -59,7 +59,7 @@ pub(crate) struct Manifest {
     /// The SHA-256 of each upstream download and image manifest.
     checksums: BTreeMap<String, String>,
     /// The version of each package or release.
-    versions: BTreeMap<String, String>,
+    pub versions: BTreeMap<String, String>,
     pub entries: BTreeMap<PathBuf, Entry>,
 }
 

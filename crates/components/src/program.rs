@@ -76,9 +76,7 @@ async fn fetch(
         match upstream::fetch_program(program, settings, arch, staging, reporter).await {
             Ok(()) => return Ok(within(&staging.set())),
             Err(UpstreamError::Fatal(failure)) => return Err(failure),
-            Err(UpstreamError::Unreachable(cause)) => {
-                reason = format!("upstream cannot be reached ({})", cache::brief(&cause));
-            }
+            Err(UpstreamError::Unreachable(cause)) => reason = cache::unreachable(&cause),
         }
     }
     reporter.note(format!("Getting {name} {version} from {}, because {reason}", Source::Packages));

@@ -19,8 +19,8 @@ impl Progress {
         Self { reporter: reporter.clone(), done: 0, total, reported: None }
     }
 
-    pub(crate) fn advance(&mut self, bytes: usize) {
-        self.done += bytes as u64;
+    pub(crate) fn advance(&mut self, bytes: u64) {
+        self.done += bytes;
         if bytes > 0 && (Some(self.done) == self.total || self.reported.is_none_or(|last| last.elapsed() >= INTERVAL)) {
             self.reported = Some(Instant::now());
             self.reporter.progress(self.done, self.total);
@@ -40,6 +40,6 @@ struct Watched<'a, R> {
 
 impl<R: Read> Read for Watched<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.inner.read(buffer).inspect(|length| self.progress.advance(*length))
+        self.inner.read(buffer).inspect(|length| self.progress.advance(*length as u64))
     }
 }

@@ -61,17 +61,20 @@ pub struct ComponentSet {
     /// The folder that holds `bin`, `lib`, `cni`, `images` and `iptables`.
     pub root: PathBuf,
     pub images: Vec<Image>,
+    /// The version of its containerd, as its release or package gives it.
+    pub containerd: String,
     size: u64,
 }
 
 impl ComponentSet {
     pub(crate) fn new(manifest: Manifest, root: PathBuf) -> Self {
         let size = manifest.size();
-        let Manifest { kubernetes, arch, source, from_bundle, id, mut images, .. } = manifest;
+        let Manifest { kubernetes, arch, source, from_bundle, id, mut images, mut versions, .. } = manifest;
         for image in &mut images {
             image.archive = root.join(&image.archive);
         }
-        Self { kubernetes, arch, source, from_bundle, id, root, images, size }
+        let containerd = versions.remove("containerd").or(versions.remove("debian/containerd")).unwrap_or_default();
+        Self { kubernetes, arch, source, from_bundle, id, root, images, containerd, size }
     }
 
     /// The full name of the pod sandbox image.

@@ -1,37 +1,32 @@
-//! GET requests with deadlines, retries and digest checks.
+//! Requests with deadlines and retries.
 
-use std::path::Path;
 use std::time::Duration;
 
 use careen_runtime::{Failure, Result};
 use reqwest::header::HeaderMap;
-use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
-use tokio::io::{AsyncWriteExt, BufWriter};
+use reqwest::{Client, Request, RequestBuilder, Response, StatusCode, Url};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::error::Outcome;
 use super::error::UpstreamError::{Fatal, Unreachable};
-use crate::digest::{BUFFER_SIZE, Hasher};
-use crate::progress::Progress;
+use super::error::{Outcome, UpstreamError};
 
+/// It covers the lookup, a proxy's tunnel and the TLS handshake.
 const CONNECT_LIMIT: Duration = Duration::from_secs(4);
+/// For the answer to begin, and for each further piece of it.
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LARGEST_DOCUMENT: usize = 4 << 20;
-const LARGEST_DOWNLOAD: u64 = 2 << 30;
+pub(super) const LARGEST_DOCUMENT: usize = 4 << 20;
 
-/// How long to keep trying.
+/// How long to keep trying while nothing is gained.
 struct Patience {
     attempts: u32,
-    /// For the answer to begin, and for each further piece of it.
-    silence: Duration,
     /// No attempt starts later than this.
     window: Duration,
 }
 
-/// The small documents come first, and show within seconds whether upstream can be reached.
-const FOR_DOCUMENTS: Patience =
-    Patience { attempts: 3, silence: Duration::from_secs(6), window: Duration::from_secs(2) };
-const FOR_DOWNLOADS: Patience = Patience { attempts: 4, silence: Duration::from_secs(30), window: Duration::MAX };
+/// A machine that reaches nothing learns so within seconds.
+const UNTIL_REACHED: Patience = Patience { attempts: 4, window: Duration::from_secs(5) };
+const ONCE_REACHED: Patience = Patience { attempts: 7, window: Duration::from_secs(100) };
 
 /// Takes its proxy from `HTTPS_PROXY` and `NO_PROXY`, and its CAs from the system or `SSL_CERT_FILE`.
 pub(super) fn client() -> Outcome<Client> {
@@ -54,7 +49,7 @@ pub(super) fn base_url(setting: &str, value: &str) -> Result<Url> {
         })
 }
 
-/// A small answer, read whole.
+/// An answer that is read whole.
 pub(super) struct Document {
     pub url: String,
     pub status: StatusCode,
@@ -70,71 +65,18 @@ impl Document {
 }
 
 /// Statuses that say something about the document, such as 401 and 404, are left to the caller.
-pub(super) async fn get(request: RequestBuilder) -> Outcome<Document> {
-    get_whole(Attempts::new(&request, FOR_DOCUMENTS)?, LARGEST_DOCUMENT).await
-}
-
-/// As [`get`], with the patience of a download.
-pub(super) async fn get_large(request: RequestBuilder, limit: usize) -> Outcome<Document> {
-    get_whole(Attempts::new(&request, FOR_DOWNLOADS)?, limit).await
-}
-
-async fn get_whole(mut attempts: Attempts, limit: usize) -> Outcome<Document> {
+pub(super) async fn get(request: RequestBuilder, limit: usize) -> Outcome<Document> {
+    let mut attempts = Attempts::new(request)?;
     loop {
-        match get_once(&attempts, limit).await {
+        let attempt = async {
+            let response = attempts.send(HeaderMap::new()).await?;
+            attempts.read(response, limit).await
+        };
+        match attempt.await {
             Ok(document) => return Ok(document),
             Err(error) => attempts.retry_after(error).await?,
         }
     }
-}
-
-async fn get_once(attempts: &Attempts, limit: usize) -> Outcome<Document> {
-    let mut response = attempts.send().await?;
-    let mut body = Vec::new();
-    while let Some(chunk) = attempts.wait_for(response.chunk()).await? {
-        body.extend_from_slice(&chunk);
-        if body.len() > limit {
-            return Err(Fatal(Failure::new(format!("the answer is larger than {} MiB", limit >> 20))));
-        }
-    }
-    Ok(Document { url: attempts.url.clone(), status: response.status(), headers: response.headers().clone(), body })
-}
-
-/// Saves a file, and fails unless it has this digest.
-pub(super) async fn download(
-    request: RequestBuilder,
-    sha256: &str,
-    path: &Path,
-    progress: &mut Progress,
-) -> Outcome<()> {
-    let mut attempts = Attempts::new(&request, FOR_DOWNLOADS)?;
-    let before = progress.done;
-    loop {
-        progress.done = before;
-        match download_once(&attempts, sha256, path, progress).await {
-            Ok(()) => return Ok(()),
-            Err(error) => attempts.retry_after(error).await?,
-        }
-    }
-}
-
-async fn download_once(attempts: &Attempts, sha256: &str, path: &Path, progress: &mut Progress) -> Outcome<()> {
-    let mut response = attempts.send().await?;
-    check_status(response.status())?;
-    progress.total = progress.total.or(response.content_length());
-    let mut file =
-        BufWriter::with_capacity(BUFFER_SIZE, tokio::fs::File::from_std(fs_err::File::create(path)?.into_file()));
-    let mut hasher = Hasher::new();
-    while let Some(chunk) = attempts.wait_for(response.chunk()).await? {
-        hasher.update(&chunk);
-        file.write_all(&chunk).await?;
-        progress.advance(chunk.len());
-        if progress.done > LARGEST_DOWNLOAD {
-            return Err(Fatal(Failure::new(format!("the download is larger than {} GiB", LARGEST_DOWNLOAD >> 30))));
-        }
-    }
-    file.flush().await?;
-    Ok(check_digest(&hasher.finish(), sha256)?)
 }
 
 pub(super) fn check_digest(found: &str, published: &str) -> Result<()> {
@@ -145,62 +87,91 @@ pub(super) fn check_digest(found: &str, published: &str) -> Result<()> {
         .hint("a mirror or a proxy may hold a bad copy; check it, then try again"))
 }
 
-fn check_status(status: StatusCode) -> Outcome<()> {
+pub(super) fn check_status(status: StatusCode) -> Outcome<()> {
     let failure = || Failure::new(format!("the answer was {status}"));
     match status.as_u16() {
         200 => Ok(()),
-        // Upstream's files are public, so a 403 comes from a proxy or a firewall.
-        403 | 407 | 408 | 429 | 451 | 500.. => Err(Unreachable(failure())),
+        408 | 429 | 500.. => Err(Unreachable(failure())),
+        _ if is_blocked(status) => Err(Unreachable(failure())),
         _ => Err(Fatal(failure())),
     }
 }
 
+/// Upstream's files are public, so these come from a proxy or a firewall.
+fn is_blocked(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 403 | 407 | 451)
+}
+
 /// One request, and how often it has been tried.
-struct Attempts {
+pub(super) struct Attempts {
     client: Client,
-    request: reqwest::Request,
+    request: Request,
     /// For messages. It has no password, which reqwest has moved to a header, and no query, which may hold a token.
     url: String,
-    patience: Patience,
-    start: Instant,
+    is_reached: bool,
+    last_gain: Instant,
     failed: u32,
 }
 
 impl Attempts {
-    fn new(request: &RequestBuilder, patience: Patience) -> Result<Self> {
-        let (client, request) = request.try_clone().ok_or_else(|| Failure::new("a URL is not valid"))?.build_split();
-        let request = request?;
+    pub(super) fn new(request: RequestBuilder) -> Result<Self> {
+        let (client, request) = request.build_split();
+        let request = request.map_err(reqwest::Error::without_url)?;
         let mut url = request.url().clone();
         url.set_query(None);
-        Ok(Self { client, url: url.into(), request, patience, start: Instant::now(), failed: 0 })
+        Ok(Self { client, url: url.into(), request, is_reached: false, last_gain: Instant::now(), failed: 0 })
     }
 
-    async fn send(&self) -> Outcome<Response> {
-        let mut request = reqwest::Request::new(reqwest::Method::GET, self.request.url().clone());
-        *request.headers_mut() = self.request.headers().clone();
-        let response = self.wait_for(self.client.execute(request)).await?;
+    /// The server has delivered something, so earlier failures no longer count.
+    pub(super) fn note_gain(&mut self) {
+        (self.is_reached, self.last_gain, self.failed) = (true, Instant::now(), 0);
+    }
+
+    pub(super) async fn send(&mut self, headers: HeaderMap) -> Outcome<Response> {
+        let mut request = self.request.try_clone().ok_or_else(|| Failure::new("a request cannot be repeated"))?;
+        request.headers_mut().extend(headers);
+        let answer = timeout(LONGEST_SILENCE, self.client.execute(request)).await;
+        self.is_reached |= match &answer {
+            Ok(Ok(response)) => !is_blocked(response.status()),
+            Ok(Err(error)) => !error.is_connect() && !error.is_redirect(),
+            Err(_) => true,
+        };
+        let response = arrived(answer)?;
         match check_status(response.status()) {
             Err(error @ Unreachable(_)) => Err(error),
             _ => Ok(response),
         }
     }
 
-    async fn wait_for<T>(&self, answer: impl Future<Output = reqwest::Result<T>>) -> Outcome<T> {
-        let silence = self.patience.silence;
-        let answer = timeout(silence, answer).await;
-        let answer = answer.map_err(|_| Unreachable(Failure::new(format!("nothing arrived for {silence:?}"))))?;
-        // The URL of a redirect may hold a signature.
-        answer.map_err(|error| Unreachable(error.without_url().into()))
+    pub(super) async fn read(&self, mut response: Response, limit: usize) -> Outcome<Document> {
+        let mut body = Vec::new();
+        while let Some(chunk) = next_chunk(&mut response).await? {
+            body.extend_from_slice(chunk.as_ref());
+            if body.len() > limit {
+                return Err(Fatal(Failure::new(format!("the answer is larger than {} MiB", limit >> 20))));
+            }
+        }
+        Ok(Document { url: self.url.clone(), status: response.status(), headers: response.headers().clone(), body })
     }
 
     /// Pauses if another attempt is due, and otherwise hands the error back.
-    async fn retry_after(&mut self, error: super::UpstreamError) -> Outcome<()> {
+    pub(super) async fn retry_after(&mut self, error: UpstreamError) -> Outcome<()> {
         self.failed += 1;
-        let Patience { attempts, window, .. } = self.patience;
-        if matches!(error, Fatal(_)) || self.failed >= attempts || self.start.elapsed() > window {
+        let Patience { attempts, window } = if self.is_reached { ONCE_REACHED } else { UNTIL_REACHED };
+        if matches!(error, Fatal(_)) || self.failed >= attempts || self.last_gain.elapsed() > window {
             return Err(error.map(|failure| failure.within(&self.url)));
         }
         sleep((FIRST_PAUSE * (1 << (self.failed - 1))).mul_f32(0.5 + fastrand::f32() / 2.0)).await;
         Ok(())
     }
+}
+
+pub(super) async fn next_chunk(response: &mut Response) -> Outcome<Option<impl AsRef<[u8]> + use<>>> {
+    arrived(timeout(LONGEST_SILENCE, response.chunk()).await)
+}
+
+fn arrived<T>(answer: Result<reqwest::Result<T>, tokio::time::error::Elapsed>) -> Outcome<T> {
+    let answer = answer.map_err(|_| Unreachable(Failure::new(format!("nothing arrived for {LONGEST_SILENCE:?}"))))?;
+    // The URL of a redirect may hold a signature.
+    answer.map_err(|error| Unreachable(error.without_url().into()))
 }

@@ -1,5 +1,6 @@
 //! Components from upstream's release hosts and registry, or from mirrors of them.
 
+mod downloads;
 mod error;
 mod http;
 mod layers;
@@ -7,6 +8,7 @@ mod record;
 mod registry;
 mod releases;
 pub mod remote;
+mod repository;
 
 use std::collections::BTreeMap;
 
@@ -15,6 +17,7 @@ use careen_api::kubeadm::ImageTags;
 use careen_runtime::{Failure, Reporter};
 use futures::future::{join_all, try_join_all};
 
+use self::downloads::Downloads;
 pub(crate) use self::error::{Outcome, UpstreamError};
 use self::record::Record;
 use self::registry::Registry;
@@ -59,13 +62,16 @@ pub(crate) async fn fetch(
     record.check(&checksums)?;
 
     reporter.note(format!("Getting Kubernetes {kubernetes} from {}{through}", Source::Upstream));
-    let mut downloads = Vec::new();
+    let downloads = Downloads::open(&settings.cache)?;
+    let mut programs = Vec::new();
     for (release, sha256) in releases.iter().zip(&published) {
-        downloads.push(hosts.fetch(release, sha256, staging, reporter));
+        programs.push(hosts.fetch(release, sha256, &downloads, staging, reporter));
     }
-    let pulls = resolved.iter().map(|image| registry.pull(image, staging, reporter));
-    tokio::try_join!(try_join_all(downloads), try_join_all(pulls))?;
+    let pulls = resolved.iter().map(|image| registry.pull(image, &downloads, staging, reporter));
+    tokio::try_join!(try_join_all(programs), try_join_all(pulls))?;
     record.add(&checksums)?;
+    let blobs = resolved.iter().flat_map(|image| image.blobs()).flat_map(|blob| blob.sha256());
+    downloads.release(&blobs.chain(published.iter().map(String::as_str)).collect::<Vec<_>>())?;
 
     let versions = releases.into_iter().map(|release| (release.name.to_owned(), release.version)).collect();
     Ok(Fetched { source: Source::Upstream, images, checksums, versions })
@@ -86,8 +92,10 @@ pub(crate) async fn fetch_program(
     let record = Record::read(&settings.cache)?;
     record.check(&checksums)?;
     reporter.note(format!("Getting {} {} from {}", release.name, release.version, Source::Upstream));
-    hosts.fetch(&release, &sha256, staging, reporter).await?;
-    Ok(record.add(&checksums)?)
+    let downloads = Downloads::open(&settings.cache)?;
+    hosts.fetch(&release, &sha256, &downloads, staging, reporter).await?;
+    record.add(&checksums)?;
+    Ok(downloads.release(&[&sha256])?)
 }
 
 /// A wrong answer from one host outweighs silence from another.

@@ -6,6 +6,7 @@ use careen_api::KubernetesVersion;
 use careen_runtime::{Context, Failure, Reporter, Result};
 use reqwest::{Client, StatusCode, Url};
 
+use super::downloads::{Downloads, Transfer};
 use super::error::Outcome;
 use super::http;
 use crate::arch::Arch;
@@ -13,9 +14,6 @@ use crate::progress::Progress;
 use crate::staging::Staging;
 use crate::{Program, blocking, digest, gzip, unpack};
 
-const CONTAINERD: &str = "1.7.33";
-const RUNC: &str = "1.4.3";
-const CNI_PLUGINS: &str = "1.3.0";
 const SLIRP4NETNS: &str = "1.3.6";
 
 #[derive(Clone, Copy)]
@@ -53,29 +51,37 @@ pub(super) fn all(kubernetes: &KubernetesVersion, arch: Arch) -> Vec<Release> {
         checksum_file: checksum_file.to_owned(),
         packaging,
     };
-    let containerd = format!("containerd-static-{CONTAINERD}-linux-{arch}.tar.gz");
-    let cni = format!("cni-plugins-linux-{arch}-v{CNI_PLUGINS}.tgz");
+    let versions = careen_api::Release::of(kubernetes);
+    let containerd = format!("containerd-static-{}-linux-{arch}.tar.gz", versions.containerd);
+    let cni = format!("cni-plugins-linux-{arch}-v{}.tgz", versions.cni_plugins);
     vec![
         of_kubernetes("kubelet"),
         of_kubernetes("kubectl"),
         on_github(
             "containerd",
             "containerd/containerd",
-            CONTAINERD,
+            versions.containerd,
             &containerd,
             &format!("{containerd}.sha256sum"),
             Packaging::Archive(|entry| {
                 ["bin/containerd", "bin/containerd-shim-runc-v2", "bin/ctr"].contains(&entry).then(|| entry.to_owned())
             }),
         ),
-        on_github("runc", "opencontainers/runc", RUNC, &format!("runc.{arch}"), "runc.sha256sum", Packaging::Program),
+        on_github(
+            "runc",
+            "opencontainers/runc",
+            versions.runc,
+            &format!("runc.{arch}"),
+            "runc.sha256sum",
+            Packaging::Program,
+        ),
         on_github(
             "cni-plugins",
             "containernetworking/plugins",
-            CNI_PLUGINS,
+            versions.cni_plugins,
             &cni,
             &format!("{cni}.sha256"),
-            Packaging::Archive(|entry| Some(format!("cni/{entry}"))),
+            Packaging::Archive(|entry| (!["LICENSE", "README.md"].contains(&entry)).then(|| format!("cni/{entry}"))),
         ),
         on_github(
             "slirp4netns",
@@ -115,8 +121,12 @@ impl Release {
 
     fn unpack(packaging: Packaging, name: &str, download: &Path, set: &Path) -> Result<()> {
         let Packaging::Archive(place) = packaging else {
-            unpack::set_mode(download, true)?;
-            return Ok(fs_err::rename(download, set.join("bin").join(name))?);
+            return unpack::write_file(
+                set,
+                &Path::new("bin").join(name),
+                fs_err::File::open(download)?.into_file(),
+                true,
+            );
         };
         let mut archive = tar::Archive::new(gzip::decoded(fs_err::File::open(download)?)?);
         for entry in archive.entries()? {
@@ -126,7 +136,7 @@ impl Release {
                 unpack::write_file(set, Path::new(&path), entry, true)?;
             }
         }
-        Ok(fs_err::remove_file(download)?)
+        Ok(())
     }
 }
 
@@ -145,7 +155,7 @@ impl ReleaseHosts {
 
     pub(super) async fn published_checksum(&self, release: &Release) -> Outcome<String> {
         let url = format!("{}{}/{}", self.prefix, release.folder, release.checksum_file);
-        let document = http::get(self.client.get(url)).await?;
+        let document = http::get(self.client.get(url), http::LARGEST_DOCUMENT).await?;
         let url = document.url.clone();
         if document.status == StatusCode::NOT_FOUND {
             return Err(super::does_not_exist(&format!("{} {}", release.name, release.version), &url));
@@ -159,14 +169,18 @@ impl ReleaseHosts {
         &self,
         release: &Release,
         sha256: &str,
+        downloads: &Downloads,
         staging: &Staging,
         reporter: &Reporter,
     ) -> Outcome<()> {
         let Release { name, packaging, .. } = *release;
         let step = reporter.start(name, format!("Downloading {name} {}", release.version));
-        let (download, set) = (staging.scratch("releases")?.join(name), staging.set());
+        let (download, set) = (downloads.path(sha256), staging.set());
         let request = self.client.get(format!("{}{}", self.prefix, release.location()));
-        http::download(request, sha256, &download, &mut Progress::new(&step, None)).await?;
+        if let Transfer::Challenged(refusal) = downloads.fetch(request, sha256, &mut Progress::new(&step, None)).await?
+        {
+            return refusal.successful().map(drop);
+        }
         let unpacked = blocking(move || Release::unpack(packaging, name, &download, &set)).await;
         unpacked.with_context(|| format!("could not unpack {}", release.file))?;
         step.finish();

@@ -10,8 +10,8 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Certificate, Client, RequestBuilder, redirect};
 
 use super::error::UpstreamError::{self, Fatal, Unreachable};
-use super::http;
-use super::registry::Repository;
+use super::http::{self, LARGEST_DOCUMENT};
+use super::repository::{Manifest, Repository};
 use crate::digest;
 
 const MOST_REDIRECTS: usize = 10;
@@ -29,6 +29,15 @@ pub struct Login {
     /// Without one, the password is a bearer token.
     pub username: Option<String>,
     pub password: String,
+}
+
+impl Login {
+    /// The user name by which Docker marks a password as an identity token, which a registry exchanges for others.
+    pub const IDENTITY_TOKEN: &str = "<token>";
+
+    pub(super) fn identity_token(&self) -> Option<&str> {
+        (self.username.as_deref() == Some(Self::IDENTITY_TOKEN)).then_some(&self.password)
+    }
 }
 
 pub(super) fn signed(request: RequestBuilder, login: Option<&Login>) -> RequestBuilder {
@@ -88,24 +97,27 @@ impl Remote {
     pub async fn get(&self, url: &Url, login: Option<&Login>) -> Result<Vec<u8>> {
         check_literal(url, self.filter)?;
         let request = signed(self.client.get(url.clone()), login);
-        Ok(http::get_large(request, self.limit).await.and_then(http::Document::successful).map_err(plain)?.body)
+        Ok(http::get(request, self.limit).await.and_then(http::Document::successful).map_err(plain)?.body)
     }
 
     /// `repository` is `SCHEME://HOST/v2/NAME`, and `version` a tag or a digest.
     pub async fn pull(&self, repository: &Url, version: &str, login: Option<&Login>) -> Result<Artifact> {
         let mut repository = self.repository(repository, login)?;
-        let answer = repository.get(&format!("manifests/{version}")).await.and_then(http::Document::successful);
+        let answer = repository
+            .get(&format!("manifests/{version}"), LARGEST_DOCUMENT)
+            .await
+            .and_then(http::Document::successful);
         let answer = answer.map_err(plain)?;
         let digest = format!("sha256:{}", digest::of_bytes(&answer.body));
         if version.starts_with("sha256:") && digest != version {
             return Err(Failure::new(format!("the registry answered with {digest} when asked for {version}")));
         }
-        let manifest: super::registry::Manifest =
+        let manifest: Manifest =
             serde_json::from_slice(&answer.body).with_context(|| format!("could not read {}", answer.url))?;
         let (mut layers, mut room) = (Vec::new(), self.limit);
         for layer in manifest.layers {
             let sha256 = layer.sha256()?;
-            let blob = http::get_large(repository.request(&format!("blobs/{}", layer.digest)), room).await;
+            let blob = repository.get(&format!("blobs/{}", layer.digest), room).await;
             let content = blob.and_then(http::Document::successful).map_err(plain)?.body;
             http::check_digest(&digest::of_bytes(&content), sha256)?;
             room -= content.len();
@@ -123,7 +135,8 @@ impl Remote {
         let (mut tags, mut path) = (Vec::new(), "tags/list".to_owned());
         let (mut seen, mut room) = (HashSet::new(), LARGEST_TAG_LIST);
         loop {
-            let answer = repository.get(&path).await.and_then(http::Document::successful).map_err(plain)?;
+            let answer =
+                repository.get(&path, LARGEST_DOCUMENT).await.and_then(http::Document::successful).map_err(plain)?;
             let left = room.checked_sub(answer.body.len().max(LEAST_PAGE_COST));
             room = left.with_context(|| format!("{} lists too many tags", answer.url))?;
             let page: Page =

@@ -54,7 +54,9 @@ fn a_proxy_that_refuses_leads_to_packages_unless_no_proxy_names_the_host() {
     let mut machine = Machine::new();
     let upstream = secure_upstream(&mut machine);
     let proxy = Server::start(None, |_, _| Reply::status(403));
-    let set = machine.set("HTTPS_PROXY", &proxy.url).fetch().result.unwrap();
+    let report = machine.set("HTTPS_PROXY", &proxy.url).fetch();
+    assert!(report.said().contains("cannot be reached with the proxy in HTTPS_PROXY"), "{}", report.said());
+    let set = report.result.unwrap();
     assert_eq!((set.source, upstream.front.requests().len()), (Source::Packages, 0));
 
     fs_err::remove_dir_all(set.root).unwrap();

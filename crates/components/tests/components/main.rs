@@ -4,6 +4,7 @@
 
 mod bundle;
 mod cache;
+mod downloads;
 mod https;
 mod image_archive;
 mod packages;

@@ -1,6 +1,4 @@
 use std::net::TcpListener;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
 
 use careen_components::Source;
 use careen_runtime::{Event, FailureKind};
@@ -21,6 +19,7 @@ fn a_set_is_fetched_through_mirrors_with_tokens_and_redirects() {
     assert_eq!(fs_err::read_to_string(set.root.join("bin/runc")).unwrap(), format!("runc.{ARCH}"));
     for (path, wanted) in [
         ("cni/bridge", true),
+        ("cni/LICENSE", false),
         ("bin/containerd-stress", false),
         ("iptables/usr/sbin/xtables-nft-multi", true),
         ("iptables/usr/local/bin/kube-proxy", false),
@@ -35,7 +34,9 @@ fn a_set_is_fetched_through_mirrors_with_tokens_and_redirects() {
         assert_eq!(blobs.len(), 4, "a manifest, a configuration and two layers");
     }
     assert!(upstream.storage.requests().iter().all(|request| request.authorization.is_none()));
-    assert_eq!(machine.staged(), 0);
+    assert_eq!((machine.staged(), machine.downloads().len()), (0, 0));
+    let blobs = upstream.storage.requests().len();
+    assert_eq!(blobs, 2 + set.images.len(), "the configuration and the base layer are shared, and fetched once");
 }
 
 #[test]
@@ -77,48 +78,24 @@ fn a_version_that_does_not_exist_says_so_even_while_the_registry_is_down() {
 }
 
 #[test]
-fn a_truncated_download_and_a_passing_error_are_retried() {
-    let mut machine = Machine::new();
-    let (downloads, checksums) = (AtomicUsize::new(0), AtomicUsize::new(0));
-    let upstream = FakeUpstream::with_fault(move |target, reply| match target.rsplit('/').next() {
-        Some("kubelet") if downloads.fetch_add(1, Ordering::SeqCst) < 2 => Reply { cut_short: true, ..reply },
-        Some("kubectl.sha256") if checksums.fetch_add(1, Ordering::SeqCst) < 1 => Reply::status(502),
-        _ => reply,
-    });
-    let set = machine.connect(&upstream).fetch().result.unwrap();
-    assert_eq!(fs_err::read_to_string(set.root.join("bin/kubelet")).unwrap(), "kubelet");
-    assert_eq!((set.source, upstream.front.count("/kubelet")), (Source::Upstream, 3));
-}
-
-#[test]
-fn a_download_that_keeps_failing_ends_in_packages_with_nothing_of_upstream_mixed_in() {
-    let mut machine = Machine::new();
-    let upstream = FakeUpstream::with_fault(|target, reply| Reply { cut_short: target.ends_with("/kubelet"), ..reply });
-    let set = machine.connect(&upstream).fetch().result.unwrap();
-    assert_eq!((set.source, upstream.front.count("/kubelet")), (Source::Packages, 4));
-    assert_eq!(fs_err::read_to_string(set.root.join("bin/runc")).unwrap(), "runc\n");
-}
-
-#[test]
 fn an_unreachable_upstream_soon_gives_way_to_packages_and_no_password_is_shown() {
     let mut machine = Machine::new();
-    let broken = FakeUpstream::with_fault(|_, _| Reply::status(503));
+    let blocked = FakeUpstream::with_fault(|_, _| Reply::status(403));
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     // A connected socket keeps its port from other tests, and does not listen on it.
     let closed = std::net::TcpStream::connect(silent.local_addr().unwrap()).unwrap();
-    for (address, cause) in [
-        (closed.local_addr().unwrap(), "Connection refused"),
-        (broken.front.address, "503"),
-        (silent.local_addr().unwrap(), "nothing arrived"),
+    for (scheme, address, cause) in [
+        ("http", closed.local_addr().unwrap(), "Connection refused"),
+        ("http", blocked.front.address, "403"),
+        ("https", silent.local_addr().unwrap(), "timed out"),
     ] {
-        let start = Instant::now();
-        let report = machine.connect_to(&format!("http://user:secret@{address}")).fetch();
-        assert!(start.elapsed() < Duration::from_secs(17), "a silent host was tried again and again");
+        let report = machine.connect_to(&format!("{scheme}://user:secret@{address}")).fetch();
         let said = report.said();
         assert!(said.contains("system packages, because upstream cannot be reached") && said.contains(cause), "{said}");
         assert!(!said.contains("secret"), "{said}");
         fs_err::remove_dir_all(report.result.unwrap().root).unwrap();
     }
+    assert_eq!(blocked.front.count("/kubelet.sha256"), 4, "a host that was never reached gets few attempts");
 }
 
 #[test]

@@ -7,6 +7,8 @@ use serde_json::json;
 
 use super::{ARCH, Reply, Request, Server, gzip, sha256, tar_of};
 
+/// A fault that gives this status refuses the token, as if it had expired.
+pub(crate) const EXPIRED: u16 = 498;
 const MANIFEST_TYPE: &str = "application/vnd.docker.distribution.manifest.v2+json";
 const IMAGES: [(&str, &str); 7] = [
     ("kube-apiserver", "v1.34.3"),
@@ -40,18 +42,26 @@ impl FakeUpstream {
         let shared = Arc::new((registry_content(), fault));
         let storage = Server::start(None, {
             let shared = shared.clone();
-            move |request, _| shared.1(&request.target, found(shared.0.get(&request.target).cloned()))
+            move |request, _| {
+                shared.1(&request.target, found(shared.0.get(&request.target).cloned()).for_range(request))
+            }
         });
         let storage_url = storage.url.clone();
         let front = Server::start(tls, move |request, url| {
             let reply = match request.target.split_once("?service=fake&scope=") {
                 Some(("/token", scope)) => {
-                    Reply::ok(json!({"token": scope.replace("%3A", ":").replace("%2F", "/")}).to_string())
+                    let scope = scope.replace("%3A", ":").replace("%2F", "/");
+                    Reply::ok(json!({"token": format!("{scope}#{}", fastrand::u64(..))}).to_string())
                 }
                 _ if request.target.starts_with("/v2/") => registry(request, url, &storage_url, &shared.0),
-                _ => found(release_file(&request.target)),
+                _ => found(release_file(&request.target)).for_range(request),
             };
-            shared.1(&request.target, reply)
+            match shared.1(&request.target, reply) {
+                Reply { status: EXPIRED, .. } => {
+                    registry(&Request { authorization: None, ..request.clone() }, url, &storage_url, &shared.0)
+                }
+                reply => reply,
+            }
         });
         Self { front, storage }
     }
@@ -81,7 +91,7 @@ fn release_file(path: &str) -> Option<Vec<u8>> {
             archive(&["bin/containerd", "bin/containerd-shim-runc-v2", "bin/containerd-stress", "bin/ctr"])
         }
         ("containernetworking/plugins", _) if file == format!("cni-plugins-linux-{ARCH}-v{version}.tgz") => {
-            archive(&["./bridge", "./host-local", "./loopback"])
+            archive(&["./bridge", "./host-local", "./loopback", "./LICENSE", "./README.md"])
         }
         ("opencontainers/runc", "runc.sha256sum") => (line("runc.amd64")? + &line("runc.arm64")?).into(),
         ("rootless-containers/slirp4netns", "SHA256SUMS") => {
@@ -97,7 +107,7 @@ fn registry(request: &Request, url: &str, storage: &str, content: &BTreeMap<Stri
     let blob = target.split_once("/blobs/");
     let repository = blob.or(target.split_once("/manifests/")).unwrap().0.trim_start_matches("/v2/");
     let scope = format!("repository:{repository}:pull");
-    if request.authorization != Some(format!("Bearer {scope}")) {
+    if !request.authorization.as_ref().is_some_and(|token| token.starts_with(&format!("Bearer {scope}#"))) {
         let challenge = format!(r#"Bearer realm="{url}/token",service="fake",scope="{scope}""#);
         return Reply::status(401).header("www-authenticate", challenge);
     }

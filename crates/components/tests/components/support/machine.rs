@@ -111,6 +111,10 @@ impl Machine {
         fs_err::read_dir(self.path("cache/staging")).unwrap().count()
     }
 
+    pub(crate) fn downloads(&self) -> Vec<PathBuf> {
+        fs_err::read_dir(self.path("cache/downloads")).unwrap().map(|entry| entry.unwrap().path()).collect()
+    }
+
     pub(crate) fn start_fetch(&self) -> Fetch {
         let report = tempfile::tempdir().unwrap();
         let child = Command::new(std::env::current_exe().unwrap())

@@ -7,7 +7,7 @@ use std::io::{Read, Write};
 
 use careen_runtime::Failure;
 
-pub(crate) use self::fake_upstream::FakeUpstream;
+pub(crate) use self::fake_upstream::{EXPIRED, FakeUpstream};
 pub(crate) use self::machine::{Machine, VERSION};
 pub(crate) use self::server::{Reply, Request, Server, tunnelling_proxy};
 

@@ -10,6 +10,9 @@ pub(crate) struct Request {
     /// The path and query, or the address in a CONNECT.
     pub target: String,
     pub authorization: Option<String>,
+    /// The first byte that it asks for, if not the whole.
+    pub from: Option<usize>,
+    pub body: String,
 }
 
 pub(crate) struct Reply {
@@ -27,6 +30,16 @@ impl Reply {
 
     pub(crate) fn ok(body: impl Into<Vec<u8>>) -> Self {
         Self { body: body.into(), ..Self::status(200) }
+    }
+
+    /// The part that `request` asks for.
+    pub(crate) fn for_range(self, request: &Request) -> Self {
+        let (Some(from), 200, length) = (request.from, self.status, self.body.len()) else { return self };
+        if from >= length {
+            return Self::status(416);
+        }
+        let part = Self { status: 206, body: self.body[from..].into(), ..self };
+        part.header("content-range", format!("bytes {from}-{}/{length}", length - 1))
     }
 
     pub(crate) fn header(mut self, name: &'static str, value: String) -> Self {
@@ -79,11 +92,17 @@ impl Server {
     }
 
     fn read_request(&self, stream: impl Read) -> io::Result<Request> {
-        let lines: Vec<_> =
-            BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let mut stream = BufReader::new(stream);
+        let lines: Vec<_> = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
         let target = lines.first().and_then(|line| line.split(' ').nth(1)).ok_or(io::ErrorKind::UnexpectedEof)?;
-        let authorization = lines.iter().find_map(|line| line.strip_prefix("authorization: ")).map(str::to_owned);
-        let request = Request { target: target.to_owned(), authorization };
+        let header = |start| lines.iter().find_map(|line| line.strip_prefix(start));
+        let length = header("content-length: ").map_or(0, |length| length.parse().unwrap());
+        let request = Request {
+            target: target.to_owned(),
+            authorization: header("authorization: ").map(str::to_owned),
+            from: header("range: bytes=").map(|range| range.trim_end_matches('-').parse().unwrap()),
+            body: io::read_to_string(stream.take(length))?,
+        };
         self.log.lock().unwrap().push(request.clone());
         Ok(request)
     }

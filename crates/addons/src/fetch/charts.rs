@@ -29,7 +29,7 @@ struct Published {
 /// Gives the digest of the chart's archive, or in a registry that of its manifest.
 pub(super) async fn download(chart: &HelmRepository, access: &Access, into: &Path) -> Result<String> {
     let (base, wanted) = (chart.url.trim_end_matches('/'), chart.version.as_deref().unwrap_or("*"));
-    if base.starts_with("oci") {
+    if oci::Reference::is_url(base) {
         let mut reference = oci::Reference::parse(&format!("{base}/{}", chart.chart))?;
         reference.version = match Version::parse(wanted.trim_start_matches('v')) {
             Ok(_) => wanted.replace('+', "_"),
@@ -47,7 +47,16 @@ pub(super) async fn download(chart: &HelmRepository, access: &Access, into: &Pat
     let absent = || Failure::bad_input(format!("the repository has no chart named {}", chart.chart));
     let all = index.entries.remove(&chart.chart).ok_or_else(absent)?;
     let published = &all[choose(&all.iter().map(|one| one.version.clone()).collect::<Vec<_>>(), wanted)?];
-    let url = index_url.join(published.urls.first().context("the index gives no URL for it")?)?;
+    let url = published.urls.first().context("the index gives no URL for it")?;
+    if oci::Reference::is_url(url) {
+        // As in Helm, a URL without a tag means the chart's version.
+        let has_version = url.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
+        let url = if has_version { url.clone() } else { format!("{url}:{}", published.version) };
+        let (reference, stranger) = (oci::Reference::parse(&url)?, access.without_login());
+        let is_same_server = reference.repository.origin() == index_url.origin();
+        return oci::pull(&reference, if is_same_server { access } else { &stranger }, into).await;
+    }
+    let url = index_url.join(url)?;
     let content = access.get(&url, url.origin() == index_url.origin()).await?;
     let digest = digest_of(&content);
     if !published.digest.is_empty() && !digest.ends_with(&published.digest) {

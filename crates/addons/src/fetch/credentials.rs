@@ -74,6 +74,16 @@ impl Access {
         })
     }
 
+    /// For a server that the source's own server names: it gets only the logins that are listed for it.
+    pub(super) fn without_login(&self) -> Self {
+        Self {
+            policy: self.policy,
+            login: None,
+            authority: self.authority.clone(),
+            registries: self.registries.clone(),
+        }
+    }
+
     pub(super) fn remote(&self) -> Result<Remote> {
         Remote::new(self.authority.as_deref(), self.policy.address_filter(), MAX_BYTES)
     }
@@ -125,6 +135,13 @@ fn entry_for<'a>(map: &'a Value, host: &str) -> Option<(&'a String, &'a Value)> 
 
 fn listed_login(config: &Value, host: &str) -> Option<Login> {
     let (_, entry) = entry_for(&config["auths"], host)?;
+    let token = |key| Some(entry[key].text().to_owned()).filter(|token| !token.is_empty());
+    if let Some(password) = token("identitytoken") {
+        return Some(Login { username: Some(Login::IDENTITY_TOKEN.into()), password });
+    }
+    if let Some(password) = token("registrytoken") {
+        return Some(Login { username: None, password });
+    }
     let joined = String::from_utf8(BASE64_STANDARD.decode(entry["auth"].text()).ok()?).ok()?;
     let (username, password) = joined.split_once(':').or(entry["username"].as_str().zip(entry["password"].as_str()))?;
     Some(Login { username: Some(username.into()), password: password.into() })

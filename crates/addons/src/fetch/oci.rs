@@ -11,7 +11,7 @@ use super::{parse_url, place};
 pub(super) struct Reference {
     host: String,
     /// `SCHEME://HOST/v2/NAME`.
-    repository: Url,
+    pub repository: Url,
     /// A tag or a digest.
     pub version: String,
 }
@@ -38,6 +38,10 @@ impl Reference {
         }
         let host = if host == "docker.io" { "registry-1.docker.io" } else { host };
         Ok(Self { host: host.into(), repository: parse_url(&format!("{scheme}://{host}/v2/{name}"))?, version })
+    }
+
+    pub(super) fn is_url(text: &str) -> bool {
+        text.starts_with("oci://") || text.starts_with("oci+http://")
     }
 
     fn explain(&self, failure: Failure) -> Failure {

@@ -272,6 +272,39 @@ async fn a_registry_with_tokens_gives_files_and_archives() {
     assert_refused(at(&format!("@sha256:{}", sha256(b""))).await, "the registry answered with");
 }
 
+/// A registry with one chart, `app:1.0.0`. It gives a token for Docker's identity token `a&b`, and for nothing else.
+fn registry_with_identity_tokens() -> Server {
+    let archive = chart("1.0.0");
+    let manifest = json!({"layers": [{"digest": format!("sha256:{}", sha256(&archive)), "size": archive.len()}]});
+    let form = "service=s&grant_type=refresh_token&client_id=careen&refresh_token=a%26b";
+    Server::start(None, move |request, url| match (request.target.as_str(), request.authorization.as_deref()) {
+        ("/token", None) if request.body == form => Reply::ok(r#"{"access_token": "t"}"#),
+        ("/v2/app/manifests/1.0.0", Some("Bearer t")) => Reply::ok(manifest.to_string()),
+        (path, Some("Bearer t")) if path.contains("/blobs/") => Reply::ok(archive.clone()),
+        _ => Reply::status(401).header("www-authenticate", format!("Bearer realm=\"{url}/token\",service=s")),
+    })
+}
+
+#[tokio::test]
+async fn an_index_may_lead_to_a_registry_which_gets_only_its_own_login() {
+    let (admin, registry) = (User::admin().await, registry_with_identity_tokens());
+    let entry = |tag: &str| json!([{"version": "1.0.0", "urls": [format!("oci+{}/app{tag}", registry.url)]}]);
+    let index = json!({"entries": {"tagged": entry(":1.0.0"), "bare": entry("")}});
+    let server = serve_files([("/index.yaml", index.to_string().into())]);
+    let listed = json!({"auth": BASE64_STANDARD.encode("00000000:"), "identitytoken": "a&b"});
+    let logins = json!({"auths": {registry.address.to_string(): listed}}).to_string();
+    let login =
+        secret(&admin, "for-index", json!({"username": "me", "password": "s3cret", ".dockerconfigjson": logins})).await;
+    for chart in ["tagged", "bare"] {
+        let repository = json!({"url": format!("{}/private", server.url), "chart": chart});
+        assert_eq!(
+            fetched(&admin, json!({"helmRepository": repository, "credentials": login})).await.unwrap().0,
+            "v1.0.0"
+        );
+    }
+    assert!(registry.requests().iter().all(|request| request.authorization.as_deref() != Some(BASIC)));
+}
+
 #[tokio::test]
 async fn config_maps_and_secrets_are_read_as_the_given_user() {
     let admin = User::admin().await;

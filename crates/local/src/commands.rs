@@ -20,7 +20,8 @@ pub use self::snapshots::{delete_snapshot, save_snapshot, snapshot_file, stored_
 use crate::doctor;
 use crate::images::Archive;
 use crate::inventory::{self, FileVersion};
-use crate::node::{containerd, enter_arguments};
+use crate::node::enter_arguments;
+use crate::node::proxy::Proxy;
 use crate::paths::Paths;
 use crate::privileged::{Convergence, Operation, Root, Supplies};
 
@@ -66,7 +67,7 @@ pub async fn up(
     supplies.images = images.iter().map(|(_, archive)| archive.clone()).collect();
     let stored = stored_facts(folder)?;
     if stored.is_none() {
-        doctor::require(home, spec.nodes.len(), reporter)?;
+        doctor::require(home, &options.components.cache, spec.nodes.len(), reporter)?;
     }
     let known = stored.or_else(|| Some(origin.as_ref()?.record.facts.clone()));
     let version = Goal::new(file.clone(), known.clone().unwrap_or_default())?.spec.kubernetes_version;
@@ -142,13 +143,12 @@ fn stored_facts(folder: &ClusterFolder) -> Result<Option<Facts>> {
 }
 
 fn supplies(settings: &Settings) -> Supplies {
-    let proxy_environment = containerd::proxy_environment(|name| std::env::var(name).ok());
     Supplies {
         components: None,
         cache: settings.cache.clone(),
         images: Vec::new(),
         offline: settings.offline,
-        proxy_environment,
+        proxy: Proxy::from_variables(|name| std::env::var(name).ok()),
     }
 }
 

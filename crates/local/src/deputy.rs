@@ -22,6 +22,7 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::environment::standardise;
 use crate::keeper::{launch, launched};
 use crate::privileged::Root;
 use crate::system::{socket_in, this_program};
@@ -72,7 +73,7 @@ pub fn start() -> Result<()> {
     std::io::stdin().read_line(&mut line)?;
     let commission: Commission = serde_json::from_str(&line)?;
     let mut command = Command::new(this_program()?);
-    command.args(["internal", "deputy"]).current_dir("/").stderr(std::process::Stdio::null());
+    standardise(&mut command).args(["internal", "deputy"]).stderr(std::process::Stdio::null());
     launch(&mut command, &commission, Path::new("/dev/null")).map(drop)
 }
 

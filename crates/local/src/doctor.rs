@@ -1,12 +1,16 @@
 //! Checks that this machine can run local clusters, and says how to mend what is missing.
 
 mod host;
+mod kernel;
+
+use std::path::Path;
 
 use careen_cluster::Home;
 use careen_runtime::{Failure, Reporter, Result};
 use serde::Serialize;
 
 use self::host::Host;
+use crate::file_system::Fitness;
 
 /// The size that `doctor` checks the limits for, since nothing says which clusters will run.
 const TYPICAL_NODES: usize = 12;
@@ -14,22 +18,8 @@ const TYPICAL_NODES: usize = 12;
 const INOTIFY_INSTANCES_PER_NODE: usize = 40;
 const INOTIFY_WATCHES_PER_NODE: usize = 2048;
 const GIB: u64 = 1 << 30;
+const ELSEWHERE: &str = "on NixOS or Alpine, run careen in a privileged container or a virtual machine with Debian";
 
-/// Kernel options, their modules, and what needs them.
-const KERNEL_FEATURES: [(&str, &str, &str); 12] = [
-    ("NET_NS", "", "each node's own network"),
-    ("PID_NS", "", "each node's own processes"),
-    ("OVERLAY_FS", "overlay", "containers' file systems"),
-    ("VETH", "veth", "the nodes' and pods' network devices"),
-    ("BRIDGE", "bridge", "the network between nodes"),
-    ("TUN", "tun", "the cluster's way out"),
-    ("NF_TABLES", "nf_tables", "Services"),
-    ("NFT_COMPAT", "nft_compat", "Services"),
-    ("NF_NAT", "nf_nat", "Services"),
-    ("NETFILTER_XT_MATCH_COMMENT", "xt_comment", "Services"),
-    ("NETFILTER_XT_MATCH_CONNTRACK", "xt_conntrack", "Services"),
-    ("NETFILTER_XT_MATCH_STATISTIC", "xt_statistic", "Services with several pods"),
-];
 /// Programs that nodes take from the host, and their package.
 const PROGRAMS: [(&str, &str); 5] = [
     ("sh", "a POSIX shell"),
@@ -73,17 +63,17 @@ impl Finding {
 }
 
 /// Looks at the machine, and changes nothing.
-pub fn examine(home: &Home, cache: &std::path::Path) -> Vec<Finding> {
-    let host = Host::observe(home.path(), Some(cache));
+pub fn examine(home: &Home, cache: &Path) -> Vec<Finding> {
+    let host = Host::observe(home.path(), cache);
     let mut findings = diagnose(&host, TYPICAL_NODES);
-    findings.push(package_managers(&host));
+    findings.extend(advice(&host));
     findings
 }
 
 /// The same checks, for one new cluster.
-pub(crate) fn require(home: &Home, nodes: usize, reporter: &Reporter) -> Result<()> {
+pub(crate) fn require(home: &Home, cache: &Path, nodes: usize, reporter: &Reporter) -> Result<()> {
     let mut errors = Vec::new();
-    for Finding { verdict, detail, fix, .. } in diagnose(&Host::observe(home.path(), None), nodes) {
+    for Finding { verdict, detail, fix, .. } in diagnose(&Host::observe(home.path(), cache), nodes) {
         let text = format!("{detail}; {}", fix.unwrap_or_default());
         match verdict {
             Verdict::Ok => {}
@@ -101,10 +91,11 @@ pub(crate) fn require(home: &Home, nodes: usize, reporter: &Reporter) -> Result<
 
 fn diagnose(host: &Host, nodes: usize) -> Vec<Finding> {
     let mut findings = vec![root(host), cgroups(host)];
-    findings.extend(kernel(host));
+    findings.extend(kernel::findings(host));
     findings.extend(programs(host));
     findings.push(inotify("max_user_instances", host.inotify_instances, nodes, INOTIFY_INSTANCES_PER_NODE, 512));
     findings.push(inotify("max_user_watches", host.inotify_watches, nodes, INOTIFY_WATCHES_PER_NODE, 524_288));
+    findings.extend(limits(host));
     findings.push(home_folder(host));
     findings
 }
@@ -141,43 +132,26 @@ fn cgroups(host: &Host) -> Finding {
     }
 }
 
-fn kernel(host: &Host) -> Vec<Finding> {
-    let Some(config) = &host.kernel_config else {
-        return vec![Finding::ok(
-            "kernel",
-            format!("{}, which does not publish its configuration", host.kernel_release),
-        )];
-    };
-    let check = |(option, module, purpose): (&str, &str, &str)| match config
-        .lines()
-        .find_map(|line| line.strip_prefix("CONFIG_")?.strip_prefix(option)?.strip_prefix('='))
-    {
-        Some("m") if !host.has_module_folder && !host.loaded_modules.iter().any(|loaded| loaded == module) => {
-            Some(Finding::warning(
-                "kernel",
-                format!(
-                    "the module {module}, for {purpose}, is not loaded, and /lib/modules/{} is missing",
-                    host.kernel_release
-                ),
-                format!("reboot if the kernel was upgraded; inside a container, run `modprobe {module}` on its host"),
-            ))
-        }
-        Some(_) => None,
-        None => Some(Finding::error(
-            "kernel",
-            format!("the kernel lacks CONFIG_{option}, for {purpose}"),
-            "boot a kernel that has it",
-        )),
-    };
-    or_else(KERNEL_FEATURES.into_iter().filter_map(check).collect(), Finding::ok("kernel", &host.kernel_release))
-}
-
 fn programs(host: &Host) -> Vec<Finding> {
     let missing = PROGRAMS.iter().filter(|(name, _)| !host.has_program(name));
-    let findings = missing.map(|(name, package)| {
-        Finding::error("programs", format!("{name} is not installed"), format!("install {package}"))
+    let findings = missing.map(|(name, package)| match host.programs_elsewhere.iter().find(|found| found.0 == *name) {
+        Some((_, path)) => Finding::error(
+            "programs",
+            format!("{name} is {}, and nodes borrow only /usr and /bin", path.display()),
+            ELSEWHERE,
+        ),
+        None => Finding::error("programs", format!("{name} is not installed"), format!("install {package}")),
     });
-    or_else(findings.collect(), Finding::ok("programs", PROGRAMS.map(|(name, _)| name).join(", ")))
+    let glibc = (!host.has_glibc)
+        .then(|| Finding::error("programs", "the kubelet needs glibc, which is not installed", ELSEWHERE));
+    or_else(findings.chain(glibc).collect(), Finding::ok("programs", PROGRAMS.map(|(name, _)| name).join(", ")))
+}
+
+fn limits(host: &Host) -> impl Iterator<Item = Finding> {
+    host.low_limits.iter().map(|limit| {
+        let detail = format!("the limit on {limit} is too low, and even root may not raise it here");
+        Finding::error("limits", detail, "raise it for the surrounding container, or give that CAP_SYS_RESOURCE")
+    })
 }
 
 fn or_else(findings: Vec<Finding>, all_clear: Finding) -> Vec<Finding> {
@@ -205,7 +179,7 @@ fn inotify(setting: &str, limit: Option<usize>, nodes: usize, per_node: usize, r
 
 fn home_folder(host: &Host) -> Finding {
     let (home, elsewhere) = (host.home.display(), "set CAREEN_HOME to a folder on");
-    if let Some(kind) = host.unfit_file_system {
+    if let Fitness::Unfit(kind) = host.home_fitness {
         Finding::error(
             "disk",
             format!("{home} is on {kind}, which cannot hold containers' files"),
@@ -223,12 +197,34 @@ fn home_folder(host: &Host) -> Finding {
             format!("{home} has only {} MiB free", host.free_bytes >> 20),
             format!("free some, or {elsewhere} a larger disk"),
         )
-    } else if host.cache_is_elsewhere {
-        let detail = format!("{home} and the cache are on two file systems, so each new cluster copies its components");
-        Finding::warning("disk", detail, format!("{elsewhere} the cache's file system"))
+    } else if let Fitness::Unknown(kind) = host.home_fitness {
+        let detail = format!("{home} is on a file system ({kind:#x}) that may not hold containers' files");
+        Finding::warning("disk", detail, format!("if nodes do not boot, {elsewhere} ext4, XFS or Btrfs"))
     } else {
         Finding::ok("disk", format!("{home} has {} GiB free", host.free_bytes / GIB))
     }
+}
+
+/// What does not keep a cluster from working, and is not worth saying at each `up`.
+fn advice(host: &Host) -> impl Iterator<Item = Finding> {
+    let v1 = (!host.cgroup_v2).then(|| {
+        let detail =
+            "Kubernetes has deprecated cgroup v1; from 1.35 it runs here because careen sets failCgroupV1: false";
+        Finding::warning("cgroups", detail, "boot with systemd.unified_cgroup_hierarchy=1")
+    });
+    let cache = match host.cache_fitness {
+        Fitness::Unfit(kind) => {
+            Some(format!("the cache is on {kind}, so each new cluster unpacks its images, if root can read them"))
+        }
+        _ if host.cache_is_elsewhere => {
+            Some("the cache is on another file system, so each new cluster copies its components".into())
+        }
+        _ => None,
+    };
+    let beside_home = format!("set CAREEN_CACHE to a folder on the same file system as {}", host.home.display());
+    v1.into_iter()
+        .chain(cache.map(|detail| Finding::warning("cache", detail, beside_home)))
+        .chain([package_managers(host)])
 }
 
 fn package_managers(host: &Host) -> Finding {
@@ -250,8 +246,12 @@ mod tests {
             cgroup_v2: true,
             controllers: ["cpu", "cpuset", "memory", "pids"].map(String::from).into(),
             kernel_release: "6.12.0".into(),
-            kernel_config: Some(KERNEL_FEATURES.map(|(option, ..)| format!("CONFIG_{option}=m\n")).concat()),
-            has_module_folder: true,
+            kernel_config: Some(kernel::FEATURES.map(|(option, ..)| format!("CONFIG_{option}=m\n")).concat()),
+            installed_modules: Some(
+                kernel::FEATURES.map(|(_, module, _)| format!("kernel/net/{module}.ko.xz:\n")).concat(),
+            ),
+            may_load_modules: true,
+            has_glibc: true,
             inotify_instances: Some(128),
             inotify_watches: Some(65_536),
             home: "/home/user/.local/state/careen".into(),
@@ -274,15 +274,39 @@ mod tests {
     }
 
     #[test]
+    fn machines_that_cannot_work_are_told_why() {
+        let mut rhel = healthy();
+        rhel.installed_modules = rhel.installed_modules.map(|list| list.replace("nft_compat", "nft_ct"));
+        let mut nixos =
+            Host { programs_elsewhere: vec![("cp", "/nix/store/a-coreutils/bin/coreutils".into())], ..healthy() };
+        nixos.programs.retain(|name| name != "cp");
+        let mut hardened = Host { may_load_modules: false, ..healthy() };
+        hardened.loaded_modules = kernel::FEATURES.map(|(_, module, _)| module.replace("tun", "")).into();
+        let alpine = Host { has_glibc: false, ..healthy() };
+        let unknown_disk = Host { home_fitness: Fitness::Unknown(0x0bd0_0bd0), ..healthy() };
+        insta::assert_snapshot!(
+            [rhel, nixos, hardened, alpine, unknown_disk].map(|host| complaints(&host, 1)).concat()
+        );
+    }
+
+    #[test]
+    fn cgroup_v1_and_a_cache_on_nfs_get_advice() {
+        let host = Host { cgroup_v2: false, cache_fitness: Fitness::Unfit("NFS"), ..healthy() };
+        let checks = |host| advice(&host).map(|finding| finding.check).collect::<Vec<_>>();
+        assert_eq!(complaints(&host, 1), "");
+        assert_eq!((checks(host), checks(healthy())), (vec!["cgroups", "cache", "fallback"], vec!["fallback"]));
+    }
+
+    #[test]
     fn each_fault_comes_with_its_fix() {
-        let mut host = Host { unfit_file_system: Some("NFS"), inotify_watches: Some(1024), ..healthy() };
+        let mut host = Host { home_fitness: Fitness::Unfit("NFS"), inotify_watches: Some(1024), ..healthy() };
         host.programs.retain(|name| name != "sudo" && name != "mount");
         host.controllers.retain(|name| name != "memory");
         host.kernel_config =
             host.kernel_config.map(|config| config.replace("CONFIG_BRIDGE=m", "CONFIG_BRIDGE_NETFILTER=y"));
-        host.has_module_folder = false;
+        host.installed_modules = None;
         host.loaded_modules =
-            KERNEL_FEATURES.iter().map(|(_, module, _)| (*module).to_owned()).filter(|name| name != "veth").collect();
+            kernel::FEATURES.iter().map(|(_, module, _)| (*module).to_owned()).filter(|name| name != "veth").collect();
         insta::assert_snapshot!(complaints(&host, 1));
     }
 }

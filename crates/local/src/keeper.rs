@@ -35,8 +35,9 @@ pub use self::server::keeper;
 pub(crate) use self::storage::install_storage_class;
 pub(crate) use self::way_out::RESOLVER;
 use crate::cgroups::Cgroup;
+use crate::environment::standardise;
 use crate::inventory::{Inventory, Slot};
-use crate::node::NodeSetup;
+use crate::node::{NodeSetup, loop_devices};
 use crate::paths::Paths;
 use crate::presence;
 use crate::system::{socket_in, this_program};
@@ -138,7 +139,7 @@ impl Keeper {
             command.arg(format!("--unit={group_name}")).arg("--").arg(this_program()?);
         }
         let log = fs_err::OpenOptions::new().create(true).append(true).open(paths.keeper_log())?.into_file();
-        command.args(["internal", "keeper"]).current_dir("/").stderr(log);
+        standardise(&mut command).args(["internal", "keeper"]).stderr(log);
         let settings = Settings { folder: folder.clone(), service_subnet, offline, group_name, in_systemd_scope };
         let mut keeper =
             launch(&mut command, &settings, &paths.keeper_log()).context("could not set up the cluster's network")?;
@@ -149,6 +150,9 @@ impl Keeper {
     /// Ends the keeper and every other process of the cluster, and removes its cgroups.
     pub(crate) async fn end(folder: &ClusterFolder) -> Result<()> {
         let paths = Paths::new(folder.path());
+        for node in Inventory::load(folder).unwrap_or_default().machines.keys() {
+            loop_devices::release(&paths, node);
+        }
         presence::end(&paths.keeper_lock(), Signal::KILL, Duration::from_secs(60)).await?;
         // A power cut can damage the file, and then the groups are gone too.
         let Ok(Some(owned)) = folder.read::<OwnedCgroups>(CGROUPS_FILE) else { return Ok(()) };

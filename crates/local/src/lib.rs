@@ -11,6 +11,8 @@ mod container;
 pub mod deputy;
 pub mod doctor;
 mod dump;
+mod environment;
+mod file_system;
 mod images;
 mod inventory;
 mod keeper;

@@ -3,7 +3,9 @@
 pub(crate) mod containerd;
 pub(crate) mod disk;
 mod enter;
+pub(crate) mod loop_devices;
 mod mounts;
+pub(crate) mod proxy;
 
 use std::time::{Duration, Instant};
 
@@ -22,7 +24,6 @@ use crate::system::{release_start_up_pages, set_network_option, unshare};
 use crate::{keeper, presence};
 
 pub(crate) const CAREEN_ON_NODE: &str = "/usr/local/bin/careen";
-pub(crate) const SEARCH_PATH: &str = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// How long pods get to save their work when a node is stopped.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 
@@ -60,13 +61,7 @@ fn become_node(paths: &Paths, cgroup: &Cgroup, setup: &NodeSetup) -> Result<()> 
         own.join()?;
         top.delegate()?;
     }
-    // Pods inherit it, and a login shell's 1024 is too few for many of them.
-    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    let most = files.maximum.map(|maximum| maximum.min(1 << 20));
-    Ok(rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: most, ..files },
-    )?)
+    Ok(())
 }
 
 /// Whatever is left afterwards is killed by the kernel when this process ends.

@@ -19,6 +19,7 @@ use crate::deputy;
 use crate::images::Archive;
 use crate::inventory::Inventory;
 use crate::keeper::Keeper;
+use crate::node::proxy::Proxy;
 use crate::paths::Paths;
 use crate::provider::{Local, halt};
 use crate::snapshot;
@@ -53,7 +54,7 @@ pub(crate) struct Supplies {
     pub(crate) cache: PathBuf,
     pub(crate) images: Vec<Archive>,
     pub(crate) offline: bool,
-    pub(crate) proxy_environment: Vec<(String, String)>,
+    pub(crate) proxy: Proxy,
 }
 
 /// Proof that this process is root or can become it.

@@ -8,6 +8,7 @@ use careen_api::agent::Attestation;
 use careen_api::cluster::{FullSpec, NodeSpec, PodNetwork, Role};
 use careen_cluster::{ClusterFolder, Machine, Origin, Provider};
 use careen_components::ComponentSet;
+use careen_node::containerd::HOSTS_FOLDER;
 use careen_node::crashes::{quote, tail};
 use careen_node::{certs, supervisor};
 use careen_runtime::files::if_found;
@@ -18,7 +19,8 @@ use rustix::process::Signal;
 
 use crate::inventory::{self, BootSettings, Inventory, MachineEntry, Slot};
 use crate::keeper::{self, Boot, Keeper, Listeners, PortForward};
-use crate::node::{self, CAREEN_ON_NODE, NodeSetup, containerd, disk};
+use crate::node::proxy::Proxy;
+use crate::node::{self, CAREEN_ON_NODE, NodeSetup, containerd, disk, loop_devices};
 use crate::paths::Paths;
 use crate::privileged::Supplies;
 use crate::system::remove_tree;
@@ -91,18 +93,26 @@ impl<'a> Local<'a> {
     /// Returns once the machine's containerd serves.
     async fn power_on(&self, name: &str, slot: Slot, settings: &BootSettings, api_port: Option<u16>) -> Result<()> {
         let offline = self.keeper.is_offline().await?;
-        disk::set_resolver(&self.paths, name, (!offline).then_some(keeper::RESOLVER))?;
+        disk::set_resolver(
+            &self.paths,
+            name,
+            (!offline).then_some(keeper::RESOLVER),
+            &self.spec.cluster.networking.dns_domain,
+        )?;
         let pod_range = self.pod_range(name);
         pod_range.map_or(Ok(()), |range| disk::set_pod_network(&self.paths, name, range))?;
         let pause_image = Inventory::load(self.folder)?.pause_image;
         for (path, content) in
-            containerd::files(&pause_image, &settings.registries, |path| fs_err::read_to_string(path))?
+            containerd::files(template::containerd(&self.paths)?, &pause_image, &settings.registries, |path| {
+                fs_err::read_to_string(path)
+            })?
         {
             disk::write(&self.paths, name, path, &content, 0o600)?;
         }
 
-        let proxy_environment = if offline { Vec::new() } else { self.supplies.proxy_environment.clone() };
-        let shared_loopback = containerd::loopback_endpoints(&settings.registries, &proxy_environment);
+        let proxy = if offline { &Proxy::default() } else { &self.supplies.proxy };
+        let shared_loopback = containerd::loopback_endpoints(&settings.registries, proxy);
+        let proxy_environment = proxy.environment(self.spec);
         let setup = NodeSetup { name: name.to_owned(), mounts: settings.mounts.clone(), proxy_environment };
         self.keeper.boot(Boot { setup, slot, pod_range, api_port, shared_loopback }).await?;
         Wait::new(format!("containerd on {name}"), BOOT_LIMIT).poll(async || self.check_containerd(name).await).await
@@ -192,7 +202,7 @@ impl Provider for Local<'_> {
             disk::create(&self.paths, &node.name, slot.address(), Some(&self.paths.image_store()))?;
         }
         for registry in before.registries {
-            remove_tree(&self.paths.on_node(&node.name, containerd::HOSTS_FOLDER).join(registry.name))?;
+            remove_tree(&self.paths.on_node(&node.name, HOSTS_FOLDER).join(registry.name))?;
         }
         let api_port = (node.role == Role::ControlPlane).then_some(self.spec.init.local_api_endpoint.bind_port);
         self.power_on(&node.name, slot, &settings, api_port).await?;
@@ -291,7 +301,9 @@ impl Provider for Local<'_> {
 
 /// Asks a node to shut down, and then makes sure of it.
 pub(crate) async fn halt(folder: &ClusterFolder, node: &str) -> Result<()> {
+    let paths = Paths::new(folder.path());
+    loop_devices::release(&paths, node);
     // One that does not listen is killed by the next line.
-    let _ = presence::end(&Paths::new(folder.path()).node_lock(node), Signal::TERM, HALT_LIMIT).await;
+    let _ = presence::end(&paths.node_lock(node), Signal::TERM, HALT_LIMIT).await;
     Keeper::end_node(folder, node).await.with_context(|| format!("could not stop {node}"))
 }

@@ -1,5 +1,5 @@
 //! Helpers for namespaces, processes and file trees, with the few system calls that need `unsafe`.
-#![expect(unsafe_code, reason = "namespaces, memory advice, and code that runs between fork and exec")]
+#![expect(unsafe_code, reason = "namespaces, loop devices, memory advice, and code that runs between fork and exec")]
 
 use std::ffi::OsStr;
 use std::io;
@@ -12,6 +12,8 @@ use careen_runtime::files::if_found;
 use careen_runtime::{Context, Failure, Result};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
+
+use crate::environment::{SEARCH_PATH, reset_network_sysctls};
 
 /// Gives the calling thread new namespaces.
 pub(crate) fn unshare(namespaces: UnshareFlags) -> Result<()> {
@@ -28,6 +30,52 @@ pub(crate) fn tied_command(program: impl AsRef<OsStr>) -> Command {
     // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     command
+}
+
+/// Between fork and exec, undoes what a process passes on beside its variables. `also` may make only system calls.
+pub(crate) fn reset_before_exec(command: &mut Command, also: fn()) {
+    let last_signal = libc::SIGRTMAX();
+    let reset = move || {
+        // SAFETY: these are plain system calls on the child's own state, with no pointer but to a local value. Each
+        // may be refused, as for SIGKILL or by an old kernel, and then leaves things as they were.
+        unsafe {
+            for signal in 1..=last_signal {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+            libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
+            // A lock or a pipe that the caller left open would be held for as long as the cluster runs.
+            libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            libc::setgroups(0, std::ptr::null());
+            libc::setgid(0);
+            libc::umask(0o022);
+        }
+        also();
+        Ok(())
+    };
+    // SAFETY: the closure neither allocates nor takes a lock.
+    unsafe { command.pre_exec(reset) };
+}
+
+/// The device and inode of the file behind a loop device.
+pub(crate) fn loop_backing(device: &std::fs::File) -> io::Result<(u64, u64)> {
+    const LOOP_GET_STATUS64: libc::Ioctl = 0x4C05;
+    let mut status = [0u64; 29];
+    // SAFETY: the kernel writes a `loop_info64`, which has the 232 bytes of `status`.
+    match unsafe { libc::ioctl(device.as_raw_fd(), LOOP_GET_STATUS64, status.as_mut_ptr()) } {
+        0 => Ok((status[0], status[1])),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Frees a loop device, at once or when its last user closes it.
+pub(crate) fn detach_loop(device: &std::fs::File) -> io::Result<()> {
+    const LOOP_CLR_FD: libc::Ioctl = 0x4C01;
+    // SAFETY: this request takes no argument.
+    if unsafe { libc::ioctl(device.as_raw_fd(), LOOP_CLR_FD, 0) } == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 /// Lets go of the pages of this program and its libraries that starting up has touched. Those in use come back from
@@ -81,7 +129,14 @@ pub(crate) fn link_tree(from: &Path, to: &Path) -> Result<()> {
         fs_err::create_dir_all(parent)?;
     }
     let copy = |options: &str| {
-        tied_command("cp").arg(options).arg("--").arg(from).arg(to).output().context("could not run cp")
+        tied_command("cp")
+            .env("PATH", SEARCH_PATH)
+            .arg(options)
+            .arg("--")
+            .arg(from)
+            .arg(to)
+            .output()
+            .context("could not run cp")
     };
     if copy("-alT")?.status.success() {
         return Ok(());
@@ -107,7 +162,13 @@ impl NetworkNamespace {
     }
 
     pub(crate) fn create() -> Result<Self> {
-        on_new_thread(|| unshare(UnshareFlags::NEWNET).and_then(|()| Self::current()))
+        on_new_thread(|| Self::enter_new().and_then(|()| Self::current()))
+    }
+
+    /// Moves the calling thread into a new namespace.
+    pub(crate) fn enter_new() -> Result<()> {
+        unshare(UnshareFlags::NEWNET)?;
+        reset_network_sysctls().context("could not set up a network namespace")
     }
 
     /// Moves the calling thread into this namespace for good.

@@ -9,6 +9,7 @@ pub mod backup;
 pub mod certs;
 mod client;
 pub mod config;
+pub mod containerd;
 pub mod crashes;
 mod cri;
 mod dry_run;

@@ -4,22 +4,25 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::StatVfsMountFlags;
+use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 
 use super::PROGRAMS;
 use crate::cgroups::Cgroup;
-use crate::node::SEARCH_PATH;
+use crate::environment::SEARCH_PATH;
+use crate::file_system::{self, Fitness, nearest_existing as existing};
 use crate::system::find_program;
 
-/// By the number that `statfs` gives: those that cannot be the upper layer of an overlay.
-const UNFIT_FILE_SYSTEMS: [(u32, &str); 7] = [
-    (0x794c_7630, "overlayfs"),
-    (0x6969, "NFS"),
-    (0xf15f, "eCryptfs"),
-    (0x6573_5546, "FUSE"),
-    (0x0102_1997, "9p"),
-    (0xff53_4d42, "CIFS"),
-    (0x4d44, "FAT"),
+/// Upstream's kubelet is linked against glibc, and starts only through this.
+const GLIBC_LOADER: &str =
+    if cfg!(target_arch = "aarch64") { "/lib/ld-linux-aarch64.so.1" } else { "/lib64/ld-linux-x86-64.so.2" };
+/// The hard limits that can stop a cluster, as `ulimit` names them, and the least that one needs.
+const LIMITS: [(Resource, &str, u64); 5] = [
+    (Resource::Nofile, "open files (ulimit -Hn)", 4096),
+    (Resource::As, "virtual memory (ulimit -Hv)", 16 << 30),
+    (Resource::Data, "data (ulimit -Hd)", 2 << 30),
+    (Resource::Fsize, "file size (ulimit -Hf)", 1 << 30),
+    (Resource::Cpu, "processor time (ulimit -Ht)", 3600),
 ];
 
 #[derive(Debug, Default)]
@@ -27,36 +30,50 @@ pub(super) struct Host {
     pub(super) is_root: bool,
     pub(super) has_admin_capability: bool,
     pub(super) programs: Vec<String>,
+    /// The real place of each program that the user has and nodes do not.
+    pub(super) programs_elsewhere: Vec<(&'static str, PathBuf)>,
+    pub(super) has_glibc: bool,
+    /// Those that are too low, and that even root may not raise.
+    pub(super) low_limits: Vec<&'static str>,
     pub(super) cgroup_v2: bool,
     pub(super) controllers: Vec<String>,
     pub(super) kernel_release: String,
     pub(super) kernel_config: Option<String>,
-    pub(super) has_module_folder: bool,
+    /// `None` without a folder of modules for this kernel.
+    pub(super) installed_modules: Option<String>,
+    pub(super) may_load_modules: bool,
     pub(super) loaded_modules: Vec<String>,
     pub(super) inotify_instances: Option<usize>,
     pub(super) inotify_watches: Option<usize>,
     pub(super) home: PathBuf,
-    pub(super) unfit_file_system: Option<&'static str>,
+    pub(super) home_fitness: Fitness,
+    pub(super) cache_fitness: Fitness,
     pub(super) home_is_noexec: bool,
     pub(super) free_bytes: u64,
     pub(super) cache_is_elsewhere: bool,
 }
 
 impl Host {
-    pub(super) fn observe(home: &Path, cache: Option<&Path>) -> Self {
+    pub(super) fn observe(home: &Path, cache: &Path) -> Self {
         let release = rustix::system::uname().release().to_string_lossy().into_owned();
         let cgroup = Cgroup::of_process("self").unwrap_or_default();
         let limit = |name: &str| text(&format!("/proc/sys/fs/inotify/{name}"))?.trim().parse().ok();
-        let (disk, usage) = (rustix::fs::statfs(existing(home)).ok(), rustix::fs::statvfs(existing(home)).ok());
+        let (usage, modules) = (rustix::fs::statvfs(existing(home)).ok(), format!("/lib/modules/{release}"));
         let device = |path| existing(path).metadata().map(|metadata| metadata.dev()).ok();
         Self {
             is_root: rustix::process::geteuid().is_root(),
             has_admin_capability: capability_is_in_bounding_set(CapabilitySet::SYS_ADMIN).unwrap_or(true),
             programs: installed_programs(),
+            programs_elsewhere: PROGRAMS.iter().filter_map(|(name, _)| Some((*name, outside_nodes(name)?))).collect(),
+            has_glibc: Path::new(GLIBC_LOADER).exists(),
+            low_limits: low_limits(),
             cgroup_v2: cgroup.is_v2(),
             controllers: controllers(&cgroup),
-            kernel_config: compressed_text("/proc/config.gz").or_else(|| text(&format!("/boot/config-{release}"))),
-            has_module_folder: Path::new("/lib/modules").join(&release).is_dir(),
+            kernel_config: compressed_text("/proc/config.gz")
+                .or_else(|| text(&format!("/boot/config-{release}")))
+                .or_else(|| text(&format!("{modules}/config"))),
+            installed_modules: text(&format!("{modules}/modules.dep")),
+            may_load_modules: text("/proc/sys/kernel/modules_disabled").is_none_or(|disabled| disabled.trim() == "0"),
             loaded_modules: text("/proc/modules")
                 .unwrap_or_default()
                 .lines()
@@ -67,13 +84,11 @@ impl Host {
             inotify_instances: limit("max_user_instances"),
             inotify_watches: limit("max_user_watches"),
             home: home.to_owned(),
-            unfit_file_system: UNFIT_FILE_SYSTEMS
-                .iter()
-                .find(|(magic, _)| disk.is_some_and(|disk| u32::try_from(disk.f_type) == Ok(*magic)))
-                .map(|(_, name)| *name),
+            home_fitness: file_system::fitness(home),
+            cache_fitness: file_system::fitness(cache),
             home_is_noexec: usage.as_ref().is_some_and(|usage| usage.f_flag.contains(StatVfsMountFlags::NOEXEC)),
             free_bytes: usage.map_or(u64::MAX, |usage| usage.f_bavail.saturating_mul(usage.f_frsize)),
-            cache_is_elsewhere: cache.is_some_and(|cache| device(cache) != device(home)),
+            cache_is_elsewhere: device(cache) != device(home),
         }
     }
 
@@ -92,16 +107,23 @@ fn installed_programs() -> Vec<String> {
     for_nodes.chain(for_user).map(str::to_owned).collect()
 }
 
+fn outside_nodes(name: &str) -> Option<PathBuf> {
+    let found = find_program(name, &std::env::var_os("PATH")?)?.canonicalize().ok();
+    found.filter(|_| find_program(name, SEARCH_PATH.as_ref()).is_none())
+}
+
+fn low_limits() -> Vec<&'static str> {
+    let is_confined = capability_is_in_bounding_set(CapabilitySet::SYS_RESOURCE) == Ok(false);
+    let is_low = |resource, least| is_confined && getrlimit(resource).maximum.is_some_and(|limit| limit < least);
+    LIMITS.into_iter().filter(|(resource, _, least)| is_low(*resource, *least)).map(|(_, name, _)| name).collect()
+}
+
 fn controllers(cgroup: &Cgroup) -> Vec<String> {
     let listed = match cgroup.hierarchies.first().filter(|_| cgroup.is_v2()) {
         Some(unified) => std::fs::read_to_string(unified.mount.join("cgroup.controllers")).unwrap_or_default(),
         None => cgroup.hierarchies.iter().map(|hierarchy| hierarchy.controllers.replace(',', " ") + " ").collect(),
     };
     listed.split_whitespace().map(str::to_owned).collect()
-}
-
-fn existing(path: &Path) -> &Path {
-    path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(path)
 }
 
 fn text(path: &str) -> Option<String> {

@@ -27,6 +27,7 @@ use super::{
     launched, no_names, node_cgroup, storage, way_out,
 };
 use crate::cgroups::Cgroup;
+use crate::environment::standardise;
 use crate::node::{CAREEN_ON_NODE, NodeSetup};
 use crate::paths::{Paths, under};
 use crate::presence;
@@ -46,7 +47,6 @@ pub fn keeper() -> Result<()> {
     let (_presence, server, control, exits) = launched(|settings: Settings| {
         // Out of the terminal's reach. It fails only if this already leads a session.
         let _ = rustix::process::setsid();
-        rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
         let presence = presence::announce(&Paths::new(settings.folder.path()).keeper_lock())?;
         // If the command that started this is gone, `down` may already have looked for the lock
         // above and found none. The write then fails, before anything has been made.
@@ -78,7 +78,7 @@ impl Server {
         let paths = Paths::new(settings.folder.path());
         let cgroup = claim_cgroups(settings).context("could not create the cluster's cgroups")?;
         let host = Arc::new(NetworkNamespace::current()?);
-        unshare(UnshareFlags::NEWNET)?;
+        NetworkNamespace::enter_new()?;
         let network = Network::create(settings.service_subnet).await?;
         let way_out = if settings.offline { None } else { Some(way_out::open(&paths, &host, &network).await?) };
         if settings.offline {
@@ -242,7 +242,7 @@ impl Server {
             network.join()?;
             unshare(UnshareFlags::NEWPID)?;
             let mut command = tied_command(under(&paths.programs(), CAREEN_ON_NODE));
-            command.arg0("careen").args(["internal", "node-init", &setup.name]);
+            standardise(&mut command).arg0("careen").args(["internal", "node-init", &setup.name]);
             // For the kubelet, containerd and runc, which spend much of their start collecting garbage.
             command.env("GOGC", "300");
             launch(&mut command, &(&paths, cgroup, setup), &paths.keeper_log())

@@ -1,41 +1,45 @@
-//! containerd's configuration on a node: registries, their credentials, and proxies.
+//! containerd's configuration on a node: registries and their credentials.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 
-use careen_api::cluster::{NODE_SUBNET, Registry};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use careen_api::cluster::Registry;
+use careen_node::containerd::{CONFIG, Config, HOSTS_FOLDER, Major, quoted};
 use careen_runtime::{Context, Result};
 use http::Uri;
 
-pub(crate) const HOSTS_FOLDER: &str = "/etc/containerd/certs.d";
-pub(crate) const CONFIG: &str = "/etc/containerd/config.toml";
-const PROXY_VARIABLES: [&str; 3] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
+use super::proxy::Proxy;
+
+/// A user name and a password for each host.
+type Logins = BTreeMap<String, (String, String)>;
 
 /// Paths on the node and their content. `read` fetches the files that the registries name.
 pub(crate) fn files(
+    major: Major,
     pause_image: &str,
     registries: &[Registry],
     read: impl Fn(&Path) -> std::io::Result<String>,
 ) -> Result<Vec<(String, String)>> {
-    let mut config = format!(
-        r#"version = 2
-disabled_plugins = ["io.containerd.snapshotter.v1.aufs", "io.containerd.snapshotter.v1.zfs"]
+    // The cluster's processes must not outrank the user's own when memory runs out.
+    let mut config =
+        Config { pause_image: Some(pause_image), restricts_oom_score: true, is_local_node: true }.render(major);
+    let logins = logins(registries, &read)?;
+    // containerd 2 is dropping logins from its configuration. Only it passes a host's headers on to a token service.
+    let (in_config, in_headers) = if major == Major::One { (logins, Logins::new()) } else { (Logins::new(), logins) };
+    for (host, (username, password)) in &in_config {
+        writeln!(config, "\n[plugins.\"io.containerd.grpc.v1.cri\".registry.configs.{}.auth]", quoted(host))?;
+        writeln!(config, "username = {}\npassword = {}", quoted(username), quoted(password))?;
+    }
+    let header = |host: Option<String>| {
+        let (username, password) = in_headers.get(&host?)?;
+        let login = BASE64_STANDARD.encode(format!("{username}:{password}"));
+        Some(format!("header = {{ Authorization = \"Basic {login}\" }}\n"))
+    };
 
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = {pause}
-# The cluster's processes must not outrank the user's own when memory runs out.
-restrict_oom_score_adj = true
-disable_apparmor = true
-cni = {{ bin_dir = "/opt/cni/bin", conf_dir = "/etc/cni/net.d" }}
-
-[plugins."io.containerd.grpc.v1.cri".registry]
-config_path = "{HOSTS_FOLDER}"
-"#,
-        pause = quoted(pause_image),
-    );
     let mut files = Vec::new();
-    let mut have_credentials = Vec::new();
     for registry in registries {
         let folder = format!("{HOSTS_FOLDER}/{}", registry.name);
         let mut trust = String::new();
@@ -47,66 +51,49 @@ config_path = "{HOSTS_FOLDER}"
         if registry.insecure_skip_verify {
             trust.push_str("skip_verify = true\n");
         }
-        let mut hosts = trust.clone();
+        let mut hosts = trust.clone() + &header(Some(own_host(registry))).unwrap_or_default();
         if is_loopback(&registry.name).is_some() && trust.is_empty() {
             // containerd assumes plain HTTP for these only while they have no file of their own.
             writeln!(hosts, "server = {}", quoted(&format!("http://{}", registry.name)))?;
         }
         for mirror in &registry.mirrors {
-            writeln!(hosts, "\n[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{trust}", quoted(mirror))?;
+            let header = header(host_of(mirror)).unwrap_or_default();
+            writeln!(hosts, "\n[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{trust}{header}", quoted(mirror))?;
         }
         files.push((format!("{folder}/hosts.toml"), hosts));
-
-        let (Some(username), Some(file)) = (&registry.username, &registry.password_file) else { continue };
-        let password = read(file).with_context(|| format!("could not read the password for {}", registry.name))?;
-        let password = password.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-        for host in credential_hosts(registry) {
-            // TOML refuses a table that is given twice, and one mirror can serve several registries.
-            if !have_credentials.contains(&host) {
-                writeln!(config, "\n[plugins.\"io.containerd.grpc.v1.cri\".registry.configs.{}.auth]", quoted(&host))?;
-                writeln!(config, "username = {}\npassword = {}", quoted(username), quoted(password))?;
-                have_credentials.push(host);
-            }
-        }
     }
     files.push((CONFIG.to_owned(), config));
     Ok(files)
 }
 
-/// The mirrors if there are any, so that a private mirror's password is never sent to the public registry behind it.
-fn credential_hosts(registry: &Registry) -> Vec<String> {
-    match registry.mirrors.as_slice() {
-        [] if registry.name == "docker.io" => vec!["registry-1.docker.io".to_owned()],
-        [] => vec![registry.name.clone()],
-        mirrors => mirrors.iter().filter_map(|url| Some(url.parse::<Uri>().ok()?.authority()?.to_string())).collect(),
+/// A login is for the mirrors if there are any, so that a private mirror's password is never sent to the public
+/// registry behind it.
+fn logins(registries: &[Registry], read: impl Fn(&Path) -> std::io::Result<String>) -> Result<Logins> {
+    let mut logins = Logins::new();
+    for registry in registries {
+        let (Some(username), Some(file)) = (&registry.username, &registry.password_file) else { continue };
+        let password = read(file).with_context(|| format!("could not read the password for {}", registry.name))?;
+        let password = password.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        let own = registry.mirrors.is_empty().then(|| own_host(registry));
+        for host in registry.mirrors.iter().filter_map(|url| host_of(url)).chain(own) {
+            logins.entry(host).or_insert_with(|| (username.clone(), password.to_owned()));
+        }
     }
+    Ok(logins)
 }
 
-/// JSON's string syntax is valid TOML, except that TOML also wants DEL escaped.
-fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string().replace('\u{7f}', "\\u007f")
+fn own_host(registry: &Registry) -> String {
+    if registry.name == "docker.io" { "registry-1.docker.io".to_owned() } else { registry.name.clone() }
 }
 
-/// The user's proxy settings, under their upper-case names.
-pub(crate) fn proxy_environment(lookup: impl Fn(&str) -> Option<String>) -> Vec<(String, String)> {
-    let value = |name: &str| {
-        [name.to_owned(), name.to_lowercase()].iter().find_map(|name| lookup(name).filter(|value| !value.is_empty()))
-    };
-    let [http, https, exceptions] = PROXY_VARIABLES.map(value);
-    let exceptions = (http.is_some() || https.is_some())
-        .then(|| exceptions.into_iter().chain([NODE_SUBNET.to_string()]).collect::<Vec<_>>().join(","));
-    PROXY_VARIABLES
-        .iter()
-        .zip([http, https, exceptions])
-        .filter_map(|(name, value)| Some(((*name).to_owned(), value?)))
-        .collect()
+fn host_of(url: &str) -> Option<String> {
+    Some(url.parse::<Uri>().ok()?.authority()?.to_string())
 }
 
 /// The registries, mirrors and proxies that are on the host's loopback.
-pub(crate) fn loopback_endpoints(registries: &[Registry], proxy_environment: &[(String, String)]) -> Vec<SocketAddr> {
+pub(crate) fn loopback_endpoints(registries: &[Registry], proxy: &Proxy) -> Vec<SocketAddr> {
     let registries = registries.iter().flat_map(|registry| registry.mirrors.iter().chain([&registry.name]));
-    let proxies = proxy_environment.iter().filter(|(name, _)| name != "NO_PROXY").map(|(_, url)| url);
-    let mut endpoints: Vec<_> = registries.chain(proxies).filter_map(|url| is_loopback(url)).collect();
+    let mut endpoints: Vec<_> = registries.chain(proxy.urls()).filter_map(|url| is_loopback(url)).collect();
     endpoints.sort();
     endpoints.dedup();
     endpoints
@@ -145,17 +132,17 @@ mod tests {
     fn passwords_stay_text_and_go_only_to_mirrors() {
         let read =
             |path: &Path| Ok(if path == Path::new("ca") { "PEM\n" } else { "\u{feff}a\"]\n[b\\\r\n" }.to_owned());
-        let files = files("registry.k8s.io/pause:3.10.1", &registries(), read).unwrap();
-        insta::assert_snapshot!(
-            files.iter().map(|(path, content)| format!("==> {path}\n{content}")).collect::<String>()
-        );
+        for (name, major) in [("containerd_1", Major::One), ("containerd_2", Major::Two)] {
+            let files = files(major, "registry.k8s.io/pause:3.10.1", &registries(), read).unwrap();
+            let text: String = files.iter().map(|(path, content)| format!("==> {path}\n{content}")).collect();
+            insta::assert_snapshot!(name, text);
+        }
     }
 
     #[test]
     fn only_loopback_endpoints_are_shared_with_the_node() {
         let proxy =
-            proxy_environment(|name| (name == "https_proxy").then(|| "http://user:secret@[::1]:3128".to_owned()));
-        assert_eq!(proxy[1], ("NO_PROXY".to_owned(), "10.213.0.0/24".to_owned()));
+            Proxy::from_variables(|name| (name == "https_proxy").then(|| "http://user:secret@[::1]:3128".to_owned()));
         let endpoints: Vec<_> = loopback_endpoints(&registries(), &proxy).iter().map(ToString::to_string).collect();
         assert_eq!(endpoints, ["127.0.0.1:5000", "127.0.0.1:5001", "[::1]:3128"]);
     }

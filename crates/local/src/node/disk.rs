@@ -75,8 +75,22 @@ fn clone_image_store(store: &Path, target: &Path) -> Result<()> {
 }
 
 /// Without a resolver the gateway stands in, so that lookups fail rather than hang.
-pub(crate) fn set_resolver(paths: &Paths, node: &str, resolver: Option<Ipv4Addr>) -> Result<()> {
-    write(paths, node, "/etc/resolv.conf", &format!("nameserver {}\n", resolver.unwrap_or(GATEWAY)), 0o644)
+pub(crate) fn set_resolver(paths: &Paths, node: &str, resolver: Option<Ipv4Addr>, cluster_domain: &str) -> Result<()> {
+    let of_host = resolver.and_then(|_| std::fs::read("/etc/resolv.conf").ok()).unwrap_or_default();
+    let search = search_line(&String::from_utf8_lossy(&of_host), cluster_domain);
+    write(paths, node, "/etc/resolv.conf", &format!("nameserver {}\n{search}", resolver.unwrap_or(GATEWAY)), 0o644)
+}
+
+/// The host's search domains, so that its short names work. If it is itself a pod, its cluster's are left out, because
+/// here they would find this cluster's Services.
+fn search_line(resolv_conf: &str, cluster_domain: &str) -> String {
+    let mut lists = resolv_conf.lines().filter_map(|line| line.strip_prefix("search").or(line.strip_prefix("domain")));
+    let domains =
+        lists.next_back().unwrap_or_default().split_whitespace().take_while(|word| !word.starts_with(['#', ';']));
+    let is_outside =
+        |domain: &&str| !domain.is_empty() && !format!(".{domain}").ends_with(&format!(".{cluster_domain}"));
+    let domains: Vec<_> = domains.map(|domain| domain.trim_end_matches('.')).filter(is_outside).collect();
+    if domains.is_empty() { String::new() } else { format!("search {}\n", domains.join(" ")) }
 }
 
 /// The built-in pod network: each pod is a routed neighbour of its node, and the gateway routes between nodes.
@@ -93,4 +107,20 @@ pub(crate) fn write(paths: &Paths, node: &str, path: impl AsRef<Path>, content: 
     careen_runtime::files::if_found(fs_err::remove_file(&path))?;
     let mut file = fs_err::OpenOptions::new().write(true).create_new(true).mode(mode).open(&path)?;
     Ok(std::io::Write::write_all(&mut file, content.as_bytes())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hosts_last_search_list_is_kept_without_any_clusters_domains() {
+        for (of_host, line) in [
+            ("domain old.test\nsearch\tcorp.test. lab.test # vpn\r\n", "search corp.test lab.test\n"),
+            ("search ci.svc.cluster.local cluster.local mycluster.local\n", "search mycluster.local\n"),
+            ("nameserver 127.0.0.53\n# search old.test\nsearch .\n", ""),
+        ] {
+            assert_eq!(search_line(of_host, "cluster.local"), line);
+        }
+    }
 }

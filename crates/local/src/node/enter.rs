@@ -12,8 +12,8 @@ use rustix::thread::move_into_link_name_space;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::SEARCH_PATH;
 use crate::cgroups::Cgroup;
+use crate::environment::standardise;
 use crate::paths::Paths;
 use crate::presence;
 use crate::system::{this_program, tied_command};
@@ -42,7 +42,7 @@ pub fn enter(pid: u32, command: &[OsString]) -> Result<u8> {
     join(pid).context("could not enter the node")?;
     let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
     let mut child = tied_command(program);
-    child.args(arguments).env_clear().envs([("PATH", SEARCH_PATH), ("HOME", "/root")]);
+    standardise(&mut child).args(arguments);
     child.envs(std::env::var_os("TERM").map(|term| ("TERM", term)));
     child.envs(Path::new(ADMIN_KUBECONFIG).exists().then_some(("KUBECONFIG", ADMIN_KUBECONFIG)));
     let mut child = child.spawn().map_err(|error| {
@@ -77,6 +77,5 @@ fn join(pid: u32) -> Result<()> {
     for namespace in namespaces {
         move_into_link_name_space(namespace?.file().as_fd(), None)?;
     }
-    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     Ok(())
 }

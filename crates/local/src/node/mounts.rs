@@ -8,20 +8,22 @@ use std::path::{Path, PathBuf};
 use careen_api::cluster::Mount;
 use careen_runtime::{Context, Result};
 use fs_err::os::unix::fs::symlink;
-use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
+use rustix::fs::{CWD, Dev, FileType, Mode, makedev, mknodat};
 use rustix::mount::{
     MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind, mount_bind_recursive, mount_change,
     mount_remount, unmount,
 };
 
+use super::loop_devices;
 use crate::cgroups::Cgroup;
 use crate::paths::under;
 
 /// Where the host's root is while the node's is being built.
 const HOST: &str = "/.host";
+const MASKS: &str = "/run/masks";
 
 /// What the host's programs need beside `/usr`, and the host's trusted CAs. Lent read-only, where present.
-const LENT: [&str; 8] = [
+const LENT: [&str; 9] = [
     "/etc/alternatives",
     "/etc/ca-certificates",
     "/etc/ld.so.cache",
@@ -30,6 +32,8 @@ const LENT: [&str; 8] = [
     "/etc/protocols",
     "/etc/services",
     "/etc/ssl/certs",
+    // A careen that Nix built has its libraries there.
+    "/nix/store",
 ];
 /// Links into `/usr` on most systems, and folders on older ones.
 const BESIDE_USR: [&str; 4] = ["/bin", "/sbin", "/lib", "/lib64"];
@@ -95,6 +99,7 @@ pub(super) fn build(disk: &Path, cgroup: &Cgroup, declared: &[Mount]) -> Result<
     mount_devices()?;
     mount_cgroups(cgroup)?;
     mask_sysctls()?;
+    mask_product_uuid()?;
     binds.iter().try_for_each(Bind::make)?;
 
     unmount(HOST, UnmountFlags::DETACH)?;
@@ -129,15 +134,19 @@ fn mount_devices() -> Result<()> {
     mount_new("tmpfs", "/dev", MountFlags::NOSUID, "mode=755")?;
     fs_err::create_dir("/dev/net")?;
     for (name, major, minor) in DEVICES {
-        let path = Path::new("/dev").join(name);
-        mknodat(CWD, &path, FileType::CharacterDevice, Mode::empty(), makedev(major, minor))
-            .with_context(|| format!("could not create {}", path.display()))?;
-        fs_err::set_permissions(&path, std::fs::Permissions::from_mode(0o666))?;
+        make_device(name, FileType::CharacterDevice, makedev(major, minor), 0o666)?;
     }
+    loop_devices::for_node().try_for_each(|(name, number)| make_device(&name, FileType::BlockDevice, number, 0o660))?;
     DEVICE_LINKS.iter().try_for_each(|(name, target)| symlink(target, Path::new("/dev").join(name)))?;
     mount_new("devpts", "/dev/pts", MountFlags::empty(), "newinstance,ptmxmode=666")?;
     mount_new("tmpfs", "/dev/shm", MountFlags::NOSUID | MountFlags::NODEV, "mode=1777")?;
     mount_new("mqueue", "/dev/mqueue", MountFlags::empty(), "")
+}
+
+fn make_device(name: &str, kind: FileType, number: Dev, mode: u32) -> Result<()> {
+    let path = Path::new("/dev").join(name);
+    mknodat(CWD, &path, kind, Mode::empty(), number).with_context(|| format!("could not create {}", path.display()))?;
+    Ok(fs_err::set_permissions(&path, std::fs::Permissions::from_mode(mode))?)
 }
 
 fn mount_cgroups(cgroup: &Cgroup) -> Result<()> {
@@ -163,13 +172,23 @@ fn mount_cgroups(cgroup: &Cgroup) -> Result<()> {
 }
 
 fn mask_sysctls() -> Result<()> {
-    fs_err::create_dir_all("/run/sysctl")?;
-    for (name, value) in KUBELET_SYSCTLS {
-        let (mask, real) = (Path::new("/run/sysctl").join(name.replace('/', ".")), Path::new("/proc/sys").join(name));
+    KUBELET_SYSCTLS.iter().try_for_each(|(name, value)| mask(&Path::new("/proc/sys").join(name), value))
+}
+
+/// Controllers tell nodes apart by it.
+fn mask_product_uuid() -> Result<()> {
+    let id = fs_err::read_to_string("/etc/machine-id")?;
+    let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| id.get(digits).unwrap_or_default());
+    mask(Path::new("/sys/class/dmi/id/product_uuid"), &groups.join("-"))
+}
+
+/// Covers a file of the kernel's, if there is one, with a plain file.
+fn mask(real: &Path, value: &str) -> Result<()> {
+    if real.exists() {
+        let mask = under(Path::new(MASKS), real);
+        fs_err::create_dir_all(mask.parent().unwrap_or(&mask))?;
         fs_err::write(&mask, format!("{value}\n"))?;
-        if real.exists() {
-            mount_bind(&mask, &real).with_context(|| format!("could not cover {}", real.display()))?;
-        }
+        mount_bind(&mask, real).with_context(|| format!("could not cover {}", real.display()))?;
     }
     Ok(())
 }

@@ -11,16 +11,19 @@ use careen_runtime::{Context, Result};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, SeekFrom, Timespec, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
+use crate::template::stop_inheritance;
+
 /// Linux's limit for an attribute's value, and for the list of their names.
 const LARGEST_ATTRIBUTE: usize = 1 << 16;
 
 /// The files below the folders in `immutable` become hard links. The others share their blocks where the file system
 /// can do that, and keep their holes. Links are never followed.
 pub(super) fn tree(from: &Path, to: &Path, immutable: &[PathBuf]) -> Result<()> {
-    Copier { immutable, copies: HashMap::new(), buffer: vec![0; LARGEST_ATTRIBUTE] }.entry(from, to, false)
+    Copier { top: from, immutable, copies: HashMap::new(), buffer: vec![0; LARGEST_ATTRIBUTE] }.entry(from, to, false)
 }
 
 struct Copier<'a> {
+    top: &'a Path,
     immutable: &'a [PathBuf],
     /// Of the files that have several names, by device and inode.
     copies: HashMap<(u64, u64), PathBuf>,
@@ -39,6 +42,9 @@ impl Copier<'_> {
             return self.file(from, to, &metadata).with_context(failed);
         }
         std::fs::DirBuilder::new().mode(0o700).create(to).with_context(failed)?;
+        if from == self.top {
+            stop_inheritance(to)?;
+        }
         let is_immutable = is_immutable || self.immutable.iter().any(|folder| folder.as_os_str() == from.as_os_str());
         for name in fs_err::read_dir(from)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()? {
             self.entry(&from.join(&name), &to.join(&name), is_immutable)?;

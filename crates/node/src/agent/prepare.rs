@@ -12,12 +12,11 @@ use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 use super::node_of;
 use crate::host::{has_systemd, is_in_path, run};
 use crate::preflight::is_local_node;
-use crate::systemd;
+use crate::{containerd, systemd};
 
 const MODULES: [&str; 2] = ["overlay", "br_netfilter"];
 const SWITCHES: [&str; 3] =
     ["net/ipv4/ip_forward", "net/bridge/bridge-nf-call-iptables", "net/bridge/bridge-nf-call-ip6tables"];
-const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 /// Marks a host whose programs the agent brought.
 const INSTALLING: &str = "/var/lib/careen/components";
 
@@ -99,30 +98,22 @@ async fn install_programs(file: &AgentFile, with_runtime: bool, step: &Reporter)
 async fn start_containerd(components: Option<&ComponentSet>) -> Result<()> {
     // A containerd with a unit may be running containers, under the settings that it has.
     if systemd::ctl(&["cat", "containerd"]).await.is_err() {
-        if !Path::new(CONTAINERD_CONFIG).exists() {
-            write_atomically(Path::new(CONTAINERD_CONFIG), containerd_config(components), 0o644)?;
+        if !Path::new(containerd::CONFIG).exists() {
+            write_atomically(Path::new(containerd::CONFIG), containerd_config(components).await?, 0o644)?;
         }
         systemd::install("containerd.service", include_str!("containerd.service")).await?;
     }
     systemd::ctl(&["enable", "--now", "containerd"]).await.map(drop)
 }
 
-fn containerd_config(components: Option<&ComponentSet>) -> String {
-    let pause = components.map(|it| format!("sandbox_image = {:?}\n", it.pause_image())).unwrap_or_default();
-    // A host that is itself a container often may not lower the scores.
-    let is_confined = capability_is_in_bounding_set(CapabilitySet::SYS_RESOURCE) == Ok(false);
-    format!(
-        r#"version = 2
-
-[plugins."io.containerd.grpc.v1.cri"]
-{pause}restrict_oom_score_adj = {is_confined}
-cni = {{ bin_dir = "/opt/cni/bin" }}
-
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
-runtime_type = "io.containerd.runc.v2"
-options = {{ SystemdCgroup = true }}
-"#
-    )
+async fn containerd_config(components: Option<&ComponentSet>) -> Result<String> {
+    let config = containerd::Config {
+        pause_image: components.map(ComponentSet::pause_image),
+        // A host that is itself a container often may not lower the scores.
+        restricts_oom_score: capability_is_in_bounding_set(CapabilitySet::SYS_RESOURCE) == Ok(false),
+        is_local_node: false,
+    };
+    Ok(config.render(containerd::Major::of(&run("containerd", &["--version"], None).await?)))
 }
 
 /// The kubelet's package has a unit. The part that reads kubeadm's files comes in kubeadm's.

@@ -22,6 +22,7 @@ const LIMIT: Duration = Duration::from_secs(15);
 pub fn run(detached: bool) -> Result<()> {
     if detached {
         rustix::process::setsid().context("could not leave the terminal's session")?;
+        rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     }
     fs_err::create_dir_all(server::RUN_FOLDER)?;
     let lock = fs_err::File::create(LOCK)?.into_file();
@@ -40,6 +41,8 @@ pub async fn detach() -> Result<Client> {
     fs_err::create_dir_all(server::LOG_FOLDER)?;
     let mut command = Command::new(std::env::current_exe()?);
     command.arg0("careen").args([COMMAND, &format!("--{DETACHED_FLAG}")]).current_dir("/");
+    // As under systemd, the kubelet gets nothing else of the caller's. Preflight found it on this path.
+    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(fs_err::File::create(&log)?.into_file());
     let mut child = command.spawn().context("could not start the supervisor")?;
     let answers = || {

@@ -100,3 +100,12 @@ fn mistakes_on_the_command_line_say_what_to_do() {
     ];
     assert_snapshot!(commands.map(|command| format!("$ careen {command}\n{}", with_file("x", "", command))).join("\n"));
 }
+
+#[test]
+fn the_upstream_workflow_covers_each_supported_minor() {
+    let workflow: serde_json::Value =
+        careen_api::yaml::from_str(include_str!("../../../.github/workflows/upstream.yaml")).unwrap();
+    let rows = workflow["jobs"]["test"]["strategy"]["matrix"]["kubernetes"].as_array().unwrap();
+    let supported: Vec<_> = careen_api::Release::ALL.iter().map(|release| format!("1.{}", release.minor)).collect();
+    assert_eq!(rows.iter().map(|row| row["minor"].as_str().unwrap()).collect::<Vec<_>>(), supported);
+}

@@ -1,6 +1,6 @@
 //! A sandbox for one test: its own home folder and kubeconfig, and clusters that go when it does.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -8,9 +8,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use serde_json::{Value, json};
 
 pub(crate) use crate::servers::{Background, free_port};
-use crate::support::{attempt, installed, succeeds};
+use crate::support::{attempt, eventually, installed, succeeds};
 
 pub(crate) const BUSYBOX: &str = "docker.io/library/busybox:lab";
+
+const PRIVATE_HOST: &str = r#"
+    ip link set lo up
+    ip address add 192.0.2.10/32 dev lo
+    mount --bind resolv.conf /etc/resolv.conf
+    touch ready
+    exec sleep 3600"#;
 
 /// Clusters are heavy, and the check for leftovers looks at the whole machine.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -22,7 +29,9 @@ pub(crate) fn busybox_archive() -> String {
 pub(crate) struct Sandbox {
     folder: tempfile::TempDir,
     /// A process whose network and mounts stand in for the host's. Only there may a cluster have a way out.
-    pub(crate) private_host: Option<Background>,
+    private_host: Option<Background>,
+    /// For every command, in place of the usual ones.
+    pub(crate) variables: Vec<(&'static str, OsString)>,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -31,7 +40,18 @@ impl Sandbox {
         let turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         // The characters that mount options, socket paths and shells trip over.
         let folder = tempfile::Builder::new().prefix("a b,c:é$").tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        Self { folder, private_host: None, _turn: turn }
+        Self { folder, private_host: None, variables: Vec::new(), _turn: turn }
+    }
+
+    /// The "host" is a pair of namespaces whose only interface is loopback, so a cluster can be given its way out and
+    /// still reach nothing but the test's own servers.
+    pub(crate) fn on_private_host() -> Self {
+        let mut sandbox = Self::new();
+        sandbox.write("resolv.conf", "nameserver 127.0.0.53\nsearch test\n");
+        let host = Background::start(sandbox.command("unshare").args(["--net", "--mount", "sh", "-ec", PRIVATE_HOST]));
+        eventually("the private host", || sandbox.path("ready").metadata().map_err(|error| error.to_string()));
+        sandbox.private_host = Some(host);
+        sandbox
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -68,6 +88,7 @@ impl Sandbox {
         command
             .env("KUBECONFIG", "kubeconfig")
             .env("CAREEN_OFFLINE", if self.private_host.is_some() { "0" } else { "1" });
+        command.envs(self.variables.iter().cloned());
         command
     }
 
@@ -132,6 +153,18 @@ impl Sandbox {
         self.write("usable.conf", self.careen(&format!("kubeconfig get {cluster}")));
         let mut usable = self.command(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../lab/usable"));
         succeeds(usable.args(["usable.conf", "--node", node, "--timeout", "120"]), b"");
+    }
+
+    /// Leaves the pod `web`, which has passed an exec probe. The busybox image must be loaded.
+    pub(crate) fn assert_pods_can_be_reached(&self) {
+        let probe = json!({"readinessProbe": {"exec": {"command": ["test", "-e", "/www"]}, "periodSeconds": 1}});
+        self.pod("web", &web_server("here"), json!({}), probe);
+        self.wait_for_pod("web");
+        assert_eq!(self.kubectl("exec web -- hostname"), "web\n");
+        assert_eq!(self.kubectl("logs web"), "serving here\n");
+        let port = free_port();
+        let _forward = Background::start(&mut self.kubectl_command(&format!("port-forward pod/web {port}:80")));
+        assert_eq!(eventually("port-forward", || self.fetch(port)), "here");
     }
 
     pub(crate) fn load_busybox(&self, cluster: &str) {

@@ -10,11 +10,13 @@ mod bench;
 mod caller;
 #[cfg(feature = "aws")]
 mod cloud_provider;
+mod environment;
 mod faults;
 mod harness;
 mod hosted;
 mod leftovers;
 mod lifecycle;
+mod mirror;
 mod operator;
 mod pools;
 mod registries;
@@ -29,4 +31,5 @@ mod snapshots;
 #[path = "../support/mod.rs"]
 mod support;
 mod test_clusters;
+mod upstream;
 mod workloads;

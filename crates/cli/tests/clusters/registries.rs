@@ -1,23 +1,14 @@
 //! Image pulls, from a real registry that asks for a password.
-//!
-//! The "host" here is a pair of namespaces that the test makes. Its only interface is loopback, so a
-//! cluster can be given its way out and still reach nothing but the test's own servers.
 
 use serde_json::json;
 
 use crate::harness::{BUSYBOX, Background, Sandbox, busybox_archive};
+use crate::mirror::Mirror;
 use crate::support::{attempt, eventually, installed, succeeds};
 
 const PASSWORD: &str = "s3cret \"'$x";
 /// bcrypt of the password.
 const ACCOUNTS: &str = "ci:$2b$04$N4kxY6Yrhm5p.GCeSpJFSeju4ywe1lihQ.05EqVq2CBrJp6x0BPga\n";
-
-const PRIVATE_HOST: &str = r#"
-    ip link set lo up
-    ip address add 192.0.2.10/32 dev lo
-    mount --bind resolv.conf /etc/resolv.conf
-    touch ready
-    exec sleep 3600"#;
 
 fn registry(sandbox: &Sandbox, address: &str, tls: serde_json::Value) -> Background {
     let config = json!({
@@ -37,12 +28,17 @@ fn registry(sandbox: &Sandbox, address: &str, tls: serde_json::Value) -> Backgro
 
 #[test]
 fn images_are_pulled_through_the_way_out_and_from_mirrors_on_loopback() {
-    let mut sandbox = Sandbox::new();
-    sandbox.write("resolv.conf", "nameserver 127.0.0.53\n");
-    let host = Background::start(sandbox.command("unshare").args(["--net", "--mount", "sh", "-ec", PRIVATE_HOST]));
-    eventually("the private host", || sandbox.path("ready").metadata().map_err(|error| error.to_string()));
-    sandbox.private_host = Some(host);
+    pull_from_registries(&Sandbox::on_private_host(), "");
+}
 
+#[test]
+fn containerd_2_pulls_from_the_same_registries() {
+    let mut sandbox = Sandbox::on_private_host();
+    let _mirror = Mirror::start(&mut sandbox, 0);
+    pull_from_registries(&sandbox, " --kubernetes-version 1.35");
+}
+
+fn pull_from_registries(sandbox: &Sandbox, flags: &str) {
     let names = "--no-daemon --conf-file= --no-resolv --no-hosts --bind-interfaces --listen-address=127.0.0.53 \
                  --local=/#/ --host-record=images.test,192.0.2.10";
     let _dns = Background::start(sandbox.command("dnsmasq").args(names.split(' ')));
@@ -51,8 +47,8 @@ fn images_are_pulled_through_the_way_out_and_from_mirrors_on_loopback() {
     succeeds(sandbox.command("openssl").args(certificate.split(' ')), b"");
     sandbox.write("accounts", ACCOUNTS);
     sandbox.write("password", format!("{PASSWORD}\r\n"));
-    let _remote = registry(&sandbox, "192.0.2.10:5443", json!({"certificate": "tls.crt", "key": "tls.key"}));
-    let _local = registry(&sandbox, "127.0.0.1:5000", json!({}));
+    let _remote = registry(sandbox, "192.0.2.10:5443", json!({"certificate": "tls.crt", "key": "tls.key"}));
+    let _local = registry(sandbox, "127.0.0.1:5000", json!({}));
 
     let registries = json!([
         {"name": "images.test:5443", "caFile": "tls.crt", "username": "ci", "passwordFile": "password"},
@@ -63,7 +59,7 @@ fn images_are_pulled_through_the_way_out_and_from_mirrors_on_loopback() {
         "pulls",
         json!({"provider": {"local": {"registries": registries, "images": [busybox_archive()]}}}),
     );
-    sandbox.careen("up -f cluster.yaml");
+    sandbox.careen(&format!("up -f cluster.yaml{flags}"));
     let mut push =
         sandbox.careen_command("exec pulls control-plane-1 -- ctr -n k8s.io images push --plain-http --user");
     succeeds(push.args([&format!("ci:{PASSWORD}"), "localhost:5000/team/app:1", BUSYBOX]), b"");
@@ -80,5 +76,9 @@ fn images_are_pulled_through_the_way_out_and_from_mirrors_on_loopback() {
     // Pods have the way out too, by name, but not to the host's loopback.
     assert!(sandbox.kubectl("exec remote -- nslookup -type=a images.test.").contains("192.0.2.10"));
     sandbox.kubectl("exec remote -- nc -w 5 192.0.2.10 5443 -e true");
+    assert!(
+        sandbox.kubectl("exec remote -- cat /etc/resolv.conf").contains(" cluster.local test\n"),
+        "the host's search domain"
+    );
     assert!(attempt(&mut sandbox.kubectl_command("exec remote -- nc -w 2 169.254.213.2 5000 -e true")).is_err());
 }

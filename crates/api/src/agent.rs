@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    KubernetesVersion, Problem, Problems,
+    HostKubelet, KubernetesVersion, Problem, Problems,
     check::{Findings, Kind, Report, Source, Strictness, names},
     controller::Listener,
     input, is_unset,
-    kubeadm::{Documents, Taint, validate_node},
+    kubeadm::{ClusterConfiguration, Documents, Reading, Taint, validate_node},
     patches::Patch,
     yaml::{self, Node},
 };
@@ -117,12 +117,18 @@ pub struct AgentFile {
 
 impl AgentFile {
     /// The file and the warnings.
-    pub fn read(path: &Path) -> Result<(Self, Vec<Problem>), Problems> {
+    pub fn read(path: &Path, kubelet: HostKubelet<'_>) -> Result<(Self, Vec<Problem>), Problems> {
         let (name, kind) = (path.display().to_string(), Kind::AgentConfiguration);
         let (mut report, mut nodes) = Report::open(&name, &input::read_file(path)?, Strictness::Refuse)?;
         let own = take_one::<AgentConfiguration>(kind, &mut nodes, &mut report);
         let needs_discovery = own.as_ref().is_some_and(|(agent, _)| agent.attestation.is_none());
-        let documents = Documents::from_nodes(&name, nodes, &Kind::KUBEADM, needs_discovery, &mut report);
+        // The agent installs a kubelet where the host has none.
+        let kubelet = || kubelet().or_else(|| own.as_ref()?.0.kubernetes_version.clone());
+        let reading = Reading { needs_discovery, ..Reading::all(&kubelet) };
+        let mut documents = Documents::from_nodes(&name, nodes, reading, &mut report);
+        if documents.init.is_some() {
+            documents.cluster.get_or_insert_with(|| ClusterConfiguration::on_host(&kubelet));
+        }
         let mut file = Self { documents, ..Self::default() };
         if let Some((agent, source)) = own {
             file.agent = agent;

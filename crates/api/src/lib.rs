@@ -17,8 +17,8 @@ pub mod yaml;
 
 pub use input::text as decode_text;
 pub use problem::{Position, Problem, Problems};
-pub use release::{Gate, Program, Release, Stage};
-pub use version::{KubernetesVersion, VersionError};
+pub use release::{ETCD_STEPPING_STONES, Gate, Program, Release, Stage};
+pub use version::{HostKubelet, KubernetesVersion, VersionError};
 
 /// Go's `strconv.ParseBool`.
 pub fn go_bool(text: &str) -> Option<bool> {

@@ -193,7 +193,7 @@ pub(crate) struct Named {
 
 #[derive(Args)]
 pub(crate) struct Version {
-    /// Such as 1.34.3, or 1.33 for that minor's tested patch
+    /// Such as 1.34.3, 1.36 or stable
     #[arg(long, value_name = "V", value_parser = supported_version)]
     pub(crate) kubernetes_version: Option<KubernetesVersion>,
 }

@@ -21,7 +21,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use careen_api::KubernetesVersion;
-use careen_api::cluster::ClusterFile;
+use careen_api::cluster::{ClusterFile, VersionOf};
 use careen_cluster::{Home, cloud, kubeconfig};
 use careen_components::{Cache, Settings, build_own_image};
 use careen_local::commands as local;
@@ -138,7 +138,11 @@ pub(crate) async fn exec(cluster: &str, node: &str, command: &[OsString], report
 }
 
 fn read_cluster_file(path: &Path, reporter: &Reporter) -> Result<ClusterFile> {
-    let (file, warnings) = ClusterFile::read(path).map_err(|problems| {
+    read_cluster_file_with(path, &|_| None, reporter)
+}
+
+fn read_cluster_file_with(path: &Path, version: VersionOf<'_>, reporter: &Reporter) -> Result<ClusterFile> {
+    let (file, warnings) = ClusterFile::read_with(path, version).map_err(|problems| {
         let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
         Failure::from(problems).blame_input().within(format!("could not use {name}"))
     })?;

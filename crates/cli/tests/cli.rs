@@ -109,3 +109,54 @@ fn the_upstream_workflow_covers_each_supported_minor() {
     let supported: Vec<_> = careen_api::Release::ALL.iter().map(|release| format!("1.{}", release.minor)).collect();
     assert_eq!(rows.iter().map(|row| row["minor"].as_str().unwrap()).collect::<Vec<_>>(), supported);
 }
+
+/// Runs careen on a host whose kubelet is a script that tells this version.
+fn beside_kubelet(version: &str, config: &str, arguments: &str) -> String {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("c.yaml"), config).unwrap();
+    std::fs::write(folder.path().join("kubelet"), format!("#!/bin/sh\necho Kubernetes {version}\n")).unwrap();
+    std::fs::set_permissions(folder.path().join("kubelet"), std::fs::Permissions::from_mode(0o755)).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_careen"));
+    let output = command
+        .args(arguments.split(' '))
+        .current_dir(&folder)
+        .env_clear()
+        .env("PATH", folder.path())
+        .output()
+        .unwrap();
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+}
+
+#[test]
+fn the_host_s_kubelet_gives_the_version_that_is_not_named() {
+    let init = "{apiVersion: kubeadm.k8s.io/v1beta4, kind: InitConfiguration}";
+    for (flags, expected) in [
+        ("", "v1.35.2"),
+        (" --config c.yaml", "v1.35.2"),
+        (" --kubernetes-version stable-1", "v1.35.2"),
+        (" --kubernetes-version stable-1.36", "v1.36.6"),
+    ] {
+        let images = beside_kubelet("v1.35.2", init, &format!("config images list{flags}"));
+        assert!(images.contains(&format!("kube-apiserver:{expected}\n")), "{flags}: {images}");
+    }
+    assert!(beside_kubelet("v1.35.2", "", "config print init-defaults").contains("kubernetesVersion: 1.35.0\n"));
+}
+
+#[test]
+fn a_deprecated_api_can_be_allowed_and_a_removed_one_cannot() {
+    let old = "{apiVersion: kubeadm.k8s.io/v1beta3, kind: InitConfiguration}";
+    let allowing = "config validate --config c.yaml --allow-deprecated-api";
+    assert!(beside_kubelet("v1.36.0", old, "config validate --config c.yaml").contains("v1beta3 is deprecated"));
+    assert_eq!(beside_kubelet("v1.36.0", old, allowing), "ok\n");
+    assert!(beside_kubelet("v1.37.0", old, allowing).contains("no longer reads v1beta3"));
+}
+
+#[test]
+fn a_file_is_checked_for_the_version_of_the_flag() {
+    let file =
+        format!("{HEADER}---\n{{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, novel: 1}}");
+    assert!(with_file("c.yaml", &file, "up -f c.yaml --dry-run").starts_with("exit 2"));
+    let newer = with_file("c.yaml", &file, "up -f c.yaml --dry-run --kubernetes-version 1.99.0");
+    assert!(newer.starts_with("exit 0") && newer.matches("is newer than").count() == 1, "{newer}");
+}

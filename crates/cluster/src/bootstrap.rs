@@ -17,6 +17,7 @@ use crate::{Provider, child};
 const CONFIG: &str = "/etc/careen/kubeadm.yaml";
 const UPGRADE_CONFIG: &str = "/etc/careen/upgrade.yaml";
 const PATCHES: &str = "/etc/careen/patches";
+const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 /// A token serves one run of `up`.
 const TOKEN_LIFE: Duration = Duration::from_secs(3600);
@@ -102,11 +103,26 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
 
     /// With `is_its_turn`, the first control plane gives the cluster its new documents. Every other call follows those.
     pub(crate) async fn upgrade(&self, node: &NodeSpec, is_its_turn: bool, reporter: &Reporter) -> Result<()> {
+        let leads = is_its_turn && node.name == self.first.name;
+        let arguments = if leads { &["upgrade", "apply", "--yes", "--reconfigure"][..] } else { &["upgrade", "node"] };
+        self.run_upgrade(node, arguments, reporter).await
+    }
+
+    /// It does not ask for cluster DNS afterwards, which a drained node may have taken with it.
+    pub(crate) async fn configure_kubelet(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
+        self.run_upgrade(node, &["upgrade", "node", "phase", "kubelet-config"], reporter).await
+    }
+
+    async fn run_upgrade(&self, node: &NodeSpec, arguments: &[&str], reporter: &Reporter) -> Result<()> {
         let mut upgrade =
             kubeadm::UpgradeConfiguration { timeouts: self.spec.init.timeouts.clone(), ..Default::default() };
         lengthen(&mut upgrade.timeouts, self.timeout);
         let patches = self.write_patches(node)?.or(Some(kubeadm::Patches::default()));
-        let image_pull_policy = self.spec.init.node_registration.image_pull_policy;
+        // The release's images are loaded, but not that of the patch by which etcd leaves its minor.
+        let image_pull_policy = match self.etcd_is_behind(node) {
+            true => kubeadm::PullPolicy::IfNotPresent,
+            false => self.spec.init.node_registration.image_pull_policy,
+        };
         upgrade.node = kubeadm::UpgradeSettings { patches, image_pull_policy, ..Default::default() };
         upgrade.apply = upgrade.node.clone();
         upgrade.apply.kubernetes_version = self.spec.kubernetes_version.to_string();
@@ -117,9 +133,13 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
             }
         }
         let documents = Documents { upgrade: Some(upgrade), ..self.shared_documents() };
-        let leads = is_its_turn && node.name == self.first.name;
-        let arguments = if leads { &["upgrade", "apply", "--yes", "--reconfigure"][..] } else { &["upgrade", "node"] };
         self.run(node, arguments, UPGRADE_CONFIG, &documents.to_yaml()?, reporter).await
+    }
+
+    /// Whether the node has an etcd member on an older minor than the spec's.
+    pub(crate) fn etcd_is_behind(&self, node: &NodeSpec) -> bool {
+        let manifest = self.provider.read_file(&node.name, Path::new(ETCD_MANIFEST));
+        manifest.is_ok_and(|manifest| careen_node::upgrade::etcd_is_behind(manifest, &self.spec.cluster))
     }
 
     fn shared_documents(&self) -> Documents {

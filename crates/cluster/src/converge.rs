@@ -246,8 +246,11 @@ impl<P: Provider> Run<'_, P> {
             let joined = self.record.borrow().nodes.clone();
             roller.load_images(&joined, reporter).await?;
         }
-        for node in planes {
+        for (index, node) in planes.iter().enumerate() {
             roller.upgrade_control_plane(node, reporter).await?;
+            if index + 1 == planes.len() {
+                roller.finish_etcd(reporter).await?;
+            }
             note(Action::UpgradeControlPlane(node.name.clone()))?;
         }
         for node in nodes {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use careen_api::cluster::{FullSpec, NodeSpec};
+use careen_api::cluster::{FullSpec, NodeSpec, Role};
 use careen_runtime::{Check, Context, Reporter, Result, Wait};
 use k8s_openapi::api::core::v1::Node;
 use kube::runtime::watcher;
@@ -37,6 +37,20 @@ impl<P: Provider> Roller<'_, P> {
         reporter.step(&name, title, async |step| self.bootstrap.upgrade(node, true, &step).await).await
     }
 
+    /// No member of etcd leaves its minor until all are at a late patch of it, so that takes a second round.
+    pub(crate) async fn finish_etcd(&self, reporter: &Reporter) -> Result<()> {
+        let planes = Vec::from_iter(self.spec.nodes.iter().filter(|node| node.role == Role::ControlPlane));
+        if planes.len() == 1 || !planes.iter().any(|node| self.bootstrap.etcd_is_behind(node)) {
+            return Ok(());
+        }
+        for node in planes {
+            let (name, title) =
+                (format!("etcd-{}", node.name), format!("Moving etcd on to its next minor on {}", node.name));
+            reporter.step(&name, title, async |step| self.bootstrap.upgrade(node, true, &step).await).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn roll(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
         let (name, step) =
             (&node.name, reporter.start(&format!("roll-{}", node.name), format!("Rolling {}", node.name)));
@@ -46,6 +60,10 @@ impl<P: Provider> Roller<'_, P> {
         {
             drop(drain::uncordon(&self.client, name).await);
             return Err(failure.within(format!("could not drain {name}")));
+        }
+        // A new kubelet may not start with the old one's flags and configuration. A control plane has its new ones.
+        if self.is_new_version && node.role == Role::Worker {
+            self.bootstrap.configure_kubelet(node, &step).await?;
         }
         if self.is_new_version {
             self.provider.switch_release(&step).await?;

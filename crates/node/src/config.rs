@@ -1,8 +1,11 @@
 //! The parts of the `config` commands that depend on the host, or on what the phases would write.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::process::Command;
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use careen_api::KubernetesVersion;
 use careen_api::kubeadm::{ApiEndpoint, ClusterConfiguration, Documents, NodeRegistration, Timeouts};
 use careen_pki::BootstrapToken;
 use careen_runtime::{Context, Failure, Reporter, Result};
@@ -15,6 +18,21 @@ use crate::settings::{ControlPlane, Node, split_endpoint};
 
 /// Long enough for a runtime that was started just before.
 const RUNTIME_LIMIT: Duration = Duration::from_secs(10);
+
+/// `None` if the host has no kubelet that tells its version.
+pub fn kubelet_version() -> Option<KubernetesVersion> {
+    static ANSWER: OnceLock<Option<KubernetesVersion>> = OnceLock::new();
+    let ask = || {
+        let output = Command::new(crate::kubelet::NAME).arg("--version").output().ok()?;
+        KubernetesVersion::of_kubelet(&String::from_utf8_lossy(&output.stdout))
+    };
+    ANSWER.get_or_init(ask).clone()
+}
+
+/// The defaults, with the version of the host's kubelet.
+pub fn default_cluster() -> ClusterConfiguration {
+    ClusterConfiguration::on_host(&kubelet_version)
+}
 
 /// Writes down the values that `init`, `join` and `reset` would choose on this host.
 pub fn fill_from_host(documents: &mut Documents) -> Result<()> {
@@ -52,11 +70,11 @@ fn node_with_socket(socket: &str, host: Host) -> Result<Node> {
 }
 
 pub fn default_kubelet_document() -> Result<Value> {
-    Ok(kubelet::cluster_config(&ClusterConfiguration::default(), None)?.document)
+    Ok(kubelet::cluster_config(&default_cluster(), None)?.document)
 }
 
 pub fn default_kube_proxy_document() -> Result<Value> {
-    let (node, cluster) = (&node_with_socket("", Host::default())?, &ClusterConfiguration::default());
+    let (node, cluster) = (&node_with_socket("", Host::default())?, &default_cluster());
     let address = SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), ApiEndpoint::default().bind_port);
     Ok(addons::kube_proxy_config(ControlPlane { node, cluster, address }, None)?.document)
 }
@@ -89,7 +107,7 @@ pub async fn pull_images(
     Ok(())
 }
 
-fn is_on_loopback(image: &str) -> bool {
+pub(crate) fn is_on_loopback(image: &str) -> bool {
     let (host, _) = split_endpoint(image.split('/').next().unwrap_or_default());
     host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
 }

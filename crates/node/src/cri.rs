@@ -35,6 +35,13 @@ impl Runtime {
         }
     }
 
+    /// Whether it says that it lacks the call by which the kubelet learns its cgroup driver.
+    pub(crate) async fn lacks_runtime_config(&self) -> bool {
+        let answer =
+            grpc::call::<_, Nothing>(&self.channel, "/runtime.v1.RuntimeService/RuntimeConfig", Nothing {}).await;
+        answer.is_err_and(|status| status.code() == tonic::Code::Unimplemented)
+    }
+
     /// The containers in `kube-system`, dead ones included.
     pub(crate) async fn system_containers(&self) -> Result<Vec<Container>> {
         let labels = HashMap::from([("io.kubernetes.pod.namespace".into(), "kube-system".into())]);

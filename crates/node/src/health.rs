@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use careen_api::Gate;
 use careen_api::yaml;
 use careen_runtime::{Check, Context, Failure, Reporter, Result, Wait};
 use futures::future::try_join_all;
@@ -17,7 +18,7 @@ use crate::plan::Disk;
 use crate::plan::kubeconfigs::User;
 use crate::pod_file::PodFile;
 use crate::replacement;
-use crate::settings::{ControlPlane, Gate, Node, join_endpoint};
+use crate::settings::{ControlPlane, Node, join_endpoint};
 
 /// All but the two start-up tasks that begin with a pause, and that an administrator's requests do not need.
 const NEARLY_LIVE: &str = "/livez?exclude=poststarthook/rbac/bootstrap-roles\

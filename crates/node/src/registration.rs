@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use careen_api::Gate;
 use careen_api::kubeadm::{ClusterConfiguration, Taint};
 use careen_runtime::{Check, Reporter, Result, Wait};
 use k8s_openapi::api::core::v1::Node as NodeObject;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::client::ApiClient;
 use crate::plan::bracketed;
-use crate::settings::{Gate, Node};
+use crate::settings::Node;
 
 pub(crate) const CONTROL_PLANE_LABELS: [&str; 2] =
     ["node-role.kubernetes.io/control-plane", "node.kubernetes.io/exclude-from-external-load-balancers"];

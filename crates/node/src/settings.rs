@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
+use careen_api::Gate;
 use careen_api::kubeadm::{
     ApiEndpoint, Arg, ClusterConfiguration, EncryptionAlgorithm, NodeRegistration, Patches, Taint, Timeouts,
 };
@@ -130,29 +131,6 @@ impl ControlPlane<'_> {
 
     pub(crate) fn pki(&self, file: &str) -> PathBuf {
         self.cluster.certificates_dir.join(file)
-    }
-}
-
-/// kubeadm's feature gates.
-#[derive(Clone, Copy)]
-pub(crate) enum Gate {
-    KubeletLocalMode,
-    NodeLocalCriSocket,
-    PublicKeysEcdsa,
-    RootlessControlPlane,
-    WaitForAllComponents,
-}
-
-impl Gate {
-    pub(crate) fn is_on(self, cluster: &ClusterConfiguration) -> bool {
-        let (name, default) = match self {
-            Self::KubeletLocalMode => ("ControlPlaneKubeletLocalMode", true),
-            Self::NodeLocalCriSocket => ("NodeLocalCRISocket", cluster.kubernetes_version.minor >= 34),
-            Self::PublicKeysEcdsa => ("PublicKeysECDSA", false),
-            Self::RootlessControlPlane => ("RootlessControlPlane", false),
-            Self::WaitForAllComponents => ("WaitForAllControlPlaneComponents", true),
-        };
-        cluster.feature_gates.get(name).copied().unwrap_or(default)
     }
 }
 

@@ -10,7 +10,15 @@ pub(super) struct Finding {
     /// Such as `spec.workers[0].name`.
     pub(super) path: String,
     pub(super) message: String,
-    pub(super) is_error: bool,
+    pub(super) weight: Weight,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Weight {
+    Error,
+    /// An error in a file that is read strictly, and elsewhere a warning.
+    Unexpected,
+    Warning,
 }
 
 impl Finding {
@@ -38,11 +46,15 @@ impl Findings {
     }
 
     pub(crate) fn error(&mut self, path: impl Display, message: impl Display) {
-        self.add(path, message, true);
+        self.add(path, message, Weight::Error);
     }
 
     pub(crate) fn warn(&mut self, path: impl Display, message: impl Display) {
-        self.add(path, message, false);
+        self.add(path, message, Weight::Warning);
+    }
+
+    pub(crate) fn unexpected(&mut self, path: impl Display, message: impl Display) {
+        self.add(path, message, Weight::Unexpected);
     }
 
     pub(crate) fn check(&mut self, path: impl Display, result: Result<(), impl Display>) {
@@ -52,12 +64,12 @@ impl Findings {
     }
 
     pub(crate) fn has_errors(&self) -> bool {
-        self.list.iter().any(|found| found.is_error)
+        self.list.iter().any(|found| found.weight == Weight::Error)
     }
 
-    fn add(&mut self, path: impl Display, message: impl Display, is_error: bool) {
-        if self.list.iter().filter(|found| found.is_error == is_error).count() <= MAX_PROBLEMS {
-            self.list.push(Finding { kind: self.kind, path: path.to_string(), message: message.to_string(), is_error });
+    fn add(&mut self, path: impl Display, message: impl Display, weight: Weight) {
+        if self.list.iter().filter(|found| found.weight == weight).count() <= MAX_PROBLEMS {
+            self.list.push(Finding { kind: self.kind, path: path.to_string(), message: message.to_string(), weight });
         }
     }
 
@@ -79,7 +91,7 @@ impl Findings {
 
     /// For values that came from no file. `Ok` holds the warnings.
     pub(crate) fn finish(self) -> Result<Vec<Problem>, Problems> {
-        let (errors, warnings): (Vec<_>, Vec<_>) = self.list.iter().partition(|found| found.is_error);
+        let (errors, warnings): (Vec<_>, Vec<_>) = self.list.iter().partition(|found| found.weight == Weight::Error);
         let problems = |list: Vec<&Finding>| list.iter().map(|found| Problem::new(found.without_position())).collect();
         if errors.is_empty() { Ok(problems(warnings)) } else { Err(Problems::from(problems(errors))) }
     }

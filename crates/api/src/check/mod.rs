@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 pub(crate) use self::{
     findings::Findings,
     report::{MAX_PROBLEMS, Report, Strictness, add_problem},
-    schema::{Blanks, default_at, suggestion},
+    schema::{Blanks, KEEPS_UNKNOWN, default_at, suggestion},
     source::Source,
 };
 use crate::{cluster, kubeadm};

@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use super::{Findings, Source};
+use super::{Findings, Source, findings::Weight};
 use crate::{
-    Position, Problem, Problems, input,
+    KubernetesVersion, Position, Problem, Problems, input,
     problem::in_file_order,
     yaml::{self, Node},
 };
@@ -26,6 +26,8 @@ pub(crate) struct Report {
     reader: yaml::Reader,
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
+    /// Unknown fields of the kubelet and kube-proxy, until the version is known.
+    kept: Vec<(Position, String)>,
 }
 
 impl Report {
@@ -33,7 +35,14 @@ impl Report {
     pub(crate) fn open(file: &str, text: &str, strictness: Strictness) -> Result<(Self, Vec<Node>), Problems> {
         input::check_size(file, text.len())?;
         let reader = yaml::Reader::with_limit(MAX_VALUES);
-        let mut report = Self { file: file.to_owned(), strictness, reader, errors: Vec::new(), warnings: Vec::new() };
+        let mut report = Self {
+            file: file.to_owned(),
+            strictness,
+            reader,
+            errors: Vec::new(),
+            warnings: Vec::new(),
+            kept: Vec::new(),
+        };
         let parsed =
             report.reader.parse_objects(text).map_err(|error| Problem::in_file(file, error.position, error.message))?;
         let documents = report.accept(parsed);
@@ -91,6 +100,24 @@ impl Report {
         }
     }
 
+    pub(super) fn keep_unknown(&mut self, at: Position, message: impl Display) {
+        if self.kept.len() <= MAX_PROBLEMS {
+            self.kept.push((at, message.to_string()));
+        }
+    }
+
+    /// An unknown field of the kubelet or kube-proxy is a mistake only in a version whose fields careen has.
+    pub(crate) fn judge_unknown_fields(&mut self, version: impl FnOnce() -> KubernetesVersion) {
+        let is_mistake = !self.kept.is_empty() && self.strictness == Strictness::Refuse && !version().is_past_table();
+        for (at, message) in std::mem::take(&mut self.kept) {
+            if is_mistake {
+                self.error(at, message)
+            } else {
+                self.warn(at, format!("{message} (passed on as written)"))
+            }
+        }
+    }
+
     /// Gives each finding the line of the source that has most of its path; of several, the last.
     pub(crate) fn place(&mut self, findings: Findings, sources: &[Source]) {
         for found in findings.list {
@@ -100,7 +127,11 @@ impl Report {
                 Some(place) => (Some(place.at), format!("{}: {}", place.path, found.message)),
                 None => (None, found.without_position()),
             };
-            if found.is_error { self.error(at, message) } else { self.warn(at, message) }
+            match found.weight {
+                Weight::Error => self.error(at, message),
+                Weight::Unexpected => self.unexpected(at, message),
+                Weight::Warning => self.warn(at, message),
+            }
         }
     }
 

@@ -14,6 +14,9 @@ use crate::{
 /// A key is repeated in the path of everything below it.
 const LONGEST_KEY: usize = 1024;
 
+/// True at the root of a component's schema: the component may know more fields than careen does.
+pub(crate) const KEEPS_UNKNOWN: &str = "x-keeps-unknown-fields";
+
 /// How a field that is null or `""` is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Blanks {
@@ -69,9 +72,17 @@ impl<'a> Checker<'a> {
         let mut fields = Map::new();
         for Entry { key, at, value } in entries {
             let any_key = Some(&schema["additionalProperties"]).filter(|values| **values == true || values.is_object());
-            let Some(field) = schema["properties"].get(&**key).or(any_key) else {
-                self.report.unexpected(*at, prefixed(path, UnknownField { root: self.root, schema, key }));
-                continue;
+            let unknown = prefixed(path, UnknownField { root: self.root, schema, key });
+            let field = match schema["properties"].get(&**key).or(any_key) {
+                Some(field) => field,
+                None if self.root[KEEPS_UNKNOWN] == true => {
+                    self.report.keep_unknown(*at, unknown);
+                    &self.root[KEEPS_UNKNOWN]
+                }
+                None => {
+                    self.report.unexpected(*at, unknown);
+                    continue;
+                }
             };
             if key.len() > LONGEST_KEY {
                 self.report
@@ -107,7 +118,7 @@ impl<'a> Checker<'a> {
         match schema["format"].as_str() {
             _ if text.is_empty() && self.blanks == Blanks::Go => {}
             Some("go-duration") => drop(text.parse::<Duration>().map_err(|error| error.to_string())?),
-            Some("kubernetes-version") => drop(text.parse::<KubernetesVersion>().map_err(|error| error.to_string())?),
+            Some("kubernetes-version") => drop(KubernetesVersion::from_label(text).map_err(|error| error.to_string())?),
             Some("ip") => drop(text.parse::<IpAddr>().map_err(|_| format!("{text:?} is not an IP address"))?),
             Some("cidr") => drop(names::range(text)?),
             _ if !choices.is_empty() => names::one_of(text, &choices)?,

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{API_VERSION, ClusterSpec, expand::expand_into, kind, paths, read};
 use crate::{
-    Problem, Problems,
+    KubernetesVersion, Problem, Problems,
     addon::{self, Addon},
     check::{Findings, Kind, Report, Source, Strictness},
     input, is_unset, kubeadm, yaml,
@@ -102,22 +102,38 @@ pub(super) struct Draft {
     pub(super) translations: Vec<(String, String)>,
 }
 
+/// The version that a file will run with, where a flag or a cluster that exists has a say in it.
+pub type VersionOf<'a> = &'a dyn Fn(&ClusterFile) -> Option<KubernetesVersion>;
+
 impl ClusterFile {
     /// Reads a `Cluster` file or a kind file; `-` is standard input. Gives the warnings too.
     pub fn read(path: impl AsRef<Path>) -> Result<(Self, Vec<Problem>), Problems> {
-        let path = path.as_ref();
+        Self::read_with(path.as_ref(), &|_| None)
+    }
+
+    /// As [`read`](Self::read), but it is checked for that version.
+    pub fn read_with(path: &Path, version: VersionOf<'_>) -> Result<(Self, Vec<Problem>), Problems> {
         if path == Path::new("-") {
             let name = "standard input";
-            return Self::parse(name, &input::read(name, io::stdin().lock())?, ".");
+            return Self::parse_with(name, &input::read(name, io::stdin().lock())?, Path::new("."), version);
         }
-        Self::parse(&path.display().to_string(), &input::read_file(path)?, path.parent().unwrap_or(path))
+        Self::parse_with(&path.display().to_string(), &input::read_file(path)?, path.parent().unwrap_or(path), version)
     }
 
     /// Host paths become absolute, starting from `base_dir`, and must exist.
     pub fn parse(file_name: &str, text: &str, base_dir: impl AsRef<Path>) -> Result<(Self, Vec<Problem>), Problems> {
+        Self::parse_with(file_name, text, base_dir.as_ref(), &|_| None)
+    }
+
+    pub(crate) fn parse_with(
+        file_name: &str,
+        text: &str,
+        base_dir: &Path,
+        version: VersionOf<'_>,
+    ) -> Result<(Self, Vec<Problem>), Problems> {
         let (mut report, mut documents) = Report::open(file_name, text, Strictness::Refuse)?;
-        let addons = addon::take_from(&mut documents, base_dir.as_ref(), &mut report);
-        let mut folders = vec![base_dir.as_ref().to_owned()];
+        let addons = addon::take_from(&mut documents, base_dir, &mut report);
+        let mut folders = vec![base_dir.to_owned()];
         let draft = if documents.iter().any(kind::is_kind_document) {
             // kind starts relative paths at the working directory.
             folders.insert(0, PathBuf::from("."));
@@ -125,13 +141,30 @@ impl ClusterFile {
         } else {
             read::read(documents, &mut report)
         };
-        let Some(Draft { mut file, sources, translations }) = draft else { return Err(report.refuse()) };
+        let Some(Draft { mut file, sources, translations }) = draft else {
+            report.judge_unknown_fields(KubernetesVersion::default);
+            return Err(report.refuse());
+        };
         let mut findings = Findings::default();
         paths::resolve(&mut file.spec.provider, &folders, &mut findings);
-        expand_into(&file, &Default::default(), &mut findings);
+        let as_it_runs = version(&file).map(|version| file.clone().with_version(version));
+        let full = expand_into(as_it_runs.as_ref().unwrap_or(&file), &Default::default(), &mut findings);
+        report.judge_unknown_fields(|| full.kubernetes_version);
         findings.translate(Kind::Cluster, &translations);
         report.place(findings, &sources);
         report.finish(Self { addons, ..file })
+    }
+
+    /// The one that it names, in either of its two places.
+    pub fn version(&self) -> Option<KubernetesVersion> {
+        let deep = self.documents.get(Kind::ClusterConfiguration)["kubernetesVersion"].as_str();
+        deep.and_then(|text| text.parse().ok()).or_else(|| self.spec.kubernetes_version.clone())
+    }
+
+    pub(super) fn with_version(mut self, version: KubernetesVersion) -> Self {
+        self.spec.kubernetes_version = Some(version);
+        self.documents.remove_field(Kind::ClusterConfiguration, "kubernetesVersion");
+        self
     }
 
     /// As a `Cluster` file that reads back the same, also when it came from a kind file.

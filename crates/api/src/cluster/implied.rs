@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{API_SERVER_PORT, ClusterFile, Facts, GATEWAY, JoinMethod, POD_SUBNET, PodNetwork, SERVICE_SUBNET};
 use crate::{
+    Release,
     check::Kind::{
         self, ClusterConfiguration as Cluster, InitConfiguration as Init, JoinConfiguration as Join,
         KubeProxyConfiguration as KubeProxy, KubeletConfiguration as Kubelet,
@@ -46,6 +47,7 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
     let lone_etcd = local_etcd.and(one_control_plane).filter(|_| !has_own_timing);
     let listen_address = local.map(|_| spec.provider.local.api_server.listen_address);
     let endpoint = format!("https://{GATEWAY}:{API_SERVER_PORT}");
+    let release = Release::of(&file.version().or_else(|| facts.kubernetes_version.clone()).unwrap_or_default());
     let containerd = "unix:///run/containerd/containerd.sock";
     let roomy_heap = || json!({"name": "GOGC", "value": "300"});
     vec![
@@ -94,6 +96,7 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
 
         (Kubelet, "cgroupDriver", json!("cgroupfs"), local, "nodes have no systemd"),
         (Kubelet, "failSwapOn", json!(false), local, "the host may have swap"),
+        (Kubelet, "failCgroupV1", json!(false), local.filter(|_| release.refuses_cgroup_v1), "the host may have cgroup v1"),
         (Kubelet, "oomScoreAdj", json!(0), local, "the kubelet must not outrank your own programs when memory runs out"),
         (Kubelet, "resolvConf", json!("/etc/resolv.conf"), local, "the node's resolver, not the host's"),
         (Kubelet, "imageGCHighThresholdPercent", json!(100), local, "loaded images cannot be pulled again"),

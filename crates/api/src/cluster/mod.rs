@@ -22,7 +22,7 @@ pub use self::{
     aws::{AwsSpec, MOST_ZONES},
     expand::{Facts, FullSpec, expand},
     explain::{Origin, ValueOrigin},
-    file::{ClusterFile, UserDocuments, json_schema},
+    file::{ClusterFile, UserDocuments, VersionOf, json_schema},
     nodes::{NodeSpec, Role},
     overrides::Overrides,
     spec::{

@@ -1,7 +1,7 @@
 //! Command-line flags on top of a file.
 
 use super::{ClusterFile, Facts, WorkerGroup, expand, nodes, spec::DEFAULT_GROUP};
-use crate::{KubernetesVersion, Problem, Problems, check::Kind};
+use crate::{KubernetesVersion, Problem, Problems};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Overrides {
@@ -21,8 +21,7 @@ impl ClusterFile {
             set_workers(&mut self.spec.workers, count)?;
         }
         if let Some(version) = overrides.kubernetes_version {
-            self.spec.kubernetes_version = Some(version);
-            self.documents.remove_field(Kind::ClusterConfiguration, "kubernetesVersion");
+            self = self.with_version(version);
         }
         let removed = &before - &nodes::names(&self.spec);
         self.spec.nodes.retain(|node| !removed.contains(&node.name));

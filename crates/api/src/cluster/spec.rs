@@ -22,7 +22,7 @@ pub(super) const DEFAULT_GROUP: &str = "default";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ClusterSpec {
-    /// Such as "1.34.3". A tested minor alone, such as "1.34", means its tested patch.
+    /// Such as "1.34.3", "1.36" or "stable". Default: the newest that careen is tested with.
     #[serde(skip_serializing_if = "is_unset")]
     pub kubernetes_version: Option<KubernetesVersion>,
     pub control_plane: ControlPlane,

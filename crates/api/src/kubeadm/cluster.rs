@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Arg, CERTIFICATES_DIR, Duration};
-use crate::{KubernetesVersion, is_unset};
+use crate::{Gate, HostKubelet, KubernetesVersion, Release, is_unset};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(remote = "Self", default, rename_all = "camelCase")]
@@ -58,9 +58,31 @@ impl Default for ClusterConfiguration {
 }
 
 impl ClusterConfiguration {
+    /// The defaults, with the version that suits the host.
+    pub fn on_host(kubelet: HostKubelet<'_>) -> Self {
+        Self { kubernetes_version: KubernetesVersion::on_host("", kubelet).unwrap_or_default(), ..Self::default() }
+    }
+
+    pub fn release(&self) -> &'static Release {
+        Release::of(&self.kubernetes_version)
+    }
+
+    /// Takes out the gates that its version no longer has, since that version's kubeadm would refuse them. New keys keep
+    /// their algorithm.
+    pub fn retire_gates(&mut self) -> Vec<Gate> {
+        let (release, algorithm) = (self.release(), self.key_algorithm());
+        let is_retired =
+            |gate: &Gate| release.stage(*gate).is_none() && self.feature_gates.remove(gate.name()).is_some();
+        let retired: Vec<_> = Gate::ALL.into_iter().filter(is_retired).collect();
+        if retired.contains(&Gate::PublicKeysEcdsa) {
+            self.encryption_algorithm = algorithm;
+        }
+        retired
+    }
+
     /// The algorithm for new keys. The deprecated `PublicKeysECDSA` gate, if set, holds over the field.
     pub fn key_algorithm(&self) -> EncryptionAlgorithm {
-        match self.feature_gates.get("PublicKeysECDSA") {
+        match self.feature_gates.get(Gate::PublicKeysEcdsa.name()) {
             Some(true) => EncryptionAlgorithm::EcdsaP256,
             Some(false) => EncryptionAlgorithm::Rsa2048,
             None => self.encryption_algorithm,
@@ -76,6 +98,12 @@ impl ClusterConfiguration {
         let args = &self.controller_manager.extra_args;
         let given = args.iter().rfind(|arg| arg.name == flag || arg.name == "node-cidr-mask-size");
         given.map_or(Some(default), |arg| arg.value.parse().ok().filter(|len| *len <= pods.max_prefix_len()))
+    }
+}
+
+impl Gate {
+    pub fn is_on(self, cluster: &ClusterConfiguration) -> bool {
+        cluster.release().is_on(self, cluster.feature_gates.get(self.name()).copied())
     }
 }
 
@@ -125,6 +153,9 @@ impl Default for LocalEtcd {
 #[serde(default, rename_all = "camelCase")]
 pub struct ExternalEtcd {
     pub endpoints: Vec<String>,
+    /// Where `/version` is asked, if etcd serves HTTP apart from gRPC. Default: `endpoints`.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub http_endpoints: Vec<String>,
     pub ca_file: String,
     pub cert_file: String,
     pub key_file: String,

@@ -1,4 +1,5 @@
-# The fields of KubeletConfiguration and KubeProxyConfiguration in Kubernetes 1.34. "*" stands for any key.
+# The fields of KubeletConfiguration and KubeProxyConfiguration in the newest Kubernetes of the table of versions, which
+# says when each later one came. "*" stands for any key.
 KubeletConfiguration:
   address: string
   allowedUnsafeSysctls: [string]
@@ -22,6 +23,7 @@ KubeletConfiguration:
   cpuManagerPolicyOptions: {"*": string}
   cpuManagerReconcilePeriod: duration
   crashLoopBackOff: {maxContainerRestartPeriod: duration}
+  defaultPodSysctls: {"*": string}
   enableContentionProfiling: boolean
   enableControllerAttachDetach: boolean
   enableDebugFlagsHandler: boolean
@@ -68,6 +70,7 @@ KubeletConfiguration:
   maxParallelImagePulls: integer
   maxPods: integer
   memoryManagerPolicy: string
+  memoryReservationPolicy: string
   memorySwap: {swapBehavior: string}
   memoryThrottlingFactor: number
   mergeDefaultEvictionSettings: boolean
@@ -114,6 +117,7 @@ KubeletConfiguration:
   systemReservedCgroup: string
   tlsCertFile: string
   tlsCipherSuites: [string]
+  tlsCurvePreferences: [integer]
   tlsMinVersion: string
   tlsPrivateKeyFile: string
   topologyManagerPolicy: string

@@ -6,15 +6,18 @@ use serde_json::Value;
 
 use super::{
     ClusterConfiguration, InitConfiguration, JoinConfiguration, ResetConfiguration, UpgradeConfiguration, read,
-    v1beta3, validate_cluster, validate_node,
+    v1beta3, validate_cluster, validate_node, validate_version,
 };
 use crate::{
-    Problem, Problems,
+    HostKubelet, Problem, Problems, Release,
     addon::{self, Addon},
     check::{Findings, Kind, Report, Strictness},
     input,
     yaml::{self, Node},
 };
+
+/// How the warning about v1beta3 starts.
+pub const V1BETA3_IS_DEPRECATED: &str = "v1beta3 is deprecated";
 
 /// What a file holds, with defaults filled in. The kubelet's and kube-proxy's documents are checked, not defaulted.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,49 +54,70 @@ impl Purpose {
     }
 }
 
+/// How a file's documents are taken.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading<'a> {
+    pub(crate) wanted: &'a [Kind],
+    pub(crate) needs_discovery: bool,
+    /// v1beta3 is then no fault.
+    pub(crate) migrates: bool,
+    pub(crate) kubelet: HostKubelet<'a>,
+}
+
+impl<'a> Reading<'a> {
+    pub(crate) fn all(kubelet: HostKubelet<'a>) -> Self {
+        Self { wanted: &Kind::KUBEADM, needs_discovery: true, migrates: false, kubelet }
+    }
+}
+
 impl Documents {
-    /// The documents and the warnings.
-    pub fn read(path: impl AsRef<Path>) -> Result<(Self, Vec<Problem>), Problems> {
-        Self::parse(&path.as_ref().display().to_string(), &input::read_file(path.as_ref())?)
+    /// The documents and the warnings. A document that the command does not use is passed over, even a faulty one.
+    pub fn read_for(
+        purpose: Purpose,
+        path: impl AsRef<Path>,
+        kubelet: HostKubelet<'_>,
+    ) -> Result<(Self, Vec<Problem>), Problems> {
+        Self::read(path.as_ref(), Reading { wanted: purpose.kinds(), ..Reading::all(kubelet) }, Strictness::Warn)
     }
 
-    /// As [`read`](Self::read), but a document that the command does not use is passed over, even a faulty one.
-    pub fn read_for(purpose: Purpose, path: impl AsRef<Path>) -> Result<(Self, Vec<Problem>), Problems> {
-        let (name, text) = (path.as_ref().display().to_string(), input::read_file(path.as_ref())?);
-        Self::parse_kinds(&name, &text, purpose.kinds(), Strictness::Warn)
+    /// An unknown or repeated field, an unknown kind, and what the version no longer has are errors.
+    pub fn read_strictly(path: impl AsRef<Path>, kubelet: HostKubelet<'_>) -> Result<(Self, Vec<Problem>), Problems> {
+        Self::read(path.as_ref(), Reading::all(kubelet), Strictness::Refuse)
     }
 
-    /// As [`read`](Self::read), but an unknown or repeated field, or an unknown kind, is an error.
-    pub fn read_strictly(path: impl AsRef<Path>) -> Result<(Self, Vec<Problem>), Problems> {
-        let (name, text) = (path.as_ref().display().to_string(), input::read_file(path.as_ref())?);
-        Self::parse_kinds(&name, &text, &Kind::KUBEADM, Strictness::Refuse)
+    /// As [`read_strictly`](Self::read_strictly), but v1beta3 passes in silence.
+    pub fn read_to_migrate(path: impl AsRef<Path>, kubelet: HostKubelet<'_>) -> Result<(Self, Vec<Problem>), Problems> {
+        Self::read(path.as_ref(), Reading { migrates: true, ..Reading::all(kubelet) }, Strictness::Refuse)
     }
 
     pub fn parse(file_name: &str, text: &str) -> Result<(Self, Vec<Problem>), Problems> {
-        Self::parse_kinds(file_name, text, &Kind::KUBEADM, Strictness::Warn)
+        Self::parse_as(file_name, text, Reading::all(&|| None), Strictness::Warn)
     }
 
-    fn parse_kinds(
+    fn read(path: &Path, reading: Reading<'_>, strictness: Strictness) -> Result<(Self, Vec<Problem>), Problems> {
+        Self::parse_as(&path.display().to_string(), &input::read_file(path)?, reading, strictness)
+    }
+
+    fn parse_as(
         file_name: &str,
         text: &str,
-        wanted: &[Kind],
+        reading: Reading<'_>,
         strictness: Strictness,
     ) -> Result<(Self, Vec<Problem>), Problems> {
         let (mut report, nodes) = Report::open(file_name, text, strictness)?;
-        let documents = Self::from_nodes(file_name, nodes, wanted, true, &mut report);
+        let documents = Self::from_nodes(file_name, nodes, reading, &mut report);
         report.finish(documents)
     }
 
-    pub(crate) fn from_nodes(
-        file_name: &str,
-        mut nodes: Vec<Node>,
-        wanted: &[Kind],
-        needs_discovery: bool,
-        report: &mut Report,
-    ) -> Self {
+    pub(crate) fn from_nodes(file_name: &str, mut nodes: Vec<Node>, reading: Reading<'_>, report: &mut Report) -> Self {
+        let Reading { wanted, needs_discovery, migrates, kubelet } = reading;
         let mut versions = nodes.iter().filter_map(|node| node.get("apiVersion"));
-        if let Some(Node { at, .. }) = versions.find(|version| version.text() == Some(v1beta3::API_VERSION)) {
-            report.warn(*at, "v1beta3 is deprecated; `careen config migrate` rewrites this file as v1beta4");
+        let old_api = versions.find(|version| version.text() == Some(v1beta3::API_VERSION)).map(|version| version.at);
+        let is_cluster = |node: &&mut Node| node.get("kind").and_then(Node::text) == Some("ClusterConfiguration");
+        if let Some(cluster) =
+            nodes.iter_mut().find(is_cluster).filter(|_| wanted.contains(&Kind::ClusterConfiguration))
+        {
+            read::fit_version_to_host(cluster, kubelet, report);
         }
         if !wanted.contains(&Kind::InitConfiguration) {
             nodes.retain(|node| !addon::is_addon(node));
@@ -112,6 +136,17 @@ impl Documents {
             documents.check_discovery(&mut findings);
         }
         report.place(findings, &sources);
+        let stated = documents.cluster.as_ref().map(|cluster| &cluster.kubernetes_version);
+        let version = || stated.cloned().or_else(kubelet).unwrap_or_default();
+        report.judge_unknown_fields(version);
+        if let Some(at) = old_api.filter(|_| !migrates) {
+            let (release, remedy) = (Release::of(&version()), "`careen config migrate` rewrites this file as v1beta4");
+            if release.reads_v1beta3 {
+                report.warn(at, format!("{V1BETA3_IS_DEPRECATED}; {remedy}"));
+            } else {
+                report.unexpected(at, format!("kubeadm {release} no longer reads v1beta3; {remedy}"));
+            }
+        }
         documents
     }
 
@@ -165,8 +200,13 @@ impl Documents {
             validate_cluster::kubelet(kubelet, findings.about(Kind::KubeletConfiguration));
         }
         if let Some(kube_proxy) = &self.kube_proxy {
-            validate_cluster::kube_proxy(kube_proxy, findings.about(Kind::KubeProxyConfiguration));
+            let version = self.cluster.as_ref().map(|cluster| &cluster.kubernetes_version);
+            // A newer kube-proxy may have a new mode.
+            if !version.is_some_and(|version| version.is_past_table()) {
+                validate_cluster::kube_proxy(kube_proxy, findings.about(Kind::KubeProxyConfiguration));
+            }
         }
+        validate_version::documents(self, findings);
     }
 
     fn check_discovery(&mut self, findings: &mut Findings) {

@@ -14,16 +14,18 @@ mod upgrade;
 pub(crate) mod v1beta3;
 mod validate_cluster;
 pub(crate) mod validate_node;
+mod validate_version;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub(crate) use self::documents::Reading;
 pub use self::{
     cluster::{
         ApiServer, ClusterConfiguration, ControlPlaneComponent, Dns, EncryptionAlgorithm, EnvVar, Etcd, ExternalEtcd,
         HostPathMount, LocalEtcd, Networking, Proxy,
     },
     common::{Arg, Taint, TaintEffect},
-    documents::{Documents, Purpose},
+    documents::{Documents, Purpose, V1BETA3_IS_DEPRECATED},
     duration::{Duration, DurationError},
     node::{
         ApiEndpoint, BootstrapToken, BootstrapTokenDiscovery, Discovery, FileDiscovery, InitConfiguration,

@@ -10,8 +10,8 @@ use super::{
     ClusterConfiguration, InitConfiguration, JoinConfiguration, ResetConfiguration, UpgradeConfiguration, v1beta3,
 };
 use crate::{
-    KubernetesVersion,
-    check::{Blanks, Findings, Kind, Report, Source, suggestion},
+    HostKubelet, KubernetesVersion,
+    check::{Blanks, Findings, KEEPS_UNKNOWN, Kind, Report, Source, suggestion},
     yaml::{self, Node},
 };
 
@@ -61,26 +61,49 @@ pub(crate) fn kind_of(document: &Node, report: &mut Report) -> Option<Kind> {
 
 /// Checks a document that has the shape of v1beta4.
 pub(crate) fn source(kind: Kind, mut document: Node, report: &mut Report) -> Source {
+    // What is stored with a cluster must mean the same to a later careen.
     if let Some(given) = document.get("kubernetesVersion")
-        && let Some(label) = given.text().filter(|text| text.parse::<KubernetesVersion>().is_err())
-        && let Ok(version) = KubernetesVersion::from_label(label)
+        && let Some(Ok(version)) = given.text().map(KubernetesVersion::from_label)
     {
-        report.warn(given.at, format!("kubernetesVersion: {label:?} is taken as {version}, without looking it up"));
-        document.set("kubernetesVersion", Node::string(given.at, &version.to_string()));
+        set_version(&mut document, &version, report);
     }
     Source::check(kind, document, &SCHEMAS[kind.name()], Blanks::Go, report)
 }
 
+/// Gives a `ClusterConfiguration` the version that it means on this host.
+pub(super) fn fit_version_to_host(document: &mut Node, kubelet: HostKubelet<'_>, report: &mut Report) {
+    let given = document.get("kubernetesVersion").filter(|given| !given.is_null());
+    if let Some(Ok(version)) = given.map_or(Some(""), Node::text).map(|text| KubernetesVersion::on_host(text, kubelet))
+    {
+        set_version(document, &version, report);
+    }
+}
+
+fn set_version(document: &mut Node, version: &KubernetesVersion, report: &mut Report) {
+    let Some(given) = document.get_mut(&["kubernetesVersion"]) else {
+        return document.set("kubernetesVersion", Node::string(document.at, &version.to_string()));
+    };
+    if let Some(label) = given.text().filter(|text| text.contains("stable") || text.contains("latest")) {
+        report.warn(given.at, format!("kubernetesVersion: {label:?} is taken as {version}, without looking it up"));
+    }
+    *given = Node::string(given.at, &version.to_string());
+}
+
 static SCHEMAS: LazyLock<Value> = LazyLock::new(|| {
     let components: Value = yaml::from_str(include_str!("component_fields.yaml")).expect("the table is valid YAML");
+    let component = |kind: &str| {
+        let mut schema = schema_of_shape(&components[kind]);
+        schema[KEEPS_UNKNOWN] = true.into();
+        schema
+    };
     json!({
         "InitConfiguration": schema_for!(InitConfiguration),
         "ClusterConfiguration": schema_for!(ClusterConfiguration),
         "JoinConfiguration": schema_for!(JoinConfiguration),
         "ResetConfiguration": schema_for!(ResetConfiguration),
         "UpgradeConfiguration": schema_for!(UpgradeConfiguration),
-        "KubeletConfiguration": schema_of_shape(&components["KubeletConfiguration"]),
-        "KubeProxyConfiguration": schema_of_shape(&components["KubeProxyConfiguration"]),
+        "KubeletConfiguration": component("KubeletConfiguration"),
+        "KubeProxyConfiguration": component("KubeProxyConfiguration"),
     })
 });
 

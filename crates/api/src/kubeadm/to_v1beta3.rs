@@ -34,6 +34,9 @@ impl Documents {
         for (name, _) in newer_kinds.into_iter().filter(|(_, is_present)| *is_present) {
             problems.push(Problem::new(format!("{name}: v1beta3 has no such kind")));
         }
+        if let Some(release) = self.cluster.as_ref().map(ClusterConfiguration::release).filter(|it| !it.reads_v1beta3) {
+            problems.push(Problem::new(format!("kubeadm {release} no longer reads v1beta3")));
+        }
         if !problems.is_empty() {
             return Err(problems.into());
         }

@@ -30,7 +30,7 @@ pub(super) const MOVED_TIMEOUTS: [(Kind, &str, &str, Kind, &str); 2] = [
     (Kind::JoinConfiguration, "discovery", "timeout", Kind::JoinConfiguration, "discovery"),
 ];
 
-pub(super) const NEW_IN_V1BETA4: [(&[&str], &str); 12] = [
+pub(super) const NEW_IN_V1BETA4: [(&[&str], &str); 13] = [
     (&[], "dryRun"),
     (&[], "timeouts"),
     (&[], "proxy"),
@@ -42,6 +42,7 @@ pub(super) const NEW_IN_V1BETA4: [(&[&str], &str); 12] = [
     (&["controllerManager"], "extraEnvs"),
     (&["scheduler"], "extraEnvs"),
     (&["etcd", "local"], "extraEnvs"),
+    (&["etcd", "external"], "httpEndpoints"),
     (&["dns"], "disabled"),
 ];
 

@@ -6,15 +6,10 @@ use serde_json::Value;
 use super::{
     Arg, ClusterConfiguration, Etcd, ExternalEtcd, HostPathMount, InitConfiguration, LocalEtcd, validate_node::args,
 };
-use crate::check::{Findings, names};
-
-const FEATURE_GATES: [&str; 5] = [
-    "ControlPlaneKubeletLocalMode",
-    "NodeLocalCRISocket",
-    "PublicKeysECDSA",
-    "RootlessControlPlane",
-    "WaitForAllControlPlaneComponents",
-];
+use crate::{
+    Gate,
+    check::{Findings, names},
+};
 
 pub(super) fn cluster(cluster: &mut ClusterConfiguration, findings: &mut Findings) {
     findings.check("kubernetesVersion", cluster.kubernetes_version.require_supported());
@@ -28,7 +23,7 @@ pub(super) fn cluster(cluster: &mut ClusterConfiguration, findings: &mut Finding
     image_repository(&cluster.image_repository, "imageRepository", findings);
     image_repository(&cluster.dns.image_repository, "dns.imageRepository", findings);
     for gate in cluster.feature_gates.keys() {
-        findings.check(format!("featureGates.{gate}"), names::one_of(gate, &FEATURE_GATES));
+        findings.check(format!("featureGates.{gate}"), names::one_of(gate, &Gate::ALL.map(Gate::name)));
     }
     alternative_names(&mut cluster.api_server.cert_sans, "apiServer.certSANs", findings);
     let ClusterConfiguration { api_server, controller_manager, scheduler, .. } = &cluster;
@@ -83,7 +78,8 @@ fn etcd(etcd: &mut Etcd, findings: &mut Findings) {
     }
 }
 
-fn external_etcd(ExternalEtcd { endpoints, ca_file, cert_file, key_file }: &ExternalEtcd, findings: &mut Findings) {
+fn external_etcd(external: &ExternalEtcd, findings: &mut Findings) {
+    let ExternalEtcd { endpoints, http_endpoints, ca_file, cert_file, key_file } = external;
     if endpoints.is_empty() {
         findings.error("etcd.external.endpoints", "needs at least one URL");
     }
@@ -98,8 +94,10 @@ fn external_etcd(ExternalEtcd { endpoints, ca_file, cert_file, key_file }: &Exte
         }
     }
     let uses_tls = [ca_file, cert_file, key_file].iter().any(|file| !file.is_empty());
-    for (index, endpoint) in endpoints.iter().enumerate() {
-        let path = format!("etcd.external.endpoints[{index}]");
+    let lists = [("endpoints", endpoints), ("httpEndpoints", http_endpoints)].into_iter();
+    for (field, (index, endpoint)) in lists.flat_map(|(field, list)| list.iter().enumerate().map(move |it| (field, it)))
+    {
+        let path = format!("etcd.external.{field}[{index}]");
         if uses_tls && !endpoint.starts_with("https://") {
             findings.error(path, format!("{endpoint:?} must start with https://, since certificates are given"));
         } else if !endpoint.starts_with("unix://") {

@@ -6,6 +6,7 @@ use std::fmt;
 
 use jiff::civil::Date;
 
+pub use self::table::ETCD_STEPPING_STONES;
 use self::table::TABLE;
 use crate::KubernetesVersion;
 
@@ -33,7 +34,7 @@ pub struct Release {
     pub reads_v1beta3: bool,
     /// The fields of `KubeletConfiguration` that the minor before lacks.
     new_kubelet_fields: &'static [&'static str],
-    /// Those that the minor before still takes. A component does not start with one.
+    /// Those that the minor before still takes. A component does not start with one. A last `*` stands for any text.
     removed_flags: &'static [(Program, &'static [&'static str])],
 
     /// The kubelet is told the sandbox image by `--pod-infra-container-image`.
@@ -49,6 +50,8 @@ pub struct Release {
     /// What an empty `mode` of kube-proxy is written as.
     pub proxy_mode: &'static str,
     pub deprecates_ipvs: bool,
+    /// No gate lets a static pod refer to a Secret or a ConfigMap.
+    pub isolates_static_pods: bool,
     /// The controller manager's service accounts, beyond those of the oldest row.
     pub later_controllers: &'static [&'static str],
     /// From this patch, the API server reaches kubelets by a binding of its own, and not as an administrator.
@@ -60,6 +63,8 @@ pub struct Release {
     pub checks_ports_by_address: bool,
     /// A joining member waits for a quorum of etcd, and not for every member.
     pub joins_etcd_with_quorum: bool,
+    /// A single phase of `init` calls this host's API server too, and not the cluster's endpoint.
+    pub phases_call_local_server: bool,
 }
 
 /// The tags of the images that are not released with Kubernetes.
@@ -122,6 +127,7 @@ impl Gate {
 pub enum Program {
     Kubelet,
     ControllerManager,
+    Etcd,
 }
 
 impl Release {
@@ -172,7 +178,8 @@ impl Release {
 
     /// This release or an earlier one, if it took the flag away.
     pub fn flag_went_in(&self, program: Program, flag: &str) -> Option<&'static Self> {
-        let removes = |row: &Self| row.removed_flags.iter().any(|(of, flags)| *of == program && flags.contains(&flag));
+        let fits = |name: &&str| name.strip_suffix('*').map_or(*name == flag, |start| flag.starts_with(start));
+        let removes = |row: &Self| row.removed_flags.iter().any(|(of, flags)| *of == program && flags.iter().any(fits));
         Self::ALL.iter().find(|row| row.minor <= self.minor && removes(row))
     }
 

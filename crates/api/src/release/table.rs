@@ -12,6 +12,9 @@ use super::{
 
 pub(super) const TABLE: [Release; 5] = [V1_33, V1_34, V1_35, V1_36, V1_37];
 
+/// For each minor of etcd, the tag of the oldest release from which its upgrade guide allows the next.
+pub const ETCD_STEPPING_STONES: [&str; 2] = ["3.5.32-0", "3.6.11-0"];
+
 const V1_33: Release = Release {
     minor: 33,
     patch: 4,
@@ -43,11 +46,13 @@ const V1_33: Release = Release {
     keeps_order_of_extra_args: false,
     proxy_mode: "",
     deprecates_ipvs: false,
+    isolates_static_pods: false,
     later_controllers: &[],
     kubelet_client_is_bound_from: 12,
     wants_runtime_config: false,
     checks_ports_by_address: false,
     joins_etcd_with_quorum: false,
+    phases_call_local_server: false,
 };
 
 const V1_34: Release = Release {
@@ -115,11 +120,17 @@ const V1_37: Release = Release {
     gates: &[(RootlessControlPlane, Off)],
     reads_v1beta3: false,
     new_kubelet_fields: &["defaultPodSysctls"],
-    removed_flags: &[(Program::Kubelet, CADVISOR_FLAGS), (Program::ControllerManager, &["concurrent-service-syncs"])],
+    removed_flags: &[
+        (Program::Kubelet, CADVISOR_FLAGS),
+        (Program::ControllerManager, &["concurrent-service-syncs"]),
+        (Program::Etcd, &["experimental-*"]),
+    ],
     proxy_mode: "iptables",
+    isolates_static_pods: true,
     kubelet_client_is_bound_from: 0,
     checks_ports_by_address: true,
     joins_etcd_with_quorum: true,
+    phases_call_local_server: true,
     ..V1_36
 };
 
@@ -135,11 +146,5 @@ const CADVISOR_FLAGS: &[&str] = &[
     "global-housekeeping-interval",
     "log-cadvisor-usage",
     "machine-id-file",
-    "storage-driver-buffer-duration",
-    "storage-driver-db",
-    "storage-driver-host",
-    "storage-driver-password",
-    "storage-driver-secure",
-    "storage-driver-table",
-    "storage-driver-user",
+    "storage-driver-*",
 ];

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::Overrides;
 use crate::{
+    KubernetesVersion,
     check::{names, suggestion},
     is_unset,
 };
@@ -62,12 +63,19 @@ pub struct SecretKey {
 impl External {
     pub(super) fn fill(&self, namespace: &str, name: &str, overrides: &Overrides, faults: &mut Vec<String>) -> Self {
         let version = overrides.kubernetes_version.as_ref().or(self.defaults.kubernetes_version.as_ref());
+        // A label is careen's to resolve. A minor alone stays, for the other controller to choose its patch.
+        let resolve = |text: &String| match text.starts_with("stable") || text.starts_with("latest") {
+            true => KubernetesVersion::from_label(text).map(|version| version.bare()),
+            false => Ok(text.trim_start_matches('v').to_owned()),
+        };
+        let version = version
+            .and_then(|text| resolve(text).map_err(|error| faults.push(format!("kubernetesVersion: {error}"))).ok());
         let values = json!({
             "name": name,
             "namespace": namespace,
             "workers": overrides.workers.or(self.defaults.workers),
             "controlPlanes": overrides.control_planes.or(self.defaults.control_planes),
-            "kubernetesVersion": version.map(|version| version.trim_start_matches('v')),
+            "kubernetesVersion": version,
         });
         let (mut filled, mut filler) = (self.clone(), Filler { values, used: BTreeSet::new(), faults: Vec::new() });
         for (index, object) in filled.objects.iter_mut().enumerate() {

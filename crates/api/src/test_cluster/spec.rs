@@ -40,9 +40,9 @@ pub struct Overrides {
     #[serde(skip_serializing_if = "is_unset")]
     #[schemars(range(min = 1, max = 9))]
     pub control_planes: Option<u32>,
-    /// Such as "1.34.3".
+    /// Such as "1.34.3", "1.36" or "stable".
     #[serde(skip_serializing_if = "is_unset")]
-    #[schemars(length(max = 63), pattern(r"^v?[0-9]+\.[0-9]+[-+.a-zA-Z0-9]*$"))]
+    #[schemars(length(max = 63), pattern(r"^(v?[0-9]+\.[0-9]+[-+.a-zA-Z0-9]*|(stable|latest)(-1(\.[0-9]+)?)?)$"))]
     pub kubernetes_version: Option<String>,
 }
 

@@ -1,11 +1,13 @@
 //! `ClusterTemplate`. Other people write these, so one may name nothing of the operator's or of another namespace's.
 
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{External, Overrides};
 use crate::{
-    Problem, Problems,
+    KubernetesVersion, Problem, Problems,
     addon::{Addon, AddonSpec, ObjectName, in_dependency_order},
     cluster::{self, API_VERSION, ClusterFile},
     is_unset,
@@ -116,11 +118,11 @@ impl ClusterTemplateSpec {
 }
 
 fn read_cluster(text: &str, overrides: &Overrides) -> Result<ClusterFile, Problems> {
-    let version = overrides.kubernetes_version.as_deref().map(str::parse).transpose();
+    let version = overrides.kubernetes_version.as_deref().map(KubernetesVersion::from_label).transpose();
     let kubernetes_version =
         version.map_err(|error| Problem::new(format!("spec.overrides.kubernetesVersion: {error}")))?;
     let Overrides { workers, control_planes, .. } = *overrides;
-    let (file, _) = ClusterFile::parse("spec.cluster", text, "/")?;
+    let (file, _) = ClusterFile::parse_with("spec.cluster", text, Path::new("/"), &|_| kubernetes_version.clone())?;
     file.with_overrides(cluster::Overrides { name: None, workers, control_planes, kubernetes_version })
 }
 

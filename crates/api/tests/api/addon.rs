@@ -113,13 +113,16 @@ fn cluster_files_and_init_configurations_carry_addons() {
 
     let config = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&config, &addons).unwrap();
-    let documents = Documents::read_for(Purpose::Init, &config).unwrap().0;
+    let documents = Documents::read_for(Purpose::Init, &config, &|| None).unwrap().0;
     assert_eq!(names(&Documents::parse("k.yaml", &documents.to_yaml().unwrap()).unwrap().0.addons), ["a", "b"]);
     std::fs::write(&config, addons.replace("dependsOn", "dependOn")).unwrap();
     assert!(
-        Documents::read_for(Purpose::Init, &config).unwrap_err().to_string().contains("did you mean \"dependsOn\"")
+        Documents::read_for(Purpose::Init, &config, &|| None)
+            .unwrap_err()
+            .to_string()
+            .contains("did you mean \"dependsOn\"")
     );
-    assert_eq!(Documents::read_for(Purpose::Join, &config).unwrap(), (Documents::default(), vec![]));
+    assert_eq!(Documents::read_for(Purpose::Join, &config, &|| None).unwrap(), (Documents::default(), vec![]));
 }
 
 #[test]

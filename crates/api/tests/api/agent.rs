@@ -13,9 +13,9 @@ fn with_file<T>(text: &str, read: impl Fn(&std::path::Path) -> Result<T, careen_
 fn an_attested_join_needs_no_discovery_and_survives_being_written() {
     let hash = format!("sha256:{}", "a".repeat(64));
     let text = format!("{AGENT}attestation: {{verifiers: ['a:1'], caCertHashes: ['{hash}'], aws: {{}}}}\n{JOIN}");
-    let (file, _) = with_file(&text, AgentFile::read).unwrap();
+    let (file, _) = with_file(&text, |path| AgentFile::read(path, &|| None)).unwrap();
     assert!(!file.founds() && !file.is_control_plane());
-    assert_eq!(with_file(&file.to_yaml().unwrap(), AgentFile::read).unwrap().0, file);
+    assert_eq!(with_file(&file.to_yaml().unwrap(), |path| AgentFile::read(path, &|| None)).unwrap().0, file);
 }
 
 #[test]
@@ -31,7 +31,9 @@ fn every_problem_of_an_agent_s_file_is_named() {
         ),
         JOIN.to_owned(),
     ];
-    insta::assert_snapshot!(faulty.map(|text| with_file(&text, AgentFile::read).unwrap_err()).join("\n\n"));
+    insta::assert_snapshot!(
+        faulty.map(|text| with_file(&text, |path| AgentFile::read(path, &|| None)).unwrap_err()).join("\n\n")
+    );
 }
 
 #[test]

@@ -82,8 +82,11 @@ fn a_command_passes_over_documents_that_it_does_not_use() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let (init, join) = (Some(InitConfiguration::default()), Some(JoinConfiguration::default()));
     std::fs::write(&file, Documents { init: init.clone(), join, ..Documents::default() }.to_yaml().unwrap()).unwrap();
-    assert_eq!(Documents::read_for(Purpose::Init, &file).unwrap().0, Documents { init, ..Documents::default() });
-    assert!(Documents::read_for(Purpose::Join, &file).unwrap_err().to_string().contains("discovery: needs"));
+    assert_eq!(
+        Documents::read_for(Purpose::Init, &file, &|| None).unwrap().0,
+        Documents { init, ..Documents::default() }
+    );
+    assert!(Documents::read_for(Purpose::Join, &file, &|| None).unwrap_err().to_string().contains("discovery: needs"));
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod kubeadm;
 mod limits;
 mod patches;
 mod test_cluster;
+mod versions;
 mod yaml;
 
 use std::path::{Path, PathBuf};

@@ -4,12 +4,11 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use careen_api::KubernetesVersion;
-use careen_api::cluster::Facts;
 use careen_components::{Cache, build_own_image, image_archive, sha256};
-use careen_node::upgrade::why_etcd_stays;
 use careen_runtime::{Context, Reporter, Result};
 
 use super::design::Design;
+use super::state::State;
 
 pub(super) const FOR_ALL: &str = "assets/";
 pub(super) const FOR_CONTROL_PLANES: &str = "secrets/";
@@ -55,8 +54,8 @@ impl Asset {
         }
     }
 
-    /// The components also bring `facts` up to date.
-    pub(super) async fn make(&self, cache: &Cache, facts: &mut Facts, reporter: &Reporter) -> Result<Vec<u8>> {
+    /// The components also bring the facts of `state` up to date.
+    pub(super) async fn make(&self, cache: &Cache, state: &mut State, reporter: &Reporter) -> Result<Vec<u8>> {
         let scratch = tempfile::tempdir()?;
         let mut output = scratch.path().join("asset");
         match self {
@@ -71,14 +70,9 @@ impl Asset {
                     fs_err::create_dir_all(cache.root().join("bundles"))?;
                     cache.bundle(&set, &output, reporter).await?;
                 }
-                let running = facts.etcd_tag.take();
-                let held = running.and_then(|tag| Some((why_etcd_stays(&tag, set.etcd_tag())?, tag)));
-                held.iter().for_each(|(why, tag)| reporter.warn(format!("etcd stays at {tag}: {why}")));
-                *facts = Facts {
-                    kubernetes_version: Some(set.kubernetes.clone()),
-                    etcd_tag: Some(held.map_or(set.etcd_tag().into(), |(_, tag)| tag)),
-                    coredns_tag: Some(set.coredns_tag().into()),
-                };
+                state.facts.kubernetes_version = Some(set.kubernetes.clone());
+                state.facts.coredns_tag = Some(set.coredns_tag().into());
+                state.aim_etcd_at(set.etcd_tag());
             }
         }
         Ok(fs_err::read(output)?)

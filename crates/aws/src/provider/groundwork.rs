@@ -37,7 +37,7 @@ impl Session {
     pub(super) async fn lay(&mut self, step: &Groundwork, cache: &Cache, reporter: &Reporter) -> Result<()> {
         match step {
             Groundwork::Upload(asset) => {
-                let content = asset.make(cache, &mut self.state.facts, reporter).await?;
+                let content = asset.make(cache, &mut self.state, reporter).await?;
                 let (digest, object) = (sha256(&content), |digest: &str| format!("{FOR_ALL}{digest}"));
                 if self.found.objects.insert(object(&digest)) {
                     self.store.write(&object(&digest), content, None).await?;

@@ -8,6 +8,7 @@
 mod addons;
 mod assets;
 mod design;
+mod etcd;
 mod groundwork;
 mod groups;
 mod launch;
@@ -73,7 +74,16 @@ impl Site {
         } else {
             // First, so that `down` can find even the lock.
             session.record_in(folder)?;
-            let work = async { Session::observe(self, file).await?.converge(folder, options, reporter).await };
+            let work = async {
+                let mut has_changed = false;
+                loop {
+                    let mut session = Session::observe(self, file).await?;
+                    has_changed |= session.converge(folder, options, reporter).await?;
+                    if session.state.etcd.is_none() {
+                        return Ok(has_changed);
+                    }
+                }
+            };
             self.store.locked(&holder(folder), reporter, Box::pin(work)).await
         };
         let name = folder.name();

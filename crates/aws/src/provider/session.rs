@@ -98,7 +98,8 @@ impl Session {
 
     pub(super) fn plan(&self) -> Result<Vec<String>> {
         let (first, then) = (plan::groundwork(&self.launcher())?, plan::machines(&self.launcher())?);
-        Ok(first.iter().map(ToString::to_string).chain(then.iter().map(ToString::to_string)).collect())
+        let etcd = self.state.etcd.iter().map(|journey| format!("take etcd on to {}", journey.goal));
+        Ok(first.iter().map(ToString::to_string).chain(then.iter().map(ToString::to_string)).chain(etcd).collect())
     }
 
     /// Whether nothing is left to change or to store.
@@ -110,6 +111,7 @@ impl Session {
         let mut state = State { finished: true, creating: None, ..self.state.clone() };
         state.file = ClusterFile { addons: Vec::new(), ..self.file.clone() };
         state.assets.retain(|label, _| self.assets.iter().any(|asset| asset.label() == *label));
+        state.end_etcd_round();
         state
     }
 
@@ -177,6 +179,7 @@ impl Session {
             step.finish();
         }
         // The components have told which etcd and CoreDNS they have.
+        self.advance_etcd(reporter).await?;
         self.design = Design::new(&self.file, &self.state, self.design.id.clone(), self.store.place.clone())?;
         let admin = self.kubeconfig_in(folder)?;
         let client = &direct_client_without_retries(&by_fixed_name(&admin)?).await?;

@@ -9,6 +9,7 @@ use careen_runtime::{Context, Failure, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::etcd::Journey;
 use super::store::{FORMAT, Store, Version};
 use crate::Aws;
 use crate::calls::{Text, call, filter};
@@ -24,6 +25,9 @@ pub(super) struct State {
     /// The last file that it fully matched, or the one that it is being made from.
     pub file: ClusterFile,
     pub facts: Facts,
+    /// Set until etcd has the tag of the newest components.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub etcd: Option<Journey>,
     pub zones: Vec<String>,
     pub image: MachineImage,
     /// The digest of each upload, by its label.

@@ -13,7 +13,7 @@ use crate::kubeadm::install_founding_addons;
 
 fn read(path: &Path, reporter: &Reporter) -> Result<AgentFile> {
     let unusable = |problems| Failure::from(problems).blame_input().within(format!("could not use {}", path.display()));
-    let (file, warnings) = AgentFile::read(path).map_err(unusable)?;
+    let (file, warnings) = AgentFile::read(path, &careen_node::config::kubelet_version).map_err(unusable)?;
     warnings.iter().for_each(|warning| reporter.warn(warning.to_string()));
     Ok(file)
 }

@@ -5,7 +5,7 @@ use careen_cluster::Home;
 use careen_pool::local::{self, Pool, PoolSettings, PoolStatus, RunOptions, TemplateChanges};
 use careen_runtime::{Context, Reporter, Result};
 
-use super::read_cluster_file;
+use super::read_cluster_file_with;
 use crate::args::pool::{Command, Run, Template};
 use crate::output;
 
@@ -54,7 +54,10 @@ pub(super) async fn pool(command: Command, reporter: &Reporter) -> Result<()> {
 fn changes(flags: Template, reporter: &Reporter) -> Result<TemplateChanges> {
     let (workers, kubernetes_version) = (flags.workers, flags.version.kubernetes_version);
     Ok(TemplateChanges {
-        file: flags.file.map(|path| read_cluster_file(&path, reporter)).transpose()?,
+        file: flags
+            .file
+            .map(|path| read_cluster_file_with(&path, &|_| kubernetes_version.clone(), reporter))
+            .transpose()?,
         snapshot: flags.snapshot,
         overrides: Overrides { workers, kubernetes_version, ..Overrides::default() },
     })

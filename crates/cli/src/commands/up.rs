@@ -1,27 +1,40 @@
-use careen_api::cluster::Overrides;
+use careen_api::KubernetesVersion;
+use careen_api::cluster::{ClusterFile, Overrides};
 use careen_cluster::{Home, cloud, kubeconfig};
 use careen_components::Settings;
 use careen_local::commands::{self as local, UpOptions};
 use careen_pool::clusters;
 use careen_runtime::{Failure, Result};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde_json::json;
 
-use super::read_cluster_file;
+use super::read_cluster_file_with;
 use crate::args::{DEFAULT_CLUSTER, Up};
 use crate::output::{self, Printer};
 
 pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
     let reporter = &printer.reporter();
-    let given = arguments.file.as_deref().map(|path| read_cluster_file(path, reporter)).transpose()?;
-    let name = arguments.name.or_else(|| given.as_ref()?.name.clone()).unwrap_or_else(|| DEFAULT_CLUSTER.to_owned());
-    let home = Home::from_env()?;
+    let (home, version) = (Home::from_env()?, arguments.version.kubernetes_version);
+    let name_for = |file: Option<&ClusterFile>| {
+        arguments.name.clone().or_else(|| file?.name.clone()).unwrap_or_else(|| DEFAULT_CLUSTER.to_owned())
+    };
+    let running =
+        |name: &str| home.cluster(name).ok()?.record().ok()?.filter(|it| it.finished)?.facts.kubernetes_version;
+    let version_for = |file: &ClusterFile| match (&version, file.version()) {
+        (None, None) => running(&name_for(Some(file))),
+        (flag, _) => flag.clone(),
+    };
+    let given =
+        arguments.file.as_deref().map(|path| read_cluster_file_with(path, &version_for, reporter)).transpose()?;
+    let (name, has_file) = (name_for(given.as_ref()), given.is_some());
     let folder = home.cluster(&name)?;
     let base = match given.or_else(|| folder.cloud_file()) {
         Some(file) => file,
         None => local::stored_file(&home, &folder, arguments.snapshot.as_deref(), reporter)?,
     };
-    let version = arguments.version.kubernetes_version;
-    if let Some(warning) = version.as_ref().and_then(|version| version.untested_warning()) {
+    // A file has been read for this version, and so has warned of it.
+    if let Some(warning) = version.as_ref().filter(|_| !has_file).and_then(KubernetesVersion::untested_warning) {
         reporter.warn(warning);
     }
     let overrides = Overrides {
@@ -50,6 +63,7 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
         return output::data(&arguments.output, &plan, || lines.iter().map(|line| format!("{line}\n")).collect());
     }
 
+    let gets_default = file.version().is_none() && arguments.snapshot.is_none() && running(&name).is_none();
     let path = arguments.kubeconfig.clone().map_or_else(kubeconfig::default_path, Ok)?;
     let options = UpOptions {
         components: Settings::from_env()?,
@@ -60,6 +74,10 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
     let outcome = clusters::up(&home, &folder, file, options, reporter).await;
     printer.timings_if(arguments.waiting.timings);
     let state = if outcome? { "is ready" } else { "is ready, and needed no change" };
+    let today = Timestamp::now().to_zoned(TimeZone::UTC).date();
+    if let Some(line) = KubernetesVersion::default_has_ended(today).filter(|_| gets_default) {
+        reporter.note(line);
+    }
     reporter.note(format!(
         "The cluster {name} {state}: context {} in {}",
         kubeconfig::context_name(&name),

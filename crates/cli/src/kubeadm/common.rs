@@ -5,7 +5,8 @@ use std::net::{AddrParseError, IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use careen_api::kubeadm::{Documents, NodeRegistration, Patches, Purpose};
-use careen_api::{Problem, Problems};
+use careen_api::{KubernetesVersion, Problem, Problems, VersionError};
+use careen_node::config::kubelet_version;
 use careen_runtime::{Failure, Reporter, Result};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command};
@@ -39,7 +40,10 @@ pub(super) struct NodeFlags {
 
 impl Common {
     pub(super) fn read_config(&self, purpose: Purpose, reporter: &Reporter) -> Result<Option<Documents>> {
-        self.config.as_ref().map(|path| accepted(Documents::read_for(purpose, path), reporter)).transpose()
+        self.config
+            .as_ref()
+            .map(|path| accepted(Documents::read_for(purpose, path, &kubelet_version), reporter))
+            .transpose()
     }
 
     /// For after the flags are applied. A file's warnings were shown as it was read.
@@ -74,6 +78,10 @@ pub(super) fn set<T>(field: &mut T, flag: Option<T>) {
 /// As in kubeadm, an empty address asks for the default one.
 pub(super) fn advertise_address(text: &str) -> Result<IpAddr, AddrParseError> {
     if text.is_empty() { Ok(Ipv4Addr::UNSPECIFIED.into()) } else { text.parse() }
+}
+
+pub(super) fn version_on_host(text: &str) -> Result<KubernetesVersion, VersionError> {
+    KubernetesVersion::on_host(text, &kubelet_version)
 }
 
 /// Refuses the flags of `Settings` beside `--config`.

@@ -5,7 +5,8 @@ mod images;
 
 use std::path::{Path, PathBuf};
 
-use careen_api::kubeadm::Documents;
+use careen_api::kubeadm::{Documents, V1BETA3_IS_DEPRECATED};
+use careen_node::config::{default_cluster, kubelet_version};
 use careen_runtime::files::write_atomically;
 use careen_runtime::{Failure, Reporter, Result};
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand, ValueEnum};
@@ -34,6 +35,9 @@ enum Action {
         /// The file
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
+        /// Do not warn of v1beta3
+        #[arg(long)]
+        allow_deprecated_api: bool,
         #[command(flatten)]
         experimental: Experimental,
     },
@@ -77,8 +81,10 @@ pub(super) fn command() -> Command {
 pub(super) async fn run(matches: &ArgMatches, reporter: &Reporter) -> Result<()> {
     match Flags::from_arg_matches(matches)?.action {
         Action::Print(defaults) => output::print(&defaults.text()?),
-        Action::Validate { config, .. } => {
-            accepted(Documents::read_strictly(config), reporter)?;
+        Action::Validate { config, allow_deprecated_api, .. } => {
+            let (_, mut warnings) = Documents::read_strictly(config, &kubelet_version).map_err(refusal)?;
+            warnings.retain(|warning| !(allow_deprecated_api && warning.message.starts_with(V1BETA3_IS_DEPRECATED)));
+            warn(&warnings, reporter);
             output::print("ok\n")
         }
         Action::Migrate { old_config, new_config, to, .. } => {
@@ -90,12 +96,10 @@ pub(super) async fn run(matches: &ArgMatches, reporter: &Reporter) -> Result<()>
 }
 
 fn migrated(path: &Path, to: Version, reporter: &Reporter) -> Result<String> {
-    let (mut documents, mut warnings) = Documents::read_strictly(path).map_err(refusal)?;
-    warnings.retain(|warning| !warning.message.contains("config migrate"));
-    warn(&warnings, reporter);
+    let mut documents = accepted(Documents::read_to_migrate(path, &kubelet_version), reporter)?;
     if documents.init.is_some() || documents.cluster.is_some() {
         documents.init.get_or_insert_default();
-        documents.cluster.get_or_insert_default();
+        documents.cluster.get_or_insert_with(default_cluster);
     }
     careen_node::config::fill_from_host(&mut documents)?;
     match to {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use careen_api::kubeadm::{Documents, Purpose};
 use careen_node::certs::Subject;
+use careen_node::config::{default_cluster, kubelet_version};
 use careen_runtime::{Failure, Reporter, Result};
 use clap::Args;
 
@@ -20,13 +21,13 @@ impl ConfigFlag {
     /// The file's `InitConfiguration` and `ClusterConfiguration`. One of them may be left to the defaults.
     pub(super) fn read(&self, reporter: &Reporter) -> Result<Option<Subject>> {
         let Some(path) = &self.config else { return Ok(None) };
-        match accepted(Documents::read_for(Purpose::Init, path), reporter)? {
+        match accepted(Documents::read_for(Purpose::Init, path, &kubelet_version), reporter)? {
             Documents { init: None, cluster: None, .. } => Err(Failure::bad_input(format!(
                 "{} has no InitConfiguration and no ClusterConfiguration",
                 path.display()
             ))),
             Documents { init, cluster, .. } => {
-                Ok(Some(Subject { init: init.unwrap_or_default(), cluster: cluster.unwrap_or_default() }))
+                Ok(Some(Subject { init: init.unwrap_or_default(), cluster: cluster.unwrap_or_else(default_cluster) }))
             }
         }
     }

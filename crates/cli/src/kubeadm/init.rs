@@ -7,12 +7,13 @@ use careen_addons::{FoundingAddons, Waiting};
 use careen_api::KubernetesVersion;
 use careen_api::addon::Addon;
 use careen_api::kubeadm::{Arg, ClusterConfiguration, Duration, InitConfiguration, Purpose};
+use careen_node::config::default_cluster;
 use careen_node::init::{self, Options};
 use careen_runtime::kubernetes::direct_client;
 use careen_runtime::{Context, Failure, Reporter, Result};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-use super::common::{Common, NodeFlags, advertise_address, refuse_mixed, set};
+use super::common::{Common, NodeFlags, advertise_address, refuse_mixed, set, version_on_host};
 use super::join::ADMIN_KUBECONFIG;
 use super::phases;
 
@@ -77,8 +78,8 @@ struct Settings {
     /// The registry of the control plane's images [default: registry.k8s.io]
     #[arg(long, global = true, value_name = "REGISTRY")]
     image_repository: Option<String>,
-    /// The control plane's version [default: the newest that careen is tested with]
-    #[arg(long, global = true, value_name = "VERSION", value_parser = KubernetesVersion::from_label)]
+    /// The control plane's version [default: that of the host's kubelet]
+    #[arg(long, global = true, value_name = "VERSION", value_parser = version_on_host)]
     kubernetes_version: Option<KubernetesVersion>,
     /// The pods' address range, of which each node then gets a part
     #[arg(long, global = true, value_name = "RANGE")]
@@ -145,7 +146,7 @@ pub(super) fn options(matches: &ArgMatches, reporter: &Reporter) -> Result<(Opti
     let node = &mut init.node_registration;
     flags.common.apply_to(&mut node.ignore_preflight_errors, &mut init.skip_phases, &mut init.dry_run);
     flags.node.apply_to(node, &mut init.patches);
-    flags.settings.apply_to(init, documents.cluster.get_or_insert_default())?;
+    flags.settings.apply_to(init, documents.cluster.get_or_insert_with(default_cluster))?;
     let documents = flags.common.validated(documents, reporter)?;
     let options = Options {
         init: documents.init.unwrap_or_default(),

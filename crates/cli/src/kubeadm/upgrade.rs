@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use careen_api::KubernetesVersion;
 use careen_api::kubeadm::{Documents, Patches, Purpose, UpgradeConfiguration, UpgradeSettings};
+use careen_node::config::kubelet_version;
 use careen_node::upgrade::{self, ComponentUpgrade, Options, Scope};
 use careen_runtime::{Context, Failure, Reporter, Result};
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
@@ -103,7 +104,7 @@ struct DiffFlags {
 }
 
 pub(super) fn command() -> Command {
-    let version = Arg::new(VERSION).value_name("VERSION").help("Such as v1.34.3");
+    let version = Arg::new(VERSION).value_name("VERSION").help("Such as v1.34.3 or 1.36. stable means the next minor");
     let plan =
         PlanFlags::augment_args(Command::new("plan")).about("Check that an upgrade can work, and list what it moves");
     let diff = DiffFlags::augment_args(Command::new("diff")).about("Show how this control plane's files would change");
@@ -171,7 +172,7 @@ async fn plan(matches: &ArgMatches, reporter: &Reporter) -> Result<()> {
     let (format, mut options) = (output.format()?, preview.options(|file| file.plan.into(), matches, reporter)?);
     options.settings.ignore_preflight_errors.extend(ignore_preflight_errors);
     if options.settings.kubernetes_version.is_empty() && options.reconfiguration.is_none() {
-        options.settings.kubernetes_version = KubernetesVersion::DEFAULT.to_string();
+        options.settings.kubernetes_version = "stable".into();
     }
     let (version, rows) =
         upgrade::plan(options, &if format.is_text() { reporter.clone() } else { only_warnings(reporter) }).await?;
@@ -204,7 +205,9 @@ impl Shared {
         section: impl FnOnce(UpgradeConfiguration) -> UpgradeSettings,
         reporter: &Reporter,
     ) -> Result<Options> {
-        let file = config.map(|path| accepted(Documents::read_for(Purpose::Upgrade, path), reporter)).transpose()?;
+        let file = config
+            .map(|path| accepted(Documents::read_for(Purpose::Upgrade, path, &kubelet_version), reporter))
+            .transpose()?;
         let file = file.and_then(|documents| documents.upgrade).unwrap_or_default();
         let (timeouts, mut settings) = (file.timeouts.clone(), section(file));
         set(&mut settings.etcd_upgrade, self.etcd_upgrade);
@@ -254,15 +257,20 @@ impl Target {
     ) -> Result<()> {
         let settings = &mut options.settings;
         if let Some(label) = matches.get_one::<String>(VERSION) {
-            settings.kubernetes_version =
-                KubernetesVersion::from_label(label).map_err(|error| Failure::from(error).blame_input())?.to_string();
+            KubernetesVersion::from_label(label).map_err(|error| Failure::from(error).blame_input())?;
+            settings.kubernetes_version.clone_from(label);
         }
         settings.allow_experimental_upgrades |= self.allow_experimental_upgrades;
         settings.allow_rc_upgrades |= self.allow_release_candidate_upgrades;
         settings.print_config |= self.print_config;
         let Some(path) = config.filter(|_| self.reconfigure) else { return Ok(()) };
+        let target = || match settings.kubernetes_version.as_str() {
+            "" => kubelet_version(),
+            label if KubernetesVersion::is_open_label(label) => kubelet_version().map(|own| own.next_stable(None)),
+            label => KubernetesVersion::from_label(label).ok(),
+        };
         // A misspelt field would otherwise take a setting away.
-        let documents = accepted(Documents::read_strictly(&path), reporter)?;
+        let documents = accepted(Documents::read_strictly(&path, &target), reporter)?;
         if documents.cluster.is_none() && documents.kubelet.is_none() && documents.kube_proxy.is_none() {
             return Err(Failure::bad_input(format!(
                 "{} has no configuration for the cluster, the kubelet or kube-proxy",

@@ -1,6 +1,7 @@
 //! `version`: careen's own, or under the name kubeadm the Kubernetes release that it stands in for.
 
 use careen_api::KubernetesVersion;
+use careen_node::config::default_cluster;
 use careen_runtime::Result;
 use clap::{ArgMatches, Args, Command, FromArgMatches, ValueEnum};
 use serde_json::json;
@@ -29,8 +30,8 @@ pub(super) fn command() -> Command {
 }
 
 pub(super) fn run(matches: &ArgMatches) -> Result<()> {
-    let release = KubernetesVersion::DEFAULT;
     let (short, line, data) = if super::is_kubeadm() {
+        let release = default_cluster().kubernetes_version;
         let (major, minor, platform) = (release.major.to_string(), release.minor.to_string(), platform());
         let line = format!(
             "kubeadm version: &version.Info{{Major:\"{major}\", Minor:\"{minor}\", EmulationMajor:\"\", \
@@ -44,7 +45,7 @@ pub(super) fn run(matches: &ArgMatches) -> Result<()> {
         });
         (release.to_string(), line, json!({"clientVersion": client}))
     } else {
-        let data = json!({"version": CAREEN, "kubernetesVersion": release, "platform": platform()});
+        let data = json!({"version": CAREEN, "kubernetesVersion": KubernetesVersion::DEFAULT, "platform": platform()});
         (CAREEN.to_owned(), format!("careen {CAREEN}"), data)
     };
     let text = match Flags::from_arg_matches(matches)?.output {

@@ -52,6 +52,49 @@ fn three_control_planes_go_to_the_next_minor_and_lose_no_write() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn a_worker_has_its_new_configuration_before_its_new_kubelet_starts() {
+    let sandbox = Sandbox::new();
+    // The kubelet of 1.34 does not start with this gate.
+    for (version, gates) in [("1.33", "DevicePluginCDIDevices: true"), ("1.34", "")] {
+        sandbox.cluster_file("old", json!({"kubernetesVersion": version, "workers": [{"count": 1}]}));
+        let kubelet = format!(
+            "---\n{{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, featureGates: {{{gates}}}}}"
+        );
+        sandbox.write("cluster.yaml", sandbox.read("cluster.yaml") + &kubelet);
+        sandbox.careen("up -f cluster.yaml");
+    }
+    assert_eq!(sandbox.kubectl("get nodes").matches("v1.34.3").count(), 2);
+}
+
+#[test]
+#[ignore = "slow"]
+fn etcd_goes_to_the_late_patch_and_no_further_while_a_member_reports_less() {
+    let sandbox = Sandbox::new();
+    let up = |arguments| {
+        let output = sandbox.careen_command(arguments).output().unwrap();
+        let messages = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert!(output.status.success(), "{messages}");
+        messages
+    };
+    assert!(up("up three --control-planes 3").contains("reached its end of life"));
+    // These are 3.5.16 under other tags, and say so when they are asked.
+    let tag = "for tag in 3.5.32-0 3.6.5-0; do ctr -n k8s.io images tag registry.k8s.io/etcd:3.5.16-0 registry.k8s.io/etcd:$tag; done";
+    let planes = ["control-plane-1", "control-plane-2", "control-plane-3"];
+    planes.iter().for_each(|node| drop(sandbox.on_node("three", node, tag)));
+
+    sandbox.cluster_file("three", json!({"controlPlane": {"count": 3}}));
+    let etcd =
+        "---\n{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, etcd: {local: {imageTag: 3.6.5-0}}}";
+    sandbox.write("cluster.yaml", sandbox.read("cluster.yaml") + etcd);
+    let messages = up("up -f cluster.yaml");
+    assert!(messages.contains("etcd stays at 3.5.32-0") && !messages.contains("end of life"), "{messages}");
+    for node in planes {
+        sandbox.on_node("three", node, "grep etcd:3.5.32-0 /etc/kubernetes/manifests/etcd.yaml");
+    }
+}
+
+#[test]
 fn a_blocked_drain_names_its_pod_and_stops_the_roll() {
     let sandbox = Sandbox::new();
     let local = json!({"images": [busybox_archive()]});

@@ -60,6 +60,18 @@ fn writes_survive_any_one_control_plane_and_a_dead_member_can_be_replaced() {
     let refusal = fourth.fails(1, &join);
     assert_says(&refusal, &["the etcd member host3 (https://192.0.2.3:2380) is dead"]);
     blank.assert_unchanged(&fourth);
+    // From 1.37 a quorum is enough for this check, so the join gets as far as the kubelet, which is skipped here.
+    let stored = |from: &str, to: &str| {
+        first.run(&format!(
+            "kubectl -n kube-system get configmap kubeadm-config -o yaml | sed s/{from}/{to}/ | kubectl replace -f -"
+        ))
+    };
+    stored("v1.34.3", "v1.37.0");
+    fourth.run(&format!(
+        "{join} --skip-phases preflight,kubelet-start,etcd-join,kubelet-wait-bootstrap,control-plane-join,wait-control-plane
+         careen reset -f"
+    ));
+    stored("v1.37.0", "v1.34.3");
     let (_, command) = refusal.split_once("on a control plane that works: ").unwrap();
     second.run(command.lines().next().unwrap());
     fourth.run(&join);

@@ -20,3 +20,4 @@ mod scenario;
 #[path = "../support/mod.rs"]
 mod support;
 mod upgrade;
+mod versions;

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{Init, dns_endpoint, head_start, service_routes};
 use crate::client::{ApiClient, config_from_file};
+use crate::layout::Component;
 use crate::plan::addons::{self, Addon, COREDNS_CONFIG_PATH, COREDNS_DEPLOYMENT_PATH, RunningCoreDns};
 use crate::plan::kubeconfigs::User;
 use crate::plan::{self, bootstrap, controller_accounts, shared_certificates, stored_config};
@@ -29,6 +30,10 @@ impl Init {
             // A load balancer takes a while to notice a new server.
             if self.awaits_local_server {
                 health::wait_for_first_answer(&mut config, self.plane(), &self.disk).await?;
+            } else if self.options.cluster.release().phases_call_local_server
+                && self.disk.exists(&Component::ApiServer.manifest())
+            {
+                health::aim_at_local_server(&mut config, self.address, &self.disk)?;
             }
             let client = ApiClient::new(config, limit)?;
             client.apply(&bootstrap::admins_binding()).await?;

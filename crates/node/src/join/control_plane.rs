@@ -1,6 +1,7 @@
 //! The phases of `join` that only a control plane runs.
 
 use careen_api::kubeadm::JoinControlPlane;
+use careen_api::{Gate, Release};
 use careen_runtime::{Failure, Reporter, Result};
 use jiff::Timestamp;
 
@@ -11,8 +12,8 @@ use crate::client::ApiClient;
 use crate::layout::{Component, KUBERNETES, MANIFESTS};
 use crate::plan::certificates::{Issuer, KeyPair};
 use crate::plan::kubeconfigs::{self, ClusterAccess, User};
-use crate::plan::{Keys, manifests, shared_certificates};
-use crate::settings::{self, ControlPlane, Gate};
+use crate::plan::{Keys, bootstrap, manifests, shared_certificates};
+use crate::settings::{self, ControlPlane};
 use crate::{dry_run, footprint, health, registration};
 
 const CONTROL_PLANE_USERS: [User; 3] = [User::Admin, User::ControllerManager, User::Scheduler];
@@ -71,7 +72,12 @@ impl Join {
             ControlPlaneTask::Mark if self.is_dry_run() => step.detail(dry_run::WOULD_MARK),
             ControlPlaneTask::Wait if self.is_dry_run() => step.detail(dry_run::WOULD_WAIT),
             ControlPlaneTask::Mark => {
-                registration::mark_control_plane(&self.node, &self.client_of(User::Admin).await?, step).await?;
+                let client = self.client_of(User::Admin).await?;
+                // An older kubeadm made none, and this node's API server has no other way to the kubelets.
+                if Release::binds_kubelet_client(&plane.cluster.kubernetes_version) {
+                    client.apply(&bootstrap::kubelet_client_binding()).await?;
+                }
+                registration::mark_control_plane(&self.node, &client, step).await?;
             }
             ControlPlaneTask::Wait => {
                 self.crash_watch()?.guard(health::wait_for_control_plane(plane, disk, step)).await?

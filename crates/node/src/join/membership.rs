@@ -46,13 +46,14 @@ impl Membership {
         Ok(Self { etcd, peer_url, program: program.to_owned(), provisional: Cell::new(false) })
     }
 
-    /// Refuses a join that etcd would refuse: it takes no new member while one that votes is away.
+    /// Refuses a join that etcd would refuse: before 3.7, it takes no new member while one that votes is away.
     pub(super) async fn check(&self, plane: ControlPlane<'_>, disk: &Disk) -> Result<()> {
         let deadline = Instant::now() + SILENCE_LIMIT;
         loop {
             let members = self.members(plane.node.timeouts.etcd_api_call.0).await?;
             self.require_matching_data(&members, plane, disk)?;
-            if self.own(&members).is_some() {
+            // The list has come through a quorum.
+            if self.own(&members).is_some() || plane.cluster.release().joins_etcd_with_quorum {
                 return Ok(());
             }
             match self.first_silent(members.iter().filter(|member| !member.is_learner)).await {

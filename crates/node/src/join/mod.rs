@@ -8,6 +8,7 @@ mod phases;
 
 use std::cell::Cell;
 
+use careen_api::Gate;
 use careen_api::kubeadm::{ClusterConfiguration, Discovery, JoinConfiguration, JoinControlPlane};
 use careen_api::patches::Target;
 use careen_runtime::{Failure, Reporter, Result};
@@ -28,7 +29,7 @@ use crate::plan::stored_config;
 use crate::plan::{self, Disk, Keys, Plan};
 use crate::preflight::Occupant;
 use crate::record::{Record, Recorder};
-use crate::settings::{self, ControlPlane, Gate, Node};
+use crate::settings::{self, ControlPlane, Node};
 use crate::{health, kubelet, preflight, registration, users};
 
 pub struct Options {

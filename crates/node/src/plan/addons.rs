@@ -44,7 +44,7 @@ pub(crate) fn coredns(plane: ControlPlane<'_>, running: &RunningCoreDns) -> Resu
     }
     let container = &mut workload["spec"]["template"]["spec"]["containers"][0];
     container["image"] = json!(images::coredns(cluster));
-    if cluster.kubernetes_version.minor >= 34 {
+    if cluster.release().names_probe_ports {
         for (probe, name) in [("livenessProbe", "liveness-probe"), ("readinessProbe", "readiness-probe")] {
             let number = std::mem::replace(&mut container[probe]["httpGet"]["port"], json!(name));
             extend(&mut container["ports"], [json!({"name": name, "containerPort": number, "protocol": "TCP"})]);
@@ -106,7 +106,11 @@ pub(crate) fn kube_proxy_config(plane: ControlPlane<'_>, given: Option<&Value>) 
     if !plane.cluster.networking.pod_subnet.is_empty() {
         recommended.push(("/clusterCIDR", json!(plane.cluster.networking.pod_subnet)));
     }
-    ComponentConfig::new(include_str!("templates/kube-proxy.yaml"), &recommended, given)
+    let mut config = ComponentConfig::new(include_str!("templates/kube-proxy.yaml"), &recommended, given)?;
+    if config.document["mode"] == "" {
+        config.document["mode"] = json!(plane.cluster.release().proxy_mode);
+    }
+    Ok(config)
 }
 
 pub(crate) fn kube_proxy(plane: ControlPlane<'_>, config: &ComponentConfig) -> Result<Addon> {

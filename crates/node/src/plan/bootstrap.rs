@@ -6,7 +6,7 @@ use careen_runtime::{Context, Failure, Result};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::certificates::ADMINS_GROUP;
+use super::certificates::{ADMINS_GROUP, KUBELET_CLIENT};
 use super::kubeconfigs::{self, NODES_GROUP};
 use super::objects::{JOINING_GROUP, cluster_role, cluster_role_binding, config_map, group, readable_by, secret, user};
 use crate::settings::ControlPlane;
@@ -56,6 +56,11 @@ pub(crate) fn admins_binding() -> Value {
     cluster_role_binding(ADMINS_GROUP, "cluster-admin", group(ADMINS_GROUP))
 }
 
+/// What lets API servers reach kubelets. Every version gets it, since a newer kubeadm may add a control plane.
+pub(crate) fn kubelet_client_binding() -> Value {
+    cluster_role_binding("kubeadm:apiserver-kubelet-client", "system:kubelet-api-admin", user(KUBELET_CLIENT))
+}
+
 /// The bindings by which a token's holder gets a kubelet certificate, and a kubelet renews its own: each one's name,
 /// kind of request and group.
 pub(crate) const AUTOMATIC_APPROVALS: [(&str, &str, &str); 2] = [
@@ -69,6 +74,7 @@ pub(crate) fn joining_rules(is_attested: bool) -> Vec<Value> {
         cluster_role("kubeadm:get-nodes", json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}])),
         cluster_role_binding("kubeadm:get-nodes", "kubeadm:get-nodes", group(JOINING_GROUP)),
         cluster_role_binding("kubeadm:kubelet-bootstrap", "system:node-bootstrapper", group(JOINING_GROUP)),
+        kubelet_client_binding(),
     ];
     rules.extend(AUTOMATIC_APPROVALS.into_iter().filter(|_| !is_attested).map(|(name, kind, who)| {
         cluster_role_binding(name, &format!("system:certificates.k8s.io:certificatesigningrequests:{kind}"), group(who))

@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 
+use careen_api::Release;
 use careen_pki::{AltName, Authority, Certificate, PrivateKey, Profile, Usage, Validity};
 use careen_runtime::{Context, Failure, Result};
 use jiff::Timestamp;
@@ -11,6 +12,7 @@ use super::{Disk, Keys, PRIVATE, PUBLIC, Plan, bracketed};
 use crate::settings::{ControlPlane, api_service_address, split_endpoint};
 
 pub(crate) const ADMINS_GROUP: &str = "kubeadm:cluster-admins";
+pub(super) const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
 
 /// A key, and the certificate or public key that goes with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,7 +125,10 @@ impl Leaf {
         let etcd = plane.cluster.etcd.local.clone().unwrap_or_default();
         Ok(match self {
             Self::ApiServer => api_server_profile(plane)?,
-            Self::KubeletClient => Profile::client("kube-apiserver-kubelet-client", &[ADMINS_GROUP]),
+            Self::KubeletClient if Release::binds_kubelet_client(&plane.cluster.kubernetes_version) => {
+                Profile::client(KUBELET_CLIENT, &[])
+            }
+            Self::KubeletClient => Profile::client(KUBELET_CLIENT, &[ADMINS_GROUP]),
             Self::FrontProxyClient => Profile::client("front-proxy-client", &[]),
             Self::EtcdServer => etcd_profile(plane, &etcd.server_cert_sans),
             Self::EtcdPeer => etcd_profile(plane, &etcd.peer_cert_sans),

@@ -45,7 +45,6 @@ const ALWAYS: &[&str] = &[
     "ttl-controller",
     "validatingadmissionpolicy-status-controller",
 ];
-const SINCE_1_34: &[&str] = &["resource-claim-controller", "volumeattributesclass-protection-controller"];
 
 /// Empty where flags change which accounts there are.
 pub(crate) fn objects(cluster: &ClusterConfiguration) -> Vec<Value> {
@@ -53,6 +52,5 @@ pub(crate) fn objects(cluster: &ClusterConfiguration) -> Vec<Value> {
     if flag("controllers").is_some() || flag("use-service-account-credentials").is_some_and(|value| value != "true") {
         return Vec::new();
     }
-    let recent = if cluster.kubernetes_version.minor >= 34 { SINCE_1_34 } else { &[] };
-    ALWAYS.iter().chain(recent).map(|name| service_account(name)).collect()
+    ALWAYS.iter().chain(cluster.release().later_controllers).map(|name| service_account(name)).collect()
 }

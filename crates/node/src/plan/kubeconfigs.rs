@@ -214,7 +214,7 @@ pub(crate) fn cluster_of(kubeconfig: &str, disk: &Disk) -> Result<ClusterAccess>
 }
 
 pub(super) fn to_text(mut document: Value, cluster: &ClusterConfiguration) -> Result<String> {
-    if cluster.kubernetes_version.minor < 34 {
+    if cluster.release().writes_empty_fields {
         document["preferences"] = json!({});
     }
     Ok(yaml::to_string(&document)?)

@@ -3,6 +3,7 @@
 use careen_api::kubeadm::{ClusterConfiguration, Taint};
 use careen_api::patches::{Patch, PatchType, Target};
 use careen_api::yaml;
+use careen_api::{Gate, Program};
 use careen_runtime::Result;
 use serde_json::{Value, json};
 
@@ -10,7 +11,7 @@ use super::flags::Flags;
 use super::stored_config::ComponentConfig;
 use super::{Disk, PUBLIC, Plan, images};
 use crate::layout::{KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_HEALTH_PORT, KUBELET_INSTANCE_CONFIG};
-use crate::settings::{Gate, Node, dns_service_address};
+use crate::settings::{Node, dns_service_address};
 
 /// What every kubelet of the cluster starts from: the user's document over kubeadm's defaults.
 pub(crate) fn cluster_config(cluster: &ClusterConfiguration, given: Option<&Value>) -> Result<ComponentConfig> {
@@ -38,7 +39,7 @@ pub(crate) fn flags_file(node: &Node, cluster: &ClusterConfiguration, register_w
     if !Gate::NodeLocalCriSocket.is_on(cluster) {
         flags.set("container-runtime-endpoint", &node.runtime_endpoint);
     }
-    if cluster.kubernetes_version.minor < 35 {
+    if cluster.release().names_pause_image {
         flags.set("pod-infra-container-image", images::pause(cluster));
     }
     if node.name != node.host.name {
@@ -47,7 +48,7 @@ pub(crate) fn flags_file(node: &Node, cluster: &ClusterConfiguration, register_w
     if !register_with.is_empty() {
         flags.set("register-with-taints", register_with.iter().map(Taint::to_string).collect::<Vec<_>>().join(","));
     }
-    let line = flags.overridden_by(&node.registration.kubelet_extra_args).join(" ");
+    let line = flags.overridden_by(&node.registration.kubelet_extra_args, cluster.release()).join(" ");
     // The value must not be able to end its quotes and set other variables.
     let quoted = line.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', " ");
     let mut plan =
@@ -56,13 +57,18 @@ pub(crate) fn flags_file(node: &Node, cluster: &ClusterConfiguration, register_w
     plan
 }
 
-/// A kubelet does not start with a flag that it no longer has.
+/// A kubelet does not start with a flag that it no longer has. kubeadm's own is taken out, and a user's is named.
 pub(crate) fn without_retired_flags(cluster: &ClusterConfiguration, disk: &Disk) -> Result<Plan> {
-    let (mut plan, flag) = (Plan::default(), "--pod-infra-container-image=");
-    let text = disk.read(KUBELET_FLAGS.as_ref())?.filter(|_| cluster.kubernetes_version.minor >= 35);
-    if let Some((before, rest)) = text.as_ref().and_then(|text| text.split_once(flag)) {
-        let after = rest.trim_start_matches(|it: char| !it.is_whitespace() && it != '"');
-        plan.write(KUBELET_FLAGS, format!("{before}{after}"), PUBLIC);
+    let (mut plan, release, own) = (Plan::default(), cluster.release(), "--pod-infra-container-image=");
+    let mut text = disk.read(KUBELET_FLAGS.as_ref())?.unwrap_or_default();
+    if let Some((before, rest)) = text.split_once(own).filter(|_| !release.names_pause_image) {
+        text = format!("{before}{}", rest.trim_start_matches(|it: char| !it.is_whitespace() && it != '"'));
+        plan.write(KUBELET_FLAGS, &text, PUBLIC);
+    }
+    for flag in text.split([' ', '"', '=']).filter_map(|word| word.strip_prefix("--")) {
+        if let Some(since) = release.flag_went_in(Program::Kubelet, flag) {
+            plan.warn(format!("take --{flag} out of {KUBELET_FLAGS}: from {since}, a kubelet does not start with it"));
+        }
     }
     Ok(plan)
 }

@@ -11,7 +11,6 @@ use serde_json::Value;
 use super::Finding;
 use crate::client::{self, config_trusting, connect};
 
-const OLDEST: [u32; 3] = [3, 5, 11];
 const LIMIT: Duration = Duration::from_secs(10);
 /// The API server takes a certificate that `openssl req -x509` makes, and rustls does not. This check sends no secret,
 /// so it then asks for the version unverified, and leaves the verdict to the API server.
@@ -26,11 +25,13 @@ pub(super) async fn check(cluster: &ClusterConfiguration) -> Vec<Finding> {
     if !findings.is_empty() {
         return findings;
     }
-    let outcomes = join_all(etcd.endpoints.iter().map(|endpoint| require_version(endpoint, etcd))).await;
+    let endpoints = if etcd.http_endpoints.is_empty() { &etcd.endpoints } else { &etcd.http_endpoints };
+    let oldest = cluster.release().oldest_external_etcd;
+    let outcomes = join_all(endpoints.iter().map(|endpoint| require_version(endpoint, etcd, oldest))).await;
     outcomes.into_iter().filter_map(Result::err).map(|failure| Finding::new("ExternalEtcdVersion", failure)).collect()
 }
 
-async fn require_version(endpoint: &str, etcd: &ExternalEtcd) -> Result<()> {
+async fn require_version(endpoint: &str, etcd: &ExternalEtcd, oldest: [u32; 3]) -> Result<()> {
     let mut config = match etcd.ca_file.as_str() {
         "" => kube::Config::new(endpoint.parse()?),
         file => config_trusting(endpoint, &fs_err::read_to_string(file)?)?,
@@ -55,9 +56,35 @@ async fn require_version(endpoint: &str, etcd: &ExternalEtcd) -> Result<()> {
     let answer: Value = serde_json::from_str(&Wait::new(format!("etcd at {endpoint}"), LIMIT).poll(ask).await?)?;
     let version = answer["etcdserver"].as_str().with_context(|| format!("{endpoint} did not tell its version"))?;
     let numbers: Vec<u32> = version.split(['.', '-']).take(3).filter_map(|number| number.parse().ok()).collect();
-    if numbers[..] < OLDEST[..] {
-        let oldest = OLDEST.map(|number| number.to_string()).join(".");
+    if numbers[..] < oldest[..] {
+        let oldest = oldest.map(|number| number.to_string()).join(".");
         return Err(Failure::new(format!("etcd at {endpoint} is version {version}, and {oldest} or newer is needed")));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_version_is_asked_at_the_http_endpoints_and_judged_by_the_release() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let http_endpoints = vec![format!("http://{}", listener.local_addr().unwrap())];
+        tokio::spawn(async move {
+            while let Ok((mut stream, _)) = listener.accept().await {
+                assert!(stream.read(&mut [0; 4096]).await.unwrap() > 0);
+                stream.write_all(b"HTTP/1.0 200 OK\r\n\r\n{\"etcdserver\": \"3.5.23\"}").await.unwrap();
+            }
+        });
+        let mut cluster = ClusterConfiguration::default();
+        let endpoints = vec!["http://127.0.0.1:1".into()];
+        cluster.etcd.external = Some(ExternalEtcd { endpoints, http_endpoints, ..ExternalEtcd::default() });
+        cluster.kubernetes_version = "1.34".parse().unwrap();
+        assert_eq!(check(&cluster).await, []);
+        cluster.kubernetes_version = "1.35".parse().unwrap();
+        assert!(check(&cluster).await[0].problem.ends_with("is version 3.5.23, and 3.5.24 or newer is needed"));
+    }
 }

@@ -106,14 +106,23 @@ pub(crate) async fn check_joining_control_plane(
     judge(findings, &plane.node.registration.ignore_preflight_errors, reporter)
 }
 
-pub(crate) fn check_upgrade(unready_control_planes: &[&str], ignored: &[String], reporter: &Reporter) -> Result<()> {
+pub(crate) async fn check_upgrade(
+    node: &Node,
+    target: &KubernetesVersion,
+    unready_control_planes: &[&str],
+    reporter: &Reporter,
+) -> Result<()> {
+    let mut findings = if is_local_node() { Vec::new() } else { machine::for_upgrade(node, target).await };
     let problem = format!("there are NotReady control-planes in the cluster: {}", unready_control_planes.join(", "));
-    let finding = (!unready_control_planes.is_empty()).then(|| Finding::new("ControlPlaneNodesReady", problem));
-    judge(Vec::from_iter(finding), ignored, reporter)
+    findings.extend((!unready_control_planes.is_empty()).then(|| Finding::new("ControlPlaneNodesReady", problem)));
+    judge(findings, &node.registration.ignore_preflight_errors, reporter)
 }
 
 pub(crate) async fn check_restore(node: &Node, reporter: &Reporter) -> Result<()> {
-    judge(of_node(node, None, Occupant::EarlierRun).await?, &[], reporter)
+    let mut findings = of_node(node, None, Occupant::EarlierRun).await?;
+    // No check can be ignored here, and the backup's kubelet may be set to allow it.
+    findings.iter_mut().for_each(|finding| finding.is_fatal &= finding.problem != machine::REFUSES_CGROUP_V1);
+    judge(findings, &[], reporter)
 }
 
 async fn of_node(node: &Node, version: Option<&KubernetesVersion>, occupant: Occupant) -> Result<Vec<Finding>> {

@@ -2,16 +2,17 @@
 
 use std::path::PathBuf;
 
-use careen_api::KubernetesVersion;
 use careen_api::kubeadm::{Arg, ClusterConfiguration};
 use careen_api::patches::Patch;
 use careen_api::yaml;
+use careen_api::{Gate, KubernetesVersion};
 use careen_runtime::{Context, Failure, Reporter, Result};
 use serde_json::Value;
 
+use super::etcd_route::{Halt, Route, with_etcd_tag};
 use super::meaning::Meaning;
-use super::rules::{etcd_obstacle, unsafe_changes};
-use super::survey::{Configuration, Survey, version_in};
+use super::rules::unsafe_changes;
+use super::survey::{Configuration, Pin, Survey, version_in};
 use super::{Options, Scope};
 use crate::installed::Installed;
 use crate::layout::{Component, KUBELET_CONFIG};
@@ -29,6 +30,11 @@ pub(super) struct Change {
     /// Only those whose meaning changes: the components in order, and then the kubelet's.
     pub files: Vec<FileChange>,
     pub warnings: Vec<String>,
+    /// The tag that etcd must be healthy on before its new file is written.
+    pub etcd_via: Option<&'static str>,
+    /// The tags of etcd that this change needs beside the release's own.
+    pub etcd_detours: Vec<String>,
+    pub pin: Option<Pin>,
 }
 
 pub(super) struct FileChange {
@@ -50,24 +56,25 @@ pub(super) fn path_of(component: Option<Component>) -> PathBuf {
 
 impl Change {
     /// `installed.node` has the patches to apply, and `old_patches` are those that its files were made with.
+    /// `missing` has the tags of etcd whose images cannot be had.
     pub(super) fn plan(
         options: &Options,
         installed: &Installed,
         old_patches: &[Patch],
         survey: &Survey,
+        missing: &[String],
         disk: &Disk,
     ) -> Result<Self> {
-        let mut wanted = wanted(options, &survey.stored)?;
-        let (mut warnings, mut files) = (Vec::new(), Vec::new());
+        let (mut wanted, mut files) = (wanted(options, survey)?, Vec::new());
+        let (retired, release) = (wanted.cluster.retire_gates(), wanted.cluster.release());
+        let gone =
+            |gate: Gate| format!("Kubernetes {release} no longer has the gate {}, so it is taken out", gate.name());
+        let mut warnings = Vec::from_iter(retired.into_iter().map(gone));
         let etcd = PodFile::of(Component::Etcd, disk)?;
-        if let Some(etcd) = &etcd {
-            warnings.extend(hold_etcd_back(
-                &mut wanted.cluster,
-                etcd,
-                survey.oldest_etcd,
-                options.settings.etcd_upgrade,
-            ));
-        }
+        let running = etcd.as_ref().map_or("", PodFile::tag);
+        let route = Route::plan(running, survey.other_etcds, images::etcd_version(&wanted.cluster), missing);
+        let pin = route.halt.as_ref().and_then(|halt| pin(&mut wanted.cluster, halt));
+        warnings.extend(route.halt.iter().filter(|_| options.settings.etcd_upgrade).map(|halt| explain(halt, running)));
         let old_node = Node { patches: old_patches.to_vec(), ..installed.node.clone() };
         let parts = Component::ALL.into_iter().map(Some).chain([None]);
         for component in parts.filter(|it| *it != Some(Component::Etcd) || options.settings.etcd_upgrade) {
@@ -95,7 +102,16 @@ impl Change {
             }
             files.push(FileChange { component, old: file.text, new: new.text });
         }
-        Ok(Self { local: with_identity(&wanted.cluster, etcd.as_ref()), wanted, files, warnings })
+        // A patch may give etcd an image of its own.
+        let image = images::etcd(&wanted.cluster);
+        let takes_image = files.iter().any(|file| file.component == Some(Component::Etcd) && file.new.contains(&image));
+        let (local, etcd_via) = (with_identity(&wanted.cluster, etcd.as_ref()), route.via.filter(|_| takes_image));
+        Ok(Self { local, wanted, files, warnings, etcd_via, etcd_detours: route.detours(running), pin })
+    }
+
+    pub(super) fn plan_for_etcd_at(&self, tag: &str, installed: &Installed, disk: &Disk) -> Result<Plan> {
+        let cluster = &with_etcd_tag(&self.local, tag);
+        plan_file(Some(Component::Etcd), &installed.node, installed, (cluster, &self.wanted.kubelet), disk)
     }
 
     pub(super) fn plan_for(&self, component: Option<Component>, installed: &Installed, disk: &Disk) -> Result<Plan> {
@@ -117,8 +133,14 @@ impl Change {
     }
 }
 
-fn wanted(options: &Options, stored: &Configuration) -> Result<Configuration> {
+fn wanted(options: &Options, Survey { stored, pin, .. }: &Survey) -> Result<Configuration> {
     let mut wanted = stored.clone();
+    if let Some((pin, local)) = pin.as_ref().zip(wanted.cluster.etcd.local.as_mut())
+        && options.scope == Scope::Cluster
+        && local.image_tag == pin.tag
+    {
+        local.image_tag.clone_from(&pin.instead_of);
+    }
     if let Some(documents) = &options.reconfiguration {
         wanted.cluster = documents.cluster.clone().unwrap_or(wanted.cluster);
         let refused = unsafe_changes(&stored.cluster, &wanted.cluster);
@@ -141,16 +163,18 @@ fn wanted(options: &Options, stored: &Configuration) -> Result<Configuration> {
 }
 
 /// A tag that is held back goes into the cluster's configuration, so that a control plane that joins gets it too.
-fn hold_etcd_back(
-    cluster: &mut ClusterConfiguration,
-    etcd: &PodFile,
-    oldest: Option<[u32; 3]>,
-    may_move: bool,
-) -> Option<String> {
-    let running = images::version_of(etcd.tag())?;
-    let obstacle = etcd_obstacle(running, oldest.unwrap_or(running), images::etcd_version(cluster))?;
-    cluster.etcd.local.as_mut()?.image_tag = etcd.tag().to_owned();
-    may_move.then(|| format!("etcd stays at {}, which etcd.local.imageTag now says: {obstacle}", etcd.tag()))
+fn pin(cluster: &mut ClusterConfiguration, Halt { tag, .. }: &Halt) -> Option<Pin> {
+    let instead_of = std::mem::replace(&mut cluster.etcd.local.as_mut()?.image_tag, tag.clone());
+    Some(Pin { tag: tag.clone(), instead_of })
+}
+
+fn explain(Halt { tag, reason }: &Halt, running: &str) -> String {
+    if tag == running {
+        return format!(
+            "etcd stays at {tag}, which etcd.local.imageTag says until a later upgrade moves it on: {reason}"
+        );
+    }
+    format!("etcd goes only to {tag}: {reason}. Once every control plane has followed, run `upgrade apply` again")
 }
 
 fn with_identity(cluster: &ClusterConfiguration, etcd: Option<&PodFile>) -> ClusterConfiguration {

@@ -1,5 +1,6 @@
 //! The phase that replaces static pods, with their certificates.
 
+use careen_api::Gate;
 use careen_runtime::{Check, Reporter, Result, Wait};
 use jiff::Timestamp;
 
@@ -12,7 +13,7 @@ use crate::plan::certificates::Issuer;
 use crate::plan::renewal::{Inventory, Renewable};
 use crate::pod_file::PodFile;
 use crate::record::Recorder;
-use crate::settings::{ControlPlane, Gate, key_algorithm};
+use crate::settings::{ControlPlane, key_algorithm};
 use crate::{health, users};
 
 impl Upgrade {
@@ -60,6 +61,13 @@ impl Upgrade {
             };
             let step = step.start(name, format!("Replace {name}"));
             self.renew(Some(component), &step)?;
+            if let Some(tag) = self.change.etcd_via.filter(|_| component == Component::Etcd) {
+                step.detail(format!("[upgrade/etcd] Going by way of {tag}, as etcd's upgrade guide demands"));
+                let write = |step: &Reporter| {
+                    self.disk.apply(self.change.plan_for_etcd_at(tag, &self.installed, &self.disk)?, step)
+                };
+                journal.replace(file, &write, &self.installed, &step).await?;
+            }
             let write = |step: &Reporter| {
                 self.disk.apply(self.change.plan_for(Some(component), &self.installed, &self.disk)?, step)
             };

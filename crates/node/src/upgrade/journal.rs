@@ -47,6 +47,14 @@ struct Replaced {
     is_healthy: bool,
 }
 
+impl Replaced {
+    /// An etcd that has been healthy on a newer version may have changed its data, and does not go back.
+    fn stays(&self, now: &str) -> Result<bool> {
+        let tag = |text: &str| PodFile::parse(text.to_owned()).map(|file| file.tag().to_owned());
+        Ok(self.component == Some(Component::Etcd) && self.is_healthy && tag(&self.original)? != tag(now)?)
+    }
+}
+
 impl Journal {
     pub(super) fn find() -> Result<Option<Self>> {
         read_versioned(Path::new(PATH), FORMAT)
@@ -92,7 +100,11 @@ impl Journal {
         let pod = own.max_by_key(|it| it.created_at).map(|it| it.pod_uid().to_owned());
         let earlier =
             self.replaced.iter().position(|it| it.component == file.component).map(|at| self.replaced.remove(at));
-        let original = earlier.map_or_else(|| file.old.clone(), |earlier| earlier.original);
+        let now = fs_err::read_to_string(file.path())?;
+        let original = match earlier {
+            Some(earlier) if !earlier.stays(&now)? => earlier.original,
+            _ => now,
+        };
         self.replaced.push(Replaced {
             component: file.component,
             original,
@@ -150,11 +162,9 @@ impl Journal {
     async fn undo(&mut self, installed: &Installed, step: &Reporter) -> Result<()> {
         let (disk, runtime) = (Disk::at("/"), Runtime::at(&installed.node.runtime_endpoint)?);
         // The API server goes back before those that need it are waited for.
-        while let Some(Replaced { component, original, is_healthy, .. }) = self.replaced.first().cloned() {
+        while let Some(Replaced { component, original, .. }) = self.replaced.first().cloned() {
             let (old, now) = (PodFile::parse(original)?, PodFile::parse(disk.require(&path_of(component))?)?);
-            // A newer etcd may have changed its data.
-            let stays = component == Some(Component::Etcd) && is_healthy && old.tag() != now.tag();
-            if !stays {
+            if !self.replaced[0].stays(&now.text)? {
                 let containers = runtime.system_containers().await?;
                 replace_atomically(&path_of(component), &old.text, 0o600)?;
                 if let Some(component) = component.filter(|_| old.text != now.text) {

@@ -3,6 +3,8 @@
 mod addons;
 mod change;
 mod control_plane;
+mod etcd_images;
+mod etcd_route;
 mod journal;
 mod meaning;
 mod phases;
@@ -15,7 +17,7 @@ use std::time::Duration;
 
 use careen_api::kubeadm::{Documents, Timeouts, UpgradeSettings};
 use careen_api::patches::Target;
-use careen_api::yaml;
+use careen_api::{ETCD_STEPPING_STONES, KubernetesVersion, yaml};
 use careen_runtime::files::Lock;
 use careen_runtime::{Context, Failure, Reporter, Result};
 use jiff::Timestamp;
@@ -23,11 +25,12 @@ use tokio::sync::Mutex;
 
 use self::addons::Addons;
 use self::change::Change;
+pub use self::etcd_route::{Halt, etcd_halt, etcd_image, etcd_is_behind};
 use self::journal::Journal;
 use self::phases::{Task, workflow};
 pub use self::report::{ComponentUpgrade, diff, plan};
-pub use self::rules::{unsafe_changes, why_etcd_stays};
-use self::survey::Survey;
+pub use self::rules::unsafe_changes;
+use self::survey::{Pin, Survey};
 use crate::client::{ApiClient, config_from_file};
 use crate::footprint::TEMPORARY;
 use crate::installed::Installed;
@@ -37,7 +40,7 @@ use crate::plan::kubeconfigs::User;
 use crate::plan::{self as files, Disk, bootstrap, stored_config};
 use crate::record::Recorder;
 use crate::settings::{ControlPlane, Node};
-use crate::{attestation, backup, preflight, usable};
+use crate::{attestation, backup, config, preflight, usable};
 
 /// Long enough for a cluster that works.
 const BASELINE_LIMIT: Duration = Duration::from_secs(5);
@@ -75,7 +78,7 @@ pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
     let installed = Installed::observe(options.timeouts.clone())?;
     if options.settings.dry_run {
         let upgrade = Upgrade::prepare(options, Some(installed), reporter).await?;
-        upgrade.check(reporter)?;
+        upgrade.check(reporter).await?;
         reporter.detail(upgrade.change.diff(&upgrade.survey.stored, 3)?);
         reporter.detail("[dryrun] Finished, with no change to the host or the cluster");
         return Ok(());
@@ -110,7 +113,9 @@ struct Upgrade {
 }
 
 impl Upgrade {
-    async fn prepare(options: Options, installed: Option<Installed>, reporter: &Reporter) -> Result<Self> {
+    /// Without `installed`, it is for a report.
+    async fn prepare(mut options: Options, installed: Option<Installed>, reporter: &Reporter) -> Result<Self> {
+        let only_looks = installed.is_none() || options.settings.dry_run;
         let (settings, disk) = (&options.settings, Disk::at("/"));
         let mut installed = installed.map_or_else(|| Installed::observe(options.timeouts.clone()), Ok)?;
         if options.scope == Scope::Cluster {
@@ -134,8 +139,26 @@ impl Upgrade {
         let config = config_from_file(&options.kubeconfig.clone().unwrap_or(user.kubeconfig())).await?;
         let client = ApiClient::new(config, options.timeouts.kubernetes_api_call.0)?;
         let survey = Survey::take(&installed, &client).await?;
-        let change = Change::plan(&options, &installed, &recorder.current().patches, &survey, &disk)?;
-        if settings.print_config {
+        if KubernetesVersion::is_open_label(&settings.kubernetes_version) {
+            let next = survey.stored.cluster.kubernetes_version.next_stable(config::kubelet_version().as_ref());
+            options.settings.kubernetes_version = next.to_string();
+        }
+        let mut missing = Vec::from_iter(
+            ETCD_STEPPING_STONES.map(String::from).into_iter().filter(|_| !options.settings.etcd_upgrade),
+        );
+        let change = 'planning: loop {
+            let change = Change::plan(&options, &installed, &recorder.current().patches, &survey, &missing, &disk)?;
+            for tag in &change.etcd_detours {
+                let image = etcd_image(&change.wanted.cluster, tag);
+                if let Err(failure) = etcd_images::obtain(&image, &installed.node, only_looks, reporter).await {
+                    reporter.warn(format!("could not get {image}: {failure}"));
+                    missing.push(tag.clone());
+                    continue 'planning;
+                }
+            }
+            break change;
+        };
+        if options.settings.print_config {
             reporter
                 .detail(format!("[upgrade/config] Configuration used:\n{}", yaml::to_string(&change.wanted.cluster)?));
         }
@@ -163,7 +186,7 @@ impl Upgrade {
     }
 
     /// All of preflight that changes nothing.
-    fn check(&self, step: &Reporter) -> Result<()> {
+    async fn check(&self, step: &Reporter) -> Result<()> {
         let (settings, nodes) = (&self.options.settings, &self.survey.nodes);
         let stored = &self.survey.stored.cluster.kubernetes_version;
         let running: Vec<_> = nodes.iter().filter_map(|it| it.api_server.clone()).chain([stored.clone()]).collect();
@@ -180,14 +203,15 @@ impl Upgrade {
         }
         let unready: Vec<_> =
             nodes.iter().filter(|it| it.is_control_plane && !it.is_ready).map(|it| &*it.name).collect();
-        preflight::check_upgrade(&unready, &settings.ignore_preflight_errors, step)?;
+        preflight::check_upgrade(&self.installed.node, &self.change.wanted.cluster.kubernetes_version, &unready, step)
+            .await?;
         self.warn(step);
         Ok(())
     }
 
     async fn preflight(&self, step: &Reporter) -> Result<()> {
         step.detail("[upgrade/preflight] Running preflight checks");
-        self.check(step)?;
+        self.check(step).await?;
         if self.options.reconfiguration.is_some() {
             step.detail(self.change.diff(&self.survey.stored, 3)?);
         }
@@ -238,7 +262,12 @@ impl Upgrade {
                 if self.change.wanted != *stored {
                     self.client.apply_all(&stored_config::previous_objects(&stored.cluster, &stored.kubelet)?).await?;
                 }
-                self.client.apply_all(&stored_config::cluster_objects(plane)?).await
+                let mut objects = stored_config::cluster_objects(plane)?;
+                let holder = objects.iter_mut().find(|object| object["kind"] == "ConfigMap");
+                if let Some((holder, pin)) = holder.zip(self.change.pin.as_ref()) {
+                    holder["metadata"]["annotations"][Pin::ANNOTATION] = serde_json::to_string(pin)?.into();
+                }
+                self.client.apply_all(&objects).await
             }
             (Task::UploadKubeletConfig, _) if self.change.wanted.kubelet == self.survey.stored.kubelet => Ok(()),
             (Task::UploadKubeletConfig, Some(plane)) => {

@@ -30,7 +30,7 @@ pub async fn diff(options: Options, context: usize, reporter: &Reporter) -> Resu
 /// The target version and the rows. It fails where `apply` would.
 pub async fn plan(options: Options, reporter: &Reporter) -> Result<(KubernetesVersion, Vec<ComponentUpgrade>)> {
     let upgrade = Upgrade::prepare(options, None, reporter).await?;
-    upgrade.check(reporter)?;
+    upgrade.check(reporter).await?;
     let (cluster, stored) = (&upgrade.change.wanted.cluster, &upgrade.survey.stored.cluster);
     let target = cluster.kubernetes_version.to_string();
     let row = |name, node: &str, current: String, new: &str| ComponentUpgrade {

@@ -4,11 +4,7 @@ use careen_api::KubernetesVersion;
 use careen_api::kubeadm::{ClusterConfiguration, UpgradeSettings};
 
 use crate::kubelet::KUBELET_SKEW;
-use crate::plan::images::version_of;
 use crate::settings::split_endpoint;
-
-/// For each minor of etcd, the oldest release from which its upgrade guide allows the next.
-const ETCD_STEPPING_STONES: [[u32; 3]; 2] = [[3, 5, 32], [3, 6, 11]];
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Objection {
@@ -44,28 +40,6 @@ pub(super) fn skew(
         object(true, format!("a kubelet is at {new}, and may not be newer than {target}"));
     }
     all
-}
-
-/// Why etcd must stay at `running`, if it must. `oldest` is the lowest version among all members.
-pub(super) fn etcd_obstacle(running: [u32; 3], oldest: [u32; 3], wanted: [u32; 3]) -> Option<String> {
-    let show = |version: &[u32; 3]| version.map(|number| number.to_string()).join(".");
-    let stone = ETCD_STEPPING_STONES.iter().find(|stone| stone[..2] == oldest[..2]);
-    match stone {
-        _ if wanted < running => Some(format!("etcd is never downgraded, and {} is older", show(&wanted))),
-        _ if wanted[..2] == running[..2] => None,
-        _ if wanted[0] != oldest[0] || wanted[1] > oldest[1] + 1 => {
-            Some(format!("etcd moves one minor at a time, and a member is at {}", show(&oldest)))
-        }
-        Some(stone) if oldest < *stone => {
-            Some(format!("etcd's guide wants all members at {} or later before {}", show(stone), show(&wanted)))
-        }
-        _ => None,
-    }
-}
-
-/// As [`etcd_obstacle`], for the image tags of a cluster whose members are all at `running`.
-pub fn why_etcd_stays(running: &str, wanted: &str) -> Option<String> {
-    etcd_obstacle(version_of(running)?, version_of(running)?, version_of(wanted)?)
 }
 
 /// Each difference that no running cluster can take, with the reason.
@@ -117,21 +91,6 @@ mod tests {
         let candidates = UpgradeSettings { allow_rc_upgrades: true, ..plain };
         assert_eq!(objections(&["1.34.3"], "1.35.0-rc.1", "1.34.3", &candidates), [false; 0]);
         assert_eq!(objections(&["1.34.3"], "1.35.0-beta.1", "1.34.3", &candidates), [true]);
-    }
-
-    #[test]
-    fn etcd_moves_only_forward_and_only_as_its_guide_allows() {
-        for (running, oldest, wanted, is_held) in [
-            ([3, 5, 16], [3, 5, 16], [3, 5, 32], false),
-            ([3, 5, 24], [3, 5, 24], [3, 5, 21], true),
-            ([3, 5, 24], [3, 5, 24], [3, 6, 5], true),
-            ([3, 5, 32], [3, 5, 24], [3, 6, 5], true),
-            ([3, 5, 32], [3, 5, 32], [3, 6, 5], false),
-            ([3, 5, 32], [3, 5, 32], [3, 7, 0], true),
-            ([3, 6, 5], [3, 5, 21], [3, 6, 5], false),
-        ] {
-            assert_eq!(etcd_obstacle(running, oldest, wanted).is_some(), is_held, "{running:?} {oldest:?} {wanted:?}");
-        }
     }
 
     #[test]

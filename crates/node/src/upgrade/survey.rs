@@ -6,10 +6,11 @@ use careen_api::KubernetesVersion;
 use careen_api::kubeadm::ClusterConfiguration;
 use careen_runtime::{Check, Context, Result, Wait};
 use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::client::ApiClient;
-use crate::etcd::LocalMember;
+use crate::etcd::{LocalMember, Member as EtcdMember};
 use crate::installed::Installed;
 use crate::plan::images::version_of;
 use crate::plan::stored_config::{self, Place};
@@ -31,7 +32,22 @@ pub(super) struct Survey {
     pub previous: Option<Configuration>,
     /// Empty on a worker, which may see only its own.
     pub nodes: Vec<Member>,
-    pub oldest_etcd: Option<[u32; 3]>,
+    /// The oldest version among the etcd members of other hosts.
+    pub other_etcds: Option<[u32; 3]>,
+    pub pin: Option<Pin>,
+}
+
+/// Tells a tag in `etcd.local.imageTag` that an upgrade put there from one that a user did.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Pin {
+    pub tag: String,
+    /// What the field said before. Empty for the release's default.
+    pub instead_of: String,
+}
+
+impl Pin {
+    /// On the ConfigMap of the `ClusterConfiguration`.
+    pub(super) const ANNOTATION: &str = "careen.dev/etcd-pin";
 }
 
 pub(super) struct Member {
@@ -54,7 +70,11 @@ impl Survey {
         let [cluster, kubelet] = stored_config::PREVIOUS;
         let previous = if client.can_get(&cluster.path()).await { Some(read(cluster, kubelet).await?) } else { None };
         let nodes = if installed.address.is_some() { members(client).await? } else { Vec::new() };
-        Ok(Self { stored, previous, nodes, oldest_etcd: oldest_etcd(installed).await? })
+        let holder = client.get(&stored_config::CLUSTER.path()).await?;
+        let pin = holder["metadata"]["annotations"][Pin::ANNOTATION]
+            .as_str()
+            .and_then(|text| serde_json::from_str(text).ok());
+        Ok(Self { stored, previous, nodes, other_etcds: other_etcds(installed).await?, pin })
     }
 }
 
@@ -86,13 +106,14 @@ pub(super) fn version_in(file: &PodFile) -> Option<KubernetesVersion> {
 }
 
 /// Every member must answer: with one away, restarting another could cost the quorum.
-async fn oldest_etcd(installed: &Installed) -> Result<Option<[u32; 3]>> {
+async fn other_etcds(installed: &Installed) -> Result<Option<[u32; 3]>> {
     let Some(local) = LocalMember::find()? else { return Ok(None) };
     let etcd = local.connect(&local.client_urls)?;
     let ask = async || {
         let members = etcd.members().await?;
-        let version = async |member| {
-            let answer = etcd.version_of(member).await;
+        let version = async |member: &EtcdMember| {
+            let answer =
+                etcd.version_of(member).await.map(|text| version_of(&text).filter(|_| !member.is(&local.peer_url)));
             answer.with_context(|| format!("the member {} does not answer", member.label()))
         };
         try_join_all(members.iter().map(version)).await
@@ -101,5 +122,5 @@ async fn oldest_etcd(installed: &Installed) -> Result<Option<[u32; 3]>> {
     let versions = wait.poll(async || Ok(Check::retrying(ask().await))).await;
     let versions =
         versions.map_err(|failure| failure.hint("bring it back, or take it out with `remove-etcd-member`"))?;
-    Ok(versions.iter().filter_map(|text| version_of(text)).min())
+    Ok(versions.into_iter().flatten().min())
 }

@@ -6,7 +6,7 @@ use super::{
     kubeadm_patches::SharedTaints,
 };
 use crate::{
-    KubernetesVersion,
+    KubernetesVersion, Release, VersionError,
     cluster::{Mount, NodeSettings, Port, Protocol, Role, WorkerGroup, nodes::MAX_NODES, spec::loopback},
     kubeadm::Taint,
 };
@@ -72,7 +72,15 @@ impl Translator<'_> {
             return self
                 .error(path, format!("careen runs no node image; it only takes a version from kindest/node:{usual}"));
         };
-        match (tag.parse::<KubernetesVersion>(), &self.file.spec.kubernetes_version) {
+        let version =
+            KubernetesVersion::from_label(tag).and_then(|version| version.require_supported().map(|()| version));
+        match (version, &self.file.spec.kubernetes_version) {
+            (Err(VersionError::TooOld(old)), _) => {
+                let (oldest, usual) = (Release::OLDEST, KubernetesVersion::DEFAULT);
+                let remedy =
+                    format!("write kindest/node:{usual} or another tag from v{oldest} on, or remove the image");
+                self.error(path, format!("Kubernetes {old} is too old; {remedy}"));
+            }
             (Err(error), _) => self.error(path, error),
             (Ok(version), None) => {
                 self.file.spec.kubernetes_version = Some(version);

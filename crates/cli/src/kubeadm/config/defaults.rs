@@ -7,7 +7,7 @@ use careen_api::kubeadm::{
     UpgradeConfiguration,
 };
 use careen_api::{KubernetesVersion, yaml};
-use careen_node::config::{default_kube_proxy_document, default_kubelet_document, fill_from_host};
+use careen_node::config::{default_cluster, default_kube_proxy_document, default_kubelet_document, fill_from_host};
 use careen_runtime::Result;
 use clap::{Subcommand, ValueEnum};
 use serde_json::{json, to_value};
@@ -66,7 +66,7 @@ fn init(components: &[Component]) -> Result<String> {
     init.node_registration.cri_socket = CRI_SOCKET.into();
     let mut cluster = to_value(ClusterConfiguration::default())?;
     // Scripts replace this very text with their own version.
-    cluster["kubernetesVersion"] = json!(KubernetesVersion { patch: 0, ..KubernetesVersion::DEFAULT }.bare());
+    cluster["kubernetesVersion"] = json!(KubernetesVersion { patch: 0, ..default_cluster().kubernetes_version }.bare());
     let mut documents = vec![to_value(init)?, cluster];
     for component in components {
         documents.push(match component {

@@ -4,12 +4,12 @@ use careen_api::KubernetesVersion;
 use careen_api::kubeadm::Documents;
 use careen_components::Settings;
 use careen_node::certs::Subject;
-use careen_node::config::{images, pull_images};
+use careen_node::config::{default_cluster, images, pull_images};
 use careen_runtime::{Reporter, Result};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use crate::kubeadm::common::validated;
+use crate::kubeadm::common::{validated, version_on_host};
 use crate::kubeadm::files::{ConfigFlag, warn_if_overruled};
 use crate::kubeadm::formats::OutputFlags;
 use crate::kubeadm::init::set_feature_gates;
@@ -37,8 +37,8 @@ pub(super) enum Action {
 pub(super) struct Choice {
     #[command(flatten)]
     config: ConfigFlag,
-    /// Such as v1.34.3. A label such as stable-1 means the tested release, and is not looked up
-    #[arg(long, value_name = "VERSION", value_parser = KubernetesVersion::from_label)]
+    /// Such as v1.34.3, 1.36 or stable-1.36. No label is looked up [default: that of the host's kubelet]
+    #[arg(long, value_name = "VERSION", value_parser = version_on_host)]
     kubernetes_version: Option<KubernetesVersion>,
     /// Where the images are [default: registry.k8s.io]
     #[arg(long, value_name = "REPOSITORY")]
@@ -76,7 +76,7 @@ impl Choice {
         }
         let Subject { mut init, mut cluster } = Subject::default();
         init.node_registration.cri_socket = cri_socket.unwrap_or_default();
-        cluster.kubernetes_version = self.kubernetes_version.unwrap_or_default();
+        cluster.kubernetes_version = self.kubernetes_version.unwrap_or_else(|| default_cluster().kubernetes_version);
         if let Some(repository) = self.image_repository.filter(|repository| !repository.is_empty()) {
             cluster.image_repository = repository;
         }

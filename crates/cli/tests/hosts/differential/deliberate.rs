@@ -29,6 +29,7 @@ pub(super) const ALL: &[Difference] = &[
     added("The kubelet's certificate store", "*", "/var/lib/kubelet/pki access"),
     added("The kubelet's certificate store", "*", "/var/lib/kubelet/pki/kubelet-client-*.pem *"),
     added("Signed cluster-info", "*", "ConfigMap kube-public/cluster-info data jws-kubeconfig-*"),
+    added("The API server's binding to kubelets", "*", "ClusterRoleBinding *kubeadm:apiserver-kubelet-client *"),
     added("The node's record", "*", "/var/lib/careen access"),
     added("The node's record", "*", "/var/lib/careen/node.json *"),
     changed("Values as written", "components.yaml", "* readOnlyPort", [ABSENT, "0"]),

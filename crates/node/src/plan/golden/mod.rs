@@ -1,5 +1,6 @@
 //! Whole plans against golden files, and what planning again does after an interruption.
 
+mod minors;
 mod non_root;
 
 use std::net::SocketAddr;
@@ -149,16 +150,14 @@ fn written(actions: Vec<Action>) -> Vec<PathBuf> {
 
 #[test]
 fn files() {
-    for (name, config) in [("default", DEFAULT), ("detailed", DETAILED), ("external_etcd", EXTERNAL_ETCD)] {
+    for (name, config) in [("detailed", DETAILED), ("external_etcd", EXTERNAL_ETCD)] {
         insta::assert_snapshot!(format!("{name}_files"), Fixture::new(config).files());
     }
 }
 
 #[test]
 fn objects() {
-    for (name, config) in [("default", DEFAULT), ("detailed", DETAILED)] {
-        insta::assert_snapshot!(format!("{name}_objects"), Fixture::new(config).objects());
-    }
+    insta::assert_snapshot!("detailed_objects", Fixture::new(DETAILED).objects());
 }
 
 #[test]

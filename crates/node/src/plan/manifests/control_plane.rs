@@ -60,7 +60,7 @@ pub(super) fn api_server(plane: ControlPlane<'_>) -> StaticPod {
     StaticPod {
         component: Component::ApiServer,
         image: images::kubernetes(cluster, Component::ApiServer.name()),
-        flags: flags.overridden_by(&extra.extra_args),
+        flags: flags.overridden_by(&extra.extra_args, plane.cluster.release()),
         env: environment(&plane.node.host.proxy_variables, &extra.extra_envs),
         annotation: Some((ENDPOINT_ANNOTATION, plane.address.to_string())),
         requests: json!({"cpu": "250m"}),
@@ -124,7 +124,7 @@ pub(super) fn controller_manager(plane: ControlPlane<'_>, disk: &Disk) -> Static
     let plugins = argument(&extra.extra_args, "flex-volume-plugin-dir").unwrap_or(FLEX_VOLUME_PLUGINS);
     let mut mounts = trust_mounts(plane);
     mounts.push(file("kubeconfig", User::ControllerManager.kubeconfig()));
-    mounts.push(writable_folder("flexvolume-dir", plugins));
+    mounts.extend(cluster.release().mounts_flex_volumes.then(|| writable_folder("flexvolume-dir", plugins)));
     let probes = local_probes(&extra.extra_args, CONTROLLER_MANAGER_PORT, "/healthz");
     client_pod(plane, Component::ControllerManager, extra, flags, mounts, probes)
 }
@@ -148,7 +148,7 @@ fn client_pod(
     StaticPod {
         component,
         image: images::kubernetes(plane.cluster, component.name()),
-        flags: flags.overridden_by(&extra.extra_args),
+        flags: flags.overridden_by(&extra.extra_args, plane.cluster.release()),
         env: environment(&plane.node.host.proxy_variables, &extra.extra_envs),
         annotation: None,
         requests: json!({"cpu": if component == Component::ControllerManager { "200m" } else { "100m" }}),

@@ -75,7 +75,7 @@ pub(super) fn pod(plane: ControlPlane<'_>, local: &LocalEtcd, members: &[Peer]) 
     StaticPod {
         component: Component::Etcd,
         image: images::etcd(plane.cluster),
-        flags: flags.overridden_by(&local.extra_args),
+        flags: flags.overridden_by(&local.extra_args, plane.cluster.release()),
         env: environment(&[], &local.extra_envs),
         annotation: Some((CLIENT_URLS_ANNOTATION, client_url)),
         requests: json!({"cpu": "100m", "memory": "100Mi"}),

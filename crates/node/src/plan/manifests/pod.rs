@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use careen_api::KubernetesVersion;
+use careen_api::Release;
 use careen_api::kubeadm::{EnvVar, HostPathMount};
 use serde_json::{Value, json};
 
@@ -38,7 +38,7 @@ pub(super) struct Probes {
 
 impl StaticPod {
     pub(super) fn document(&self, plane: ControlPlane<'_>) -> Value {
-        let version = &plane.cluster.kubernetes_version;
+        let release = plane.cluster.release();
         let name = self.component.name();
         let mounts: BTreeMap<_, _> = self.mounts.iter().map(|mount| (&mount.name, mount)).collect();
         let mut volume_mounts: Vec<_> = mounts.values().copied().map(volume_mount).collect();
@@ -57,7 +57,7 @@ impl StaticPod {
         if !self.env.is_empty() {
             container["env"] = json!(self.env);
         }
-        self.probes.add_to(&mut container, version, plane.node.timeouts.control_plane_component_health_check.0);
+        self.probes.add_to(&mut container, release, plane.node.timeouts.control_plane_component_health_check.0);
         let mut pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -79,7 +79,7 @@ impl StaticPod {
         if let Some((key, value)) = &self.annotation {
             pod["metadata"]["annotations"] = json!({*key: value});
         }
-        if version.minor < 34 {
+        if release.writes_empty_fields {
             pod["metadata"]["creationTimestamp"] = Value::Null;
         }
         pod
@@ -87,9 +87,9 @@ impl StaticPod {
 }
 
 impl Probes {
-    fn add_to(&self, container: &mut Value, version: &KubernetesVersion, patience: Duration) {
+    fn add_to(&self, container: &mut Value, release: &Release, patience: Duration) {
         let mut target = json!({"port": self.port, "scheme": self.scheme});
-        if version.minor >= 34 {
+        if release.names_probe_ports {
             container["ports"] = json!([{"name": PROBE_PORT, "containerPort": self.port, "protocol": "TCP"}]);
             target["port"] = json!(PROBE_PORT);
         }

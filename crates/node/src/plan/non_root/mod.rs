@@ -4,6 +4,7 @@ mod access;
 
 use std::path::{Path, PathBuf};
 
+use careen_api::Gate;
 use careen_api::yaml;
 use careen_runtime::{Failure, Result};
 use serde_json::{Value, json};
@@ -13,7 +14,7 @@ use super::kubeconfigs::User;
 use super::ownership::{Grant, Ownership};
 use super::{Action, Disk, PRIVATE, Plan};
 use crate::layout::Component;
-use crate::settings::{ControlPlane, Gate};
+use crate::settings::ControlPlane;
 use crate::users::{self, Accounts, GIVEN_PATHS, Ids};
 
 /// The name of the preflight check.

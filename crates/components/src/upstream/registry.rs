@@ -108,7 +108,7 @@ impl Registry {
         staging: &Staging,
         reporter: &Reporter,
     ) -> Outcome<()> {
-        let (repository, tag) = resolved.image.repository_and_tag();
+        let (repository, _) = resolved.image.repository_and_tag();
         let name = short_name(repository);
         let step = reporter.start(&format!("{name}-image"), format!("Pulling {}", resolved.reference()));
         let total = resolved.blobs().fold(0, |total, blob| blob.size.saturating_add(total));

@@ -12,6 +12,7 @@ pub(crate) struct Request {
     pub authorization: Option<String>,
     /// The first byte that it asks for, if not the whole.
     pub from: Option<usize>,
+    #[allow(dead_code, reason = "only the add-ons' tests read it")]
     pub body: String,
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use careen_api::KubernetesVersion;
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_runtime::{Context, Failure, OutputFile, Reporter, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use tar::EntryType;
@@ -24,9 +24,8 @@ pub(crate) fn write(root: &Path, output: &Path, reporter: &Reporter) -> Result<(
     let manifest = Manifest::parse(&manifest_json)?;
     let mut progress = Progress::new(reporter, Some(manifest.size()));
 
-    let output = std::path::absolute(output)?;
-    let partial = tempfile::Builder::new().prefix(".careen-").tempfile_in(output.parent().unwrap_or(&output))?;
-    let compressed = GzEncoder::new(partial.as_file(), Compression::new(2));
+    let output = OutputFile::create(output)?;
+    let compressed = GzEncoder::new(output.draft().as_file(), Compression::new(2));
     let mut tar = tar::Builder::new(BufWriter::with_capacity(BUFFER_SIZE, compressed));
     let mut header = plain_header(EntryType::Regular, 0o644, manifest_json.len() as u64);
     tar.append_data(&mut header, manifest::FILE_NAME, &*manifest_json)?;
@@ -41,10 +40,7 @@ pub(crate) fn write(root: &Path, output: &Path, reporter: &Reporter) -> Result<(
         }
     }
     tar.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?.flush()?;
-    partial.as_file().sync_data()?;
-    unpack::set_mode(partial.path(), false)?;
-    partial.persist(output)?;
-    Ok(())
+    output.publish(unpack::mode(false))
 }
 
 /// Unpacks a bundle into `root`, and checks every file.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use careen_api::KubernetesVersion;
-use careen_runtime::{Context, Reporter, Result};
+use careen_runtime::{OutputFile, Reporter, Result};
 use serde_json::json;
 use tokio::process::Command;
 
@@ -66,13 +66,10 @@ pub async fn build_own_image(
         let environment = [search_path.into(), "HOME=/tmp".into(), format!("CAREEN_CACHE=/{CACHE}")];
         let environment: Vec<_> = environment.into_iter().chain(trusted).collect();
         let settings = json!({"Entrypoint": ["/usr/local/bin/careen"], "User": "65532:65532", "Env": environment});
-        let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let write = || {
-            let scratch = tempfile::Builder::new().prefix(".careen-").tempdir_in(folder)?;
-            FileTree::write_image(&layers, &name, settings, scratch.path(), &scratch.path().join("image"))?;
-            Result::<()>::Ok(fs_err::rename(scratch.path().join("image"), &output)?)
-        };
-        write().with_context(|| format!("could not write {}", output.display()))
+        let output = OutputFile::create(&output)?;
+        let scratch = tempfile::Builder::new().prefix(".careen-").tempdir_in(output.scratch_folder())?;
+        FileTree::write_image(&layers, &name, settings, scratch.path(), output.draft().path())?;
+        output.publish(0o644)
     })
     .await?;
     step.finish();

@@ -1,4 +1,4 @@
-//! File writes that survive being killed, and locks that end with their holder.
+//! File writes that survive a kill or a power cut, and locks that end with their holder.
 
 use std::fs::{Permissions, TryLockError};
 use std::io::{self, Write};
@@ -42,17 +42,41 @@ pub fn replace_atomically(path: &Path, content: impl AsRef<[u8]>, mode_if_new: u
 /// Until `set_access` has run, only this process's user can read the content.
 fn write_then(path: &Path, content: &[u8], set_access: impl FnOnce(&std::fs::File) -> io::Result<()>) -> Result<()> {
     let write = || -> io::Result<()> {
-        let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        fs_err::create_dir_all(folder)?;
+        let folder = folder_of(path);
+        create_folder(folder)?;
         // The leading dot hides the file from the kubelet, which watches its manifest folder.
         let mut file = tempfile::Builder::new().prefix(".careen-").tempfile_in(folder)?;
         file.write_all(content)?;
         set_access(file.as_file())?;
-        file.as_file().sync_data()?;
-        file.persist(path)?;
-        Ok(())
+        persist(file, path)
     };
     write().with_context(|| format!("could not write {}", path.display()))
+}
+
+/// When this returns, the disk has both the content and the name.
+pub(crate) fn persist(file: tempfile::NamedTempFile, path: &Path) -> io::Result<()> {
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    sync_folder(folder_of(path))
+}
+
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn create_folder(folder: &Path) -> io::Result<()> {
+    let missing = Vec::from_iter(folder.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.exists()));
+    fs_err::create_dir_all(folder)?;
+    missing.into_iter().try_for_each(|made| sync_folder(folder_of(made)))
+}
+
+/// Puts the folder's list of names on the disk.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    match std::fs::File::open(folder).and_then(|folder| folder.sync_all()) {
+        // Some network file systems cannot, and neither can a user who may write to a folder but not list it.
+        Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::PermissionDenied) => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// Reads a JSON file whose `format` is at most `newest`. `None` if there is no such file.

@@ -6,8 +6,10 @@ mod events;
 mod failure;
 pub mod files;
 pub mod kubernetes;
+mod output_file;
 mod wait;
 
 pub use events::{Event, Reporter, Step};
 pub use failure::{Context, Failure, FailureKind, Result};
+pub use output_file::OutputFile;
 pub use wait::{Check, Wait};

@@ -51,7 +51,9 @@ impl Boot {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        write_atomically(path, versioned(FORMAT, self)? + "\n", 0o644)
+        let output = careen_runtime::OutputFile::create(path)?;
+        fs_err::write(output.draft().path(), versioned(FORMAT, self)? + "\n")?;
+        output.publish(0o644)
     }
 
     /// The median of each figure. One that a round lacks counts as 0 there.

@@ -1,5 +1,7 @@
 //! A static pod's manifest as it is on the disk, with its patches and its hand edits.
 
+use std::path::{Path, PathBuf};
+
 use careen_api::yaml;
 use careen_runtime::{Context, Result};
 use serde_json::Value;
@@ -53,10 +55,29 @@ impl PodFile {
         self.pod["spec"]["securityContext"]["runAsUser"].as_u64()?.try_into().ok().filter(|user| *user != 0)
     }
 
-    /// What it takes from the host and does not write to.
-    pub(crate) fn read_only_paths(&self) -> impl Iterator<Item = &str> {
+    /// The path and the type of each volume that it takes from the host.
+    pub(crate) fn host_volumes(&self) -> impl Iterator<Item = (&Path, &str)> {
+        let volumes = self.pod["spec"]["volumes"].as_array().into_iter().flatten().map(|volume| &volume["hostPath"]);
+        volumes.filter_map(|it| Some((Path::new(it["path"].as_str()?), it["type"].as_str().unwrap_or_default())))
+    }
+
+    /// Where on the host the paths in its arguments are.
+    pub(crate) fn named_paths(&self) -> impl Iterator<Item = PathBuf> {
+        let lists = [&self.container()["command"], &self.container()["args"]];
+        let words = lists.into_iter().filter_map(Value::as_array).flatten().filter_map(Value::as_str);
+        words.flat_map(|word| word.split(['=', ',', ':'])).filter_map(|path| self.on_host(path))
+    }
+
+    /// `None` if no mount leads there.
+    pub(crate) fn on_host(&self, path: &str) -> Option<PathBuf> {
+        let through = |mount: &Value| {
+            let below = Path::new(path).strip_prefix(mount["mountPath"].as_str()?).ok()?;
+            let root = Path::new(self.host_path(mount["name"].as_str()?)?);
+            let whole = root.join(mount["subPath"].as_str().unwrap_or_default()).join(below);
+            Some((below.components().count(), whole.components().collect()))
+        };
         let mounts = self.container()["volumeMounts"].as_array().into_iter().flatten();
-        mounts.filter(|mount| mount["readOnly"] == true).filter_map(|mount| self.host_path(mount["name"].as_str()?))
+        mounts.filter_map(through).min().map(|(_, path)| path)
     }
 
     pub(crate) fn host_path(&self, volume: &str) -> Option<&str> {

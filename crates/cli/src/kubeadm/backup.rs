@@ -25,7 +25,7 @@ enum Action {
 
 #[derive(Args)]
 struct Archive {
-    /// The archive
+    /// The archive; - is standard output or input
     file: PathBuf,
     /// A file whose first line is the passphrase that the archive is encrypted with
     #[arg(long, value_name = "FILE")]

@@ -73,6 +73,11 @@ fn a_cluster_of_kubeadms_is_upgraded_despite_a_broken_image_and_a_kill_at_each_p
     assert_eq!(diff.matches("will be lost").count(), 1, "{diff}");
 
     let apply = format!("{DROP_IN} upgrade apply v1.34.3 --yes");
+    let of_etcd = || plane.run("sha256sum /etc/kubernetes/pki/etcd/{server,peer,healthcheck-client}.crt");
+    let old_certificates = of_etcd();
+    plane.run("truncate -s 1G /etc/kubernetes/huge");
+    assert_says(&plane.fails(1, &apply), &["could not make the backup", "/etc/kubernetes/huge"]);
+    plane.run("rm /etc/kubernetes/huge");
     let image = "registry.k8s.io/kube-apiserver:v1.34.3";
     plane.run(&format!("ctr -n k8s.io images tag --force docker.io/library/busybox:lab {image}"));
     assert_says(&plane.fails(1, &apply), &["was rolled back", "kube-apiserver"]);
@@ -106,6 +111,7 @@ fn a_cluster_of_kubeadms_is_upgraded_despite_a_broken_image_and_a_kill_at_each_p
     assert_says(&plane.run(&apply), &["SUCCESS"]);
     assert_serves(&plane, "v1.34.3");
     assert_eq!(restarted_by(&plane, || drop(plane.run(&apply))), [""; 0]);
+    assert!(of_etcd().lines().all(|line| !old_certificates.contains(line)));
 
     worker.run("careen upgrade node");
     for host in [&plane, &worker] {

@@ -10,7 +10,7 @@ use aws_lc_rs::digest::{Context as Digest, SHA256};
 use careen_api::patches::Patch;
 use careen_components::sha256;
 use careen_runtime::files::versioned;
-use careen_runtime::{Context, Failure, Result};
+use careen_runtime::{Context, Failure, OutputFile, Result};
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
@@ -21,8 +21,8 @@ const DESCRIPTION: &str = "backup.json";
 const SNAPSHOT: &str = "etcd.db";
 const FILES: &str = "files";
 const CHECKSUMS: &str = "SHA256SUMS";
-pub(super) const LARGEST_FILE: u64 = 4 << 20;
-const MOST_FILE_BYTES: usize = 256 << 20;
+/// Of all the files together, which are held in memory.
+pub(super) const MOST_FILE_BYTES: u64 = 256 << 20;
 /// age's usual cost for scrypt. Left to itself it measures the machine, and a busy one would get a weak key.
 const WORK_FACTOR: u8 = 18;
 
@@ -48,9 +48,13 @@ pub(super) struct Backup {
     pub snapshot: File,
 }
 
-/// `folder` is that of `path`.
-pub(super) fn write(mut backup: Backup, path: &Path, folder: &Path, passphrase: Option<&str>) -> Result<()> {
-    let temporary = tempfile::Builder::new().prefix(".careen-").tempfile_in(folder)?;
+/// With its header.
+pub(super) fn cost_of(size: u64) -> u64 {
+    size.saturating_add(512)
+}
+
+pub(super) fn write(mut backup: Backup, output: OutputFile, passphrase: Option<&str>) -> Result<()> {
+    let temporary = output.draft();
     match passphrase {
         None => pack(&mut backup, temporary.as_file()).map(drop)?,
         Some(passphrase) => {
@@ -60,10 +64,8 @@ pub(super) fn write(mut backup: Backup, path: &Path, folder: &Path, passphrase: 
             pack(&mut backup, encryptor.wrap_output(temporary.as_file())?)?.finish()?;
         }
     }
-    temporary.as_file().sync_all()?;
-    read(temporary.path(), passphrase, folder).context("the archive could not be read back")?;
-    temporary.persist(path).with_context(|| format!("could not write {}", path.display()))?;
-    Ok(File::open(folder)?.sync_all()?)
+    read(temporary.path(), passphrase, output.scratch_folder()).context("the archive could not be read back")?;
+    output.publish(0o600)
 }
 
 fn pack<W: Write>(backup: &mut Backup, output: W) -> Result<W> {
@@ -115,7 +117,10 @@ fn check_snapshot(snapshot: &mut File) -> Result<String> {
 
 /// Reads and checks all of it. The snapshot goes to a file without a name in `scratch`.
 pub(super) fn read(path: &Path, passphrase: Option<&str>, scratch: &Path) -> Result<Backup> {
-    let mut input = BufReader::new(fs_err::File::open(path).map_err(|error| Failure::from(error).blame_input())?);
+    let mut input = BufReader::new(match path == Path::new("-") {
+        true => Box::new(io::stdin()) as Box<dyn Read>,
+        false => Box::new(fs_err::File::open(path).map_err(|error| Failure::from(error).blame_input())?),
+    });
     let plain: Box<dyn Read> = match (input.fill_buf()?.starts_with(b"age-encryption.org/"), passphrase) {
         (false, None) => Box::new(input),
         (true, None) => {
@@ -154,9 +159,9 @@ fn unpack(plain: impl Read, mut snapshot: File) -> Result<Backup> {
             sums += &sum_line(&check_snapshot(&mut snapshot)?, &name);
             continue;
         }
+        room = room.checked_sub(cost_of(entry.size())).context("its files are over the limit of 256 MiB")?;
         let mut content = Vec::new();
-        entry.take(LARGEST_FILE + 1).read_to_end(&mut content)?;
-        room = room.checked_sub(content.len() + 512).context("its files are over the limit of 256 MiB")?;
+        entry.read_to_end(&mut content)?;
         if name == Path::new(CHECKSUMS) {
             stated = Some(content);
             continue;
@@ -233,7 +238,7 @@ mod tests {
     fn an_encrypted_archive_opens_only_with_its_passphrase() {
         let folder = tempfile::tempdir().unwrap();
         let (path, folder) = (folder.path().join("backup"), folder.path());
-        write(sample(), &path, folder, Some("right")).unwrap();
+        write(sample(), OutputFile::create(&path).unwrap(), Some("right")).unwrap();
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         assert_eq!(read(&path, Some("right"), folder).unwrap().description, sample().description);
         for (passphrase, why) in [(None, "is encrypted"), (Some("wrong"), "passphrase is wrong")] {

@@ -2,23 +2,22 @@
 
 mod archive;
 mod etcd_data;
+mod files;
 mod restore;
 
-use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::io::IsTerminal;
+use std::path::Path;
 
 use careen_api::kubeadm::Timeouts;
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_runtime::{Context, Failure, OutputFile, Reporter, Result};
 use jiff::Timestamp;
 
-use self::archive::{Backup, Description, SavedFile};
+use self::archive::{Backup, Description};
+use self::files::Selection;
 pub use self::restore::restore;
 use crate::etcd::LocalMember;
-use crate::footprint::TEMPORARY;
-use crate::host::TRUST_FOLDERS;
 use crate::installed::{Installed, own_layout};
-use crate::layout::{Component, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_INSTANCE_CONFIG, KUBERNETES};
+use crate::layout::{Component, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_INSTANCE_CONFIG, KUBERNETES, MANIFESTS};
 use crate::plan::Disk;
 use crate::pod_file::PodFile;
 use crate::preflight;
@@ -35,9 +34,12 @@ pub async fn save(path: &Path, passphrase: Option<&str>, reporter: &Reporter) ->
     let external =
         || Failure::new("this cluster's etcd is external").hint("back it up where it runs, and /etc/kubernetes here");
     let member = LocalMember::find()?.ok_or_else(external)?;
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut snapshot =
-        tempfile::tempfile_in(folder).with_context(|| format!("could not write in {}", folder.display()))?;
+    let output = OutputFile::create(path)?;
+    let is_printed = output.is_standard_output();
+    if is_printed && std::io::stdout().is_terminal() {
+        return Err(Failure::bad_input("standard output is a terminal").hint("redirect it, or name a file"));
+    }
+    let mut snapshot = tempfile::tempfile_in(output.scratch_folder())?;
     let etcd = member.connect(&member.client_urls[..1])?;
     // A member that is cut off from the others would hand out old data.
     etcd.members().await.context("etcd does not answer")?;
@@ -46,43 +48,29 @@ pub async fn save(path: &Path, passphrase: Option<&str>, reporter: &Reporter) ->
     let patches = Recorder::open(true)?.current().patches;
     let description =
         Description { created: Timestamp::now(), node_name: installed.node.name.clone(), address, patches };
-    let backup = Backup { description, files: own_files(&installed, path, reporter)?, snapshot };
-    archive::write(backup, path, folder, passphrase)?;
-    reporter.detail(format!("[backup] Saved and checked {}", path.display()));
+    let mut selection = own_files(&installed)?;
+    output.replaces().into_iter().for_each(|earlier| selection.leave_out(earlier));
+    archive::write(Backup { description, files: selection.read()?, snapshot }, output, passphrase)?;
+    // These lines go to standard output too.
+    if !is_printed {
+        reporter.detail(format!("[backup] Saved and checked {}", path.display()));
+    }
     Ok(())
 }
 
-/// Mounted files are included, such as the keys without which encrypted Secrets are lost.
-fn own_files(installed: &Installed, archive: &Path, reporter: &Reporter) -> Result<BTreeMap<PathBuf, SavedFile>> {
-    let usual = [KUBERNETES, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_INSTANCE_CONFIG].into_iter().chain(OF_AGENT);
-    let mut roots: Vec<PathBuf> = usual.map(Into::into).collect();
-    roots.extend([installed.node.kubelet_serving_certificate(), installed.node.kubelet_certificate()]);
-    roots.extend(own_layout()?.map(|cluster| cluster.certificates_dir));
+fn own_files(installed: &Installed) -> Result<Selection> {
+    let mut selection = Selection::default();
+    selection.add([KUBERNETES, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_INSTANCE_CONFIG].into_iter().chain(OF_AGENT));
+    selection.add([installed.node.kubelet_serving_certificate(), installed.node.kubelet_certificate()]);
+    selection.add(own_layout()?.map(|cluster| cluster.certificates_dir));
     for component in Component::ALL {
-        let file = PodFile::of(component, &Disk::at("/"))?.unwrap_or_default();
-        let is_the_hosts =
-            |path: &&str| *path == "/etc/ssl/certs" || *path == "/etc/pki" || TRUST_FOLDERS.contains(path);
-        roots.extend(file.read_only_paths().filter(|path| !is_the_hosts(path)).map(PathBuf::from));
+        selection.add_component(&PodFile::of(component, &Disk::at("/"))?.unwrap_or_default());
     }
-    let (mut files, archive) = (BTreeMap::new(), std::path::absolute(archive)?);
-    for root in roots.iter().filter(|root| root.exists()) {
-        let is_wanted = |entry: &walkdir::DirEntry| {
-            ![Path::new(TEMPORARY), &archive].contains(&entry.path())
-                && !entry.file_name().as_encoded_bytes().starts_with(b".careen-")
-        };
-        for entry in walkdir::WalkDir::new(root).into_iter().filter_entry(is_wanted) {
-            let path = entry?.into_path();
-            match path.metadata().ok().filter(|it| it.is_file()) {
-                Some(it) if it.len() > archive::LARGEST_FILE => {
-                    reporter.warn(format!("{} is too large, and is left out", path.display()))
-                }
-                Some(it) => {
-                    let file = SavedFile { content: fs_err::read(&path)?, mode: it.permissions().mode() & 0o777 };
-                    files.insert(path, file);
-                }
-                None => {}
-            }
+    for entry in fs_err::read_dir(MANIFESTS)? {
+        // The kubelet runs no pod from what cannot be read either.
+        if let Some(pod) = fs_err::read_to_string(entry?.path()).ok().and_then(|text| PodFile::parse(text).ok()) {
+            selection.add_static_pod(&pod);
         }
     }
-    Ok(files)
+    Ok(selection)
 }

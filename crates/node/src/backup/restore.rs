@@ -66,6 +66,9 @@ pub async fn restore(
         reporter.step("etcd", "Restore etcd's data", restore).await?;
     }
     for (path, file) in pods {
+        if let Ok(pod) = PodFile::parse(String::from_utf8_lossy(&file.content).into_owned()) {
+            create_missing_volumes(&pod, &recorder)?;
+        }
         match Component::ALL.into_iter().find(|component| component.manifest() == *path) {
             Some(component) => disk
                 .apply(manifests::adopt(plane, component, &String::from_utf8_lossy(&file.content), &disk)?, reporter)?,
@@ -143,6 +146,19 @@ fn require_vacancy(data_dir: &Path, marker: &str, disk: &Disk) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// A backup has no log and no empty folder, and the kubelet starts no pod that lacks such a volume.
+fn create_missing_volumes(pod: &PodFile, recorder: &Recorder) -> Result<()> {
+    for (path, kind) in pod.host_volumes().filter(|(path, kind)| ["Directory", "File"].contains(kind) && !path.exists())
+    {
+        recorder.claim(vec![path.to_owned()])?;
+        match kind {
+            "File" => write_atomically(path, "", 0o600)?,
+            _ => fs_err::create_dir_all(path)?,
+        }
+    }
+    Ok(())
 }
 
 /// The kubelet rotates a pair by moving a link.

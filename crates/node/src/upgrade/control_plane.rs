@@ -37,6 +37,10 @@ impl Upgrade {
         self.disk.apply(issuer.with_current_names(&earlier.collect::<Vec<_>>())?, step)?;
         if journal.has_replaced_any() {
             self.renew(None, step)?;
+            // etcd needs no restart for them, and they would otherwise be the first to expire.
+            if self.change.files.iter().all(|file| file.component != Some(Component::Etcd)) {
+                self.renew(Some(Component::Etcd), step)?;
+            }
         }
         let (recorder, skips_etcd) = (Recorder::open(false)?, !self.options.settings.etcd_upgrade);
         for component in Component::ALL.into_iter().filter(|it| !(*it == Component::Etcd && skips_etcd)) {

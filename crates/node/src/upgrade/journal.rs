@@ -20,7 +20,8 @@ use crate::record::Recorder;
 use crate::users::Ids;
 use crate::{health, kubelet};
 
-const PATH: &str = "/var/lib/careen/upgrade.json";
+/// It exists while an upgrade is unfinished.
+pub const JOURNAL: &str = "/var/lib/careen/upgrade.json";
 const FORMAT: u64 = 1;
 /// An API server closes its port at once and ends its requests in this time. It then waits for watches, which never
 /// end, until the kubelet kills it after 30 s.
@@ -57,16 +58,16 @@ impl Replaced {
 
 impl Journal {
     pub(super) fn find() -> Result<Option<Self>> {
-        read_versioned(Path::new(PATH), FORMAT)
+        read_versioned(Path::new(JOURNAL), FORMAT)
     }
 
     pub(super) fn save(&self) -> Result<()> {
-        Recorder::open(false)?.claim(vec![PATH.into()])?;
-        write_atomically(Path::new(PATH), versioned(FORMAT, self)?, 0o600)
+        Recorder::open(false)?.claim(vec![JOURNAL.into()])?;
+        write_atomically(Path::new(JOURNAL), versioned(FORMAT, self)?, 0o600)
     }
 
     pub(super) fn discard() -> Result<()> {
-        Ok(if_found(fs_err::remove_file(PATH)).map(drop)?)
+        Ok(if_found(fs_err::remove_file(JOURNAL)).map(drop)?)
     }
 
     pub(super) fn has_replaced_any(&self) -> bool {

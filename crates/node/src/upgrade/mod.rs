@@ -1,6 +1,7 @@
 //! `upgrade`: takes this node to another version or another configuration. Running it again finishes what was left.
 
 mod addons;
+mod backups;
 mod change;
 mod control_plane;
 mod etcd_images;
@@ -20,19 +21,18 @@ use careen_api::patches::Target;
 use careen_api::{ETCD_STEPPING_STONES, KubernetesVersion, yaml};
 use careen_runtime::files::Lock;
 use careen_runtime::{Context, Failure, Reporter, Result};
-use jiff::Timestamp;
 use tokio::sync::Mutex;
 
 use self::addons::Addons;
 use self::change::Change;
 pub use self::etcd_route::{Halt, etcd_halt, etcd_image, etcd_is_behind};
+pub use self::journal::JOURNAL;
 use self::journal::Journal;
 use self::phases::{Task, workflow};
 pub use self::report::{ComponentUpgrade, diff, plan};
 pub use self::rules::unsafe_changes;
 use self::survey::{Pin, Survey};
 use crate::client::{ApiClient, config_from_file};
-use crate::footprint::TEMPORARY;
 use crate::installed::Installed;
 use crate::layout::KUBERNETES;
 use crate::phases::{Outline, Selection};
@@ -40,7 +40,7 @@ use crate::plan::kubeconfigs::User;
 use crate::plan::{self as files, Disk, bootstrap, stored_config};
 use crate::record::Recorder;
 use crate::settings::{ControlPlane, Node};
-use crate::{attestation, backup, config, preflight, usable};
+use crate::{attestation, config, preflight, usable};
 
 /// Long enough for a cluster that works.
 const BASELINE_LIMIT: Duration = Duration::from_secs(5);
@@ -96,7 +96,9 @@ pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
     let (upgrade, journal) = (Upgrade::prepare(options, Some(installed), reporter).await?, Mutex::new(journal));
     let perform = async |task, step: &Reporter| Box::pin(upgrade.perform(task, &mut *journal.lock().await, step)).await;
     workflow.run(reporter, perform).await?;
-    Journal::discard()?;
+    if selection.only.as_deref() != Some("preflight") {
+        Journal::discard()?;
+    }
     if selection.only.is_none() {
         reporter.detail(upgrade.farewell());
     }
@@ -236,11 +238,7 @@ impl Upgrade {
         if self.plane().is_some() && changes && stored.cluster.etcd.local.is_none() {
             step.warn("etcd is external, and is not backed up");
         } else if self.plane().is_some() && changes {
-            let name = Timestamp::now().strftime("careen-backup-%Y-%m-%d-%H-%M-%S.tar.gz").to_string();
-            let path = Path::new(TEMPORARY).join(name);
-            fs_err::create_dir_all(TEMPORARY)?;
-            backup::save(&path, None, step).await.context("could not make the backup that comes first")?;
-            journal.backup = Some(path);
+            journal.backup = Some(backups::save(step).await.context("could not make the backup that comes first")?);
         }
         journal.save().map(|()| journal)
     }

@@ -25,6 +25,8 @@ const NO_SUCH_VERSION: &str = "1";
 
 pub(crate) const PERMISSIONS_HINT: &str = "`careen addon permissions` prints the roles that an add-on needs";
 
+pub(crate) const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
 pub(crate) type Answer<T> = Result<T, Refusal>;
 
 pub(crate) type Events = BoxStream<'static, Answer<WatchEvent<Value>>>;

@@ -35,7 +35,7 @@ pub struct Catalog {
     /// By group and kind.
     pub(crate) kinds: BTreeMap<(String, String), Kind>,
     /// There was no cluster to ask, so any other kind is taken to exist.
-    is_assumed: bool,
+    pub(crate) is_assumed: bool,
 }
 
 impl Catalog {

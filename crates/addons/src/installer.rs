@@ -14,7 +14,7 @@ use crate::api::Api;
 use crate::permissions::Borrowed;
 use crate::record::{Record, Settings, Stage};
 use crate::release::{Goal, Past, Release};
-use crate::render::{self, Target};
+use crate::render::{self, Lookups, Rendition, Target};
 use crate::{Catalog, Fetched, Plan, PlanOptions, Waiting, apply, plan, store};
 
 /// One line of a listing.
@@ -51,8 +51,18 @@ impl Installer {
 
     /// Renders add-ons that are in dependency order. Each sees the CRDs of those before it.
     pub async fn prepare(&self, addons: &[Fetched], catalog: &Catalog) -> Result<Vec<Release>> {
+        self.prepare_noting(addons, catalog, &mut Lookups::default()).await
+    }
+
+    /// After a failure, `lookups` has those of the add-on that failed.
+    pub(crate) async fn prepare_noting(
+        &self,
+        addons: &[Fetched],
+        catalog: &Catalog,
+        lookups: &mut Lookups,
+    ) -> Result<Vec<Release>> {
         let pasts = try_join_all(addons.iter().map(|fetched| self.past(&fetched.addon.name, catalog))).await?;
-        let mut releases = render_all(addons, pasts, catalog.clone(), Some(&self.api)).await?;
+        let mut releases = render_all(addons, pasts, catalog.clone(), Some(&self.api), lookups).await?;
         for release in &mut releases {
             release.borrowed = Borrowed::read(&self.api, &release.name, &release.objects).await?;
         }
@@ -137,20 +147,20 @@ impl Installer {
         let addresses = stored.record.inventory.iter_mut().map(|entry| &mut entry.address);
         addresses.for_each(|address| catalog.refresh(address));
         let objects = store::load_objects(&self.api, name, &stored.record.current).await?;
-        Ok(Past { stored: Some(stored), objects })
+        Ok(Past { stored: Some(stored), objects, predecessor: None })
     }
 }
 
 /// As [`Installer::prepare`] with no cluster: for a first install, and assuming that every kind is served.
 pub async fn preview(addons: &[Fetched], kubernetes: &KubernetesVersion) -> Result<Vec<Release>> {
-    let releases = render_unseen(addons, Catalog::assumed(kubernetes)).await?;
+    let releases = render_unseen(addons, Catalog::assumed(kubernetes), &mut Lookups::default()).await?;
     plan::claims(&releases)?;
     Ok(releases)
 }
 
 /// As for a first install, reading no object.
-pub(crate) async fn render_unseen(addons: &[Fetched], catalog: Catalog) -> Result<Vec<Release>> {
-    render_all(addons, vec![Past::default(); addons.len()], catalog, None).await
+pub(crate) async fn render_unseen(addons: &[Fetched], catalog: Catalog, lookups: &mut Lookups) -> Result<Vec<Release>> {
+    render_all(addons, vec![Past::default(); addons.len()], catalog, None, lookups).await
 }
 
 async fn render_all(
@@ -158,14 +168,18 @@ async fn render_all(
     pasts: Vec<Past>,
     mut catalog: Catalog,
     api: Option<&Api>,
+    lookups: &mut Lookups,
 ) -> Result<Vec<Release>> {
     let mut releases = Vec::new();
-    for (fetched, past) in addons.iter().zip(pasts) {
-        let (name, spec) = (&fetched.addon.name, &fetched.addon.spec);
-        let target = Target { name, namespace: spec.namespace(), catalog: &catalog, past: &past, api };
-        let objects = render::objects(fetched.renderer.as_ref(), &target).await;
-        let objects = objects.with_context(|| format!("could not render {name} from {}", fetched.source))?;
-        let inputs = fetched.renderer.inputs(&target, &objects);
+    for (fetched, mut past) in addons.iter().zip(pasts) {
+        let (name, spec, renderer) = (&fetched.addon.name, &fetched.addon.spec, fetched.renderer.as_ref());
+        let (namespace, failed) = (spec.namespace(), || format!("could not render {name} from {}", fetched.source));
+        *lookups = Lookups::default();
+        let target = Target { name, namespace, catalog: &catalog, past: &past, api, lookups };
+        past.predecessor = renderer.predecessor(&target).await.with_context(failed)?;
+        *lookups = Lookups::default();
+        let target = Target { name, namespace, catalog: &catalog, past: &past, api, lookups };
+        let Rendition { objects, inputs, lookups } = render::render(renderer, &target).await.with_context(failed)?;
         objects.iter().for_each(|object| catalog.learn(&object.body));
         let settings = Settings {
             source: fetched.source.clone(),
@@ -174,6 +188,8 @@ async fn render_all(
             depends_on: spec.depends_on.clone(),
             also_prune: spec.also_prune.clone(),
             recreate: spec.recreate,
+            lookups,
+            set: None,
         };
         releases.push(Release { inputs, ..Release::new(name, Goal::Apply, settings, objects, past)? });
     }

@@ -66,6 +66,20 @@ pub(crate) struct Settings {
     pub depends_on: Vec<String>,
     pub also_prune: BTreeSet<Precious>,
     pub recreate: bool,
+    /// The API paths that its chart read.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub lookups: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub set: Option<SetClaim>,
+}
+
+/// The `AddonSet` that applies an add-on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SetClaim {
+    pub namespace: String,
+    pub name: String,
+    /// That set's name for this cluster.
+    pub cluster: String,
 }
 
 /// It selects a chart's hooks.

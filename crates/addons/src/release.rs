@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::object::{Object, ObjectId};
 use crate::permissions::{self, Borrowed, Permissions, Statement};
-use crate::record::{Entry, Record, Settings, Stage};
+use crate::record::{Cause, Entry, Record, Settings, Stage};
 use crate::store::{self, Stored};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,8 @@ pub(crate) struct Past {
     pub stored: Option<Stored>,
     /// Those of the current revision.
     pub objects: Option<Vec<Object>>,
+    /// With no record: the last revision of the Helm release that the add-on takes over.
+    pub predecessor: Option<u32>,
 }
 
 impl Past {
@@ -50,8 +52,14 @@ impl Past {
         self.record().map_or(&[], |record| &record.inventory)
     }
 
-    pub(crate) fn was_ever_finished(&self) -> bool {
-        self.record().is_some_and(|record| record.finished().next().is_some())
+    /// Whether the next revision is an upgrade.
+    pub(crate) fn is_installed(&self) -> bool {
+        let has_worked = |record: &Record| record.finished().next().is_some() || record.current.cause != Cause::Install;
+        self.predecessor.is_some() || self.record().is_some_and(has_worked)
+    }
+
+    pub(crate) fn next_number(&self) -> u32 {
+        self.record().map(|record| record.current.number).or(self.predecessor).unwrap_or(0).saturating_add(1)
     }
 }
 

@@ -31,7 +31,9 @@ impl Run<'_> {
 
     pub(super) async fn run_hooks(&self, when: &str) -> Result<()> {
         let hooks = self.hooks(when);
-        if !self.waiting.for_health && hooks.iter().any(|hook| health::runs_once(&hook.object)) {
+        // The hooks of a removal need what it then deletes, so they are always waited for.
+        let is_hurried = !self.waiting.for_health && self.plan.operation != Operation::Remove;
+        if is_hurried && hooks.iter().any(|hook| health::runs_once(&hook.object)) {
             return self.start_without_waiting(&hooks).await;
         }
         for (index, hook) in hooks.iter().enumerate() {
@@ -50,10 +52,6 @@ impl Run<'_> {
             .filter(|hook| health::runs_once(&hook.object))
             .map(|hook| hook.object.id().to_string())
             .collect();
-        if self.plan.operation == Operation::Remove {
-            self.reporter.warn(format!("these hooks are skipped, since nothing is waited for: {}", names.join(", ")));
-            return Ok(());
-        }
         self.reporter.warn(format!("these hooks are started but not waited for: {}", names.join(", ")));
         for hook in hooks {
             self.write(hook, self.is_replaced(&hook.object)).await?;

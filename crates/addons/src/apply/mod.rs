@@ -29,7 +29,7 @@ const WATCHES_AT_ONCE: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Waiting {
-    /// Whether to wait for what needs pods or controllers: health, hooks, and pruned objects' finalizers.
+    /// Whether to wait for what needs pods or controllers: health, finalizers, and hooks other than a removal's.
     /// Without it, CRDs are waited for only if the plan has custom resources or hooks.
     pub for_health: bool,
     /// For each wait.

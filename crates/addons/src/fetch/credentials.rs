@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_api::addon::Credentials;
-use careen_components::remote::{Login, Remote, Url};
+use careen_components::remote::{Login, Reach, Remote, Url};
 use careen_runtime::{Context, Failure, Result};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
@@ -85,7 +85,8 @@ impl Access {
     }
 
     pub(super) fn remote(&self) -> Result<Remote> {
-        Remote::new(self.authority.as_deref(), self.policy.address_filter(), MAX_BYTES)
+        let reach = Reach { filter: self.policy.address_filter(), offline: self.policy.offline };
+        Remote::new(self.authority.as_deref(), reach, MAX_BYTES)
     }
 
     pub(super) async fn get(&self, url: &Url, with_login: bool) -> Result<Vec<u8>> {

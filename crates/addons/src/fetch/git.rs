@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_api::addon::Git;
-use careen_components::remote::{Login, allowed_addresses};
+use careen_components::remote::{Login, Url, allowed_addresses, require_loopback};
 use careen_components::run_program;
 use careen_runtime::{Context, Failure, Result};
 use tokio::process::Command;
@@ -27,6 +27,11 @@ pub(super) async fn check_out(repository: &Git, access: &Access, into: &Path) ->
         .await
         .map_err(|failure| failure.hint("git sources need git on the PATH"))?;
 
+    if access.policy.offline {
+        // As the user's configuration rewrites it.
+        host_of(git(&["ls-remote", "--get-url", "--", url]).await?.trim())
+            .map_or(Ok(()), |host| require_loopback(&host))?;
+    }
     let wanted = reference.as_deref().or(commit.as_deref()).unwrap_or("HEAD");
     let mut revision = "FETCH_HEAD";
     if git(&["fetch", "--quiet", "--no-tags", "--depth=1", "--", url, wanted]).await.is_err() {
@@ -51,6 +56,16 @@ pub(super) async fn check_out(repository: &Git, access: &Access, into: &Path) ->
     Ok(found)
 }
 
+/// `None` for a folder of this machine.
+fn host_of(repository: &str) -> Option<String> {
+    if repository.contains("://") {
+        let url = Url::parse(repository);
+        return url.map_or(Some(repository.into()), |url| url.host_str().map(Into::into));
+    }
+    let (login, _) = repository.split_once(':').filter(|(login, _)| !login.contains('/'))?;
+    login.rsplit('@').next().map(Into::into)
+}
+
 async fn settings(url: &str, access: &Access, scratch: &Path) -> Result<Vec<(String, String)>> {
     let fixed =
         [("core.hooksPath", "/dev/null"), ("http.lowSpeedLimit", "1"), ("http.lowSpeedTime", "30"), ("gc.auto", "0")];
@@ -65,17 +80,20 @@ async fn settings(url: &str, access: &Access, scratch: &Path) -> Result<Vec<(Str
     if let Some(pem) = &access.authority {
         fs_err::write(scratch.join("ca.crt"), pem)?;
     }
-    if access.policy != FetchPolicy::TRUSTED && !url.starts_with("https://") && !url.starts_with("http://") {
+    if !access.policy.is_trusted() && !url.starts_with("https://") && !url.starts_with("http://") {
         return Err(Failure::bad_input("a git source must be an https:// or http:// URL here"));
     }
     let filter = access.policy.address_filter();
     // After a redirect git would send the header to the new host, whose address is unchecked too.
-    if filter.is_some() || access.login.is_some() {
+    if filter.is_some() || access.login.is_some() || access.policy.offline {
         settings.push(("http.followRedirects".into(), "false".into()));
     }
     if let Some(filter) = filter {
         let url = parse_url(url)?;
         let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+        if access.policy.offline {
+            require_loopback(host)?;
+        }
         let addresses = allowed_addresses(host, filter).await?;
         let addresses: Vec<_> =
             addresses.iter().map(|address| address.to_string().trim_end_matches(":0").to_owned()).collect();
@@ -94,8 +112,8 @@ fn command(policy: FetchPolicy, settings: &[(String, String)], scratch: &Path) -
     }
     // These are set when careen runs in a hook of another repository.
     command.env_remove("GIT_INDEX_FILE").env_remove("GIT_OBJECT_DIRECTORY").env_remove("GIT_COMMON_DIR");
-    let protocols = if policy == FetchPolicy::TRUSTED { "file:git:http:https:ssh" } else { "http:https" };
-    command.env("GIT_ALLOW_PROTOCOL", protocols).env("GIT_TERMINAL_PROMPT", "0");
+    let protocols = if policy.is_trusted() { "file:git:http:https:ssh" } else { "http:https" };
+    command.env("GIT_ALLOW_PROTOCOL", protocols).env("GIT_TERMINAL_PROMPT", "0").envs(policy.proxy_variables());
     if scratch.join("ca.crt").exists() {
         command.env("GIT_SSL_CAINFO", scratch.join("ca.crt"));
     }

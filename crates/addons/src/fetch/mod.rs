@@ -35,11 +35,25 @@ pub struct FetchPolicy {
     /// Behind a proxy, names are the proxy's to resolve and refuse.
     pub loopback: bool,
     pub link_local: bool,
+    /// Nothing but loopback, whatever the others allow.
+    pub offline: bool,
 }
 
 impl FetchPolicy {
     /// For a user who runs careen on their own sources.
-    pub const TRUSTED: Self = Self { local_files: true, loopback: true, link_local: true };
+    pub const TRUSTED: Self = Self { local_files: true, loopback: true, link_local: true, offline: false };
+
+    pub(crate) fn is_trusted(self) -> bool {
+        self.local_files && self.loopback && self.link_local
+    }
+
+    /// For git, Helm and kustomize, which fetch by themselves. No server can have port 0.
+    pub(crate) fn proxy_variables(self) -> impl Iterator<Item = (String, &'static str)> {
+        let (closed, own) = ("http://127.0.0.1:0", "localhost,127.0.0.0/8,127.0.0.1,::1");
+        let all = [("http_proxy", closed), ("https_proxy", closed), ("all_proxy", closed), ("no_proxy", own)];
+        let wanted = all.into_iter().filter(move |_| self.offline);
+        wanted.flat_map(|(name, value)| [(name.to_owned(), value), (name.to_uppercase(), value)])
+    }
 
     pub(crate) fn address_filter(self) -> Option<AddressFilter> {
         match (self.loopback, self.link_local) {
@@ -61,7 +75,12 @@ impl FetchPolicy {
 
 impl From<&careen_api::controller::Addons> for FetchPolicy {
     fn from(config: &careen_api::controller::Addons) -> Self {
-        Self { local_files: false, loopback: config.allow_loopback, link_local: config.allow_link_local }
+        Self {
+            local_files: false,
+            loopback: config.allow_loopback,
+            link_local: config.allow_link_local,
+            offline: false,
+        }
     }
 }
 
@@ -114,9 +133,12 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// `components` says where Helm and kustomize come from.
+    /// `components` says where Helm and kustomize come from, and whether careen is offline.
     pub fn new(policy: FetchPolicy, components: Settings) -> Self {
-        Self { policy, cache: Cache::new(components) }
+        Self {
+            policy: FetchPolicy { offline: policy.offline || components.offline, ..policy },
+            cache: Cache::new(components),
+        }
     }
 
     /// ConfigMaps and Secrets, of sources and of credentials, are read as `client`'s user.
@@ -295,7 +317,7 @@ mod tests {
     #[test]
     fn every_spelling_of_this_machine_and_its_link_is_local() {
         let allowed = |loopback, link_local| {
-            let filter = FetchPolicy { local_files: false, loopback, link_local }.address_filter().unwrap();
+            let filter = FetchPolicy { loopback, link_local, ..FetchPolicy::default() }.address_filter().unwrap();
             let own = ["127.8.0.1", "0.0.0.0", "::1", "::", "::ffff:127.0.0.1"];
             let (link, other) = (["169.254.1.1", "fe80::1", "fd00:ec2::1"], ["10.0.0.1", "192.0.2.1", "2001:db8::1"]);
             [&own[..], &link, &other]

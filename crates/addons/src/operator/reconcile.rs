@@ -2,6 +2,7 @@
 
 mod permission;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use careen_api::addon::{Addon, ObjectName};
@@ -18,6 +19,7 @@ use super::resources::{self, ADDON, Approval, objects_read_by, place_of, reading
 use super::status::{State, StatusWriter, Step, Verdict, condition_of, is_observed};
 use crate::api::{Api, version_of};
 use crate::object::Fields;
+use crate::render::{Lookups, rule_for};
 use crate::{Installer, Release, installer, store};
 
 const FINALIZER: &str = "careen.dev/uninstall";
@@ -155,14 +157,21 @@ impl<'a> Turn<'a> {
         }
         // The operator may read ConfigMaps but no Secret.
         let own_reads = if read.iter().any(|address| address.id.is_secret()) { &read[..] } else { &[] };
-        let reads = own_reads.iter().chain([&store::record_address(self.name)]).map(reading).collect();
+        let reads: BTreeSet<_> = own_reads.iter().chain([&store::record_address(self.name)]).map(reading).collect();
         let can_read = self.was_reviewed() || self.refused(&reads).await?.is_some_and(|refused| refused.is_empty());
         if !can_read && !own_reads.is_empty() {
             self.require_to_go_on(place.clone(), &reads).await?;
         }
 
         let reader = if own_reads.is_empty() { self.writer.api } else { &self.as_addon };
-        let release = self.render(&addon, reader, can_read).await.map_err(|failure| {
+        let mut lookups = Lookups::default();
+        let rendered = self.render(&addon, reader, can_read, &mut lookups).await;
+        if rendered.is_err() && !lookups.paths().is_empty() {
+            // It may have failed only because it could not see what it looks up.
+            let rules = lookups.paths().iter().filter_map(|path| rule_for(path)).chain(reads.clone()).collect();
+            self.require_to_go_on(place.clone(), &rules).await?;
+        }
+        let release = rendered.map_err(|failure| {
             if addon.spec.source.secret.is_none() {
                 return State::SourceFailed.for_failure()(failure);
             }
@@ -177,13 +186,13 @@ impl<'a> Turn<'a> {
     }
 
     /// A chart can look objects up, so it is never rendered with the operator's own rights.
-    async fn render(&self, addon: &Addon, reader: &Api, sees_cluster: bool) -> Result<Release> {
+    async fn render(&self, addon: &Addon, reader: &Api, sees_cluster: bool, lookups: &mut Lookups) -> Result<Release> {
         let fetched =
             self.shared.sources.fetch_as(std::slice::from_ref(addon), Some(reader), &Reporter::silent()).await?;
         let catalog = self.shared.catalog().await?;
         let mut releases = match sees_cluster {
-            true => self.installer().prepare(&fetched, &catalog).await?,
-            false => installer::render_unseen(&fetched, catalog).await?,
+            true => self.installer().prepare_noting(&fetched, &catalog, lookups).await?,
+            false => installer::render_unseen(&fetched, catalog, lookups).await?,
         };
         releases.pop().context("nothing was rendered")
     }

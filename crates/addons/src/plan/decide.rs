@@ -192,12 +192,12 @@ impl Batch {
         }
         let (operation, cause) = match release.goal {
             Goal::Rollback => (Operation::Rollback, Cause::Rollback),
-            _ if release.past.was_ever_finished() => (Operation::Upgrade, Cause::Upgrade),
+            _ if release.past.is_installed() => (Operation::Upgrade, Cause::Upgrade),
             _ => (Operation::Install, Cause::Install),
         };
         let earlier = old.map(Record::history_for_next).unwrap_or_default();
         let current = Revision {
-            number: old.map_or(1, |old| old.current.number.saturating_add(1)),
+            number: release.past.next_number(),
             created: self.now,
             cause,
             stage: Stage::Started,

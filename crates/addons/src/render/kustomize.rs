@@ -25,22 +25,32 @@ const PLUGIN_LISTS: [&str; 3] = ["generators", "transformers", "validators"];
 pub(super) struct Kustomize {
     program: PathBuf,
     files: Files,
+    policy: FetchPolicy,
 }
 
 impl Kustomize {
     pub(super) fn new(program: PathBuf, files: Files, policy: FetchPolicy) -> Result<Self> {
-        if let Some(fetched) = files.fetched.as_deref().filter(|_| policy != FetchPolicy::TRUSTED) {
+        if let Some(fetched) = files.fetched.as_deref().filter(|_| !policy.is_trusted()) {
             Confinement { fetched, seen: BTreeSet::new() }.folder(&files.root)?;
         }
-        Ok(Self { program, files })
+        Ok(Self { program, files, policy })
     }
 }
 
 impl Renderer for Kustomize {
     fn render<'a>(&'a self, _: &'a Target<'a>) -> BoxFuture<'a, Result<Vec<Rendered>>> {
         async move {
-            let output =
-                output_of(Command::new(&self.program).args(["build", "."]).current_dir(&self.files.root)).await?;
+            let mut command = Command::new(&self.program);
+            command.args(["build", "."]).current_dir(&self.files.root).envs(self.policy.proxy_variables());
+            if self.policy.offline {
+                // SSH uses no proxy, and git's own setting of one holds over the variables.
+                command.env("GIT_ALLOW_PROTOCOL", "file:http:https");
+                command.env("GIT_CONFIG_PARAMETERS", "'http.proxy=http://127.0.0.1:0'");
+            }
+            let output = output_of(&mut command).await.map_err(|failure| match self.policy.offline {
+                true => failure.hint("CAREEN_OFFLINE is set, so a kustomization can load nothing from other hosts"),
+                false => failure,
+            })?;
             let manifests = read_manifests("kustomize's output", output.into_bytes()).map_err(bad_input)?;
             Ok(manifests.into_iter().map(Rendered::from).collect())
         }

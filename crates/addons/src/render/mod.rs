@@ -2,9 +2,12 @@
 
 mod helm;
 mod kustomize;
+mod lookups;
 mod normalize;
 mod plain;
+mod repeats;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -14,6 +17,7 @@ use careen_runtime::{Failure, Reporter, Result};
 use futures::future::BoxFuture;
 use tokio::process::Command;
 
+pub(crate) use self::lookups::{Lookups, rule_for};
 use crate::api::Api;
 use crate::fetch::{Files, tree};
 use crate::object::{Hook, Object};
@@ -28,6 +32,7 @@ pub(crate) struct Target<'a> {
     pub past: &'a Past,
     /// `None` if there is no cluster yet.
     pub api: Option<&'a Api>,
+    pub lookups: &'a Lookups,
 }
 
 pub(crate) struct Rendered {
@@ -43,6 +48,11 @@ impl From<Manifest> for Rendered {
 
 pub(crate) trait Renderer: Send + Sync {
     fn render<'a>(&'a self, target: &'a Target<'a>) -> BoxFuture<'a, Result<Vec<Rendered>>>;
+
+    /// The last revision of what another tool installed from the same source, if this add-on takes that over.
+    fn predecessor<'a>(&'a self, _target: &'a Target<'a>) -> BoxFuture<'a, Result<Option<u32>>> {
+        Box::pin(async { Ok(None) })
+    }
 
     /// For a renderer whose output can be random: a digest of all else that `objects` depend on.
     fn inputs(&self, _target: &Target<'_>, _objects: &[Object]) -> Option<String> {
@@ -87,20 +97,44 @@ pub(crate) async fn choose(
     }
 }
 
-/// The stored objects if nothing that they were made from has changed, and otherwise new ones.
-pub(crate) async fn objects(renderer: &dyn Renderer, target: &Target<'_>) -> Result<Vec<Object>> {
-    if let Some((record, stored)) = target.past.record().zip(target.past.objects.as_ref())
-        && record.current.inputs.is_some()
-        && record.current.inputs == renderer.inputs(target, stored)
-    {
-        return Ok(stored.clone());
+/// An add-on's objects, and what they were made from.
+pub(crate) struct Rendition {
+    pub objects: Vec<Object>,
+    pub inputs: Option<String>,
+    /// The paths that were read.
+    pub lookups: BTreeSet<String>,
+}
+
+impl Rendition {
+    fn new(objects: Vec<Object>, renderer: &dyn Renderer, target: &Target<'_>, lookups: &Lookups) -> Self {
+        let found = lookups.digest(target.name, &objects).map(|digest| format!("+{digest}")).unwrap_or_default();
+        let inputs = renderer.inputs(target, &objects).map(|own| own + &found);
+        Self { objects, inputs, lookups: lookups.paths() }
+    }
+}
+
+/// The stored objects, if nothing that they were made from has changed.
+async fn unchanged(renderer: &dyn Renderer, target: &Target<'_>) -> Option<Rendition> {
+    let (current, stored) = (&target.past.record()?.current, target.past.objects.as_ref()?);
+    current.inputs.as_ref()?.strip_prefix(&renderer.inputs(target, stored)?)?;
+    let lookups = Lookups::default();
+    for path in &current.settings.lookups {
+        lookups.ask(target.api, path).await;
+    }
+    lookups.require_answers().ok()?;
+    Some(Rendition::new(stored.clone(), renderer, target, &lookups)).filter(|same| same.inputs == current.inputs)
+}
+
+pub(crate) async fn render(renderer: &dyn Renderer, target: &Target<'_>) -> Result<Rendition> {
+    if let Some(stored) = unchanged(renderer, target).await {
+        return Ok(stored);
     }
     let objects = normalize::objects(renderer.render(target).await?, target)?;
     if objects.is_empty() {
         let hint = format!("to delete all that it installed, run `careen addon remove {}`", target.name);
         return Err(Failure::bad_input("it has no objects").hint(hint));
     }
-    Ok(objects)
+    Ok(Rendition::new(objects, renderer, target, target.lookups))
 }
 
 /// A renderer that fails has been given bad files.

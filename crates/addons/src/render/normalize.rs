@@ -94,6 +94,9 @@ fn clean(object: &mut Value, id: &ObjectId, addon: &str) {
         // The control plane fills these in.
         take(object, "", "rules");
     }
+    if ["", "apps", "batch"].contains(&id.group.as_str()) {
+        super::repeats::merge(object);
+    }
     leave_bundles_to_injectors(object);
 }
 
@@ -139,7 +142,14 @@ mod tests {
     #[test]
     fn a_small_role_that_stands_for_too_many_rules_is_refused() {
         let (catalog, past) = (Catalog::assumed(&Default::default()), Default::default());
-        let target = Target { name: "a", namespace: "a", catalog: &catalog, past: &past, api: None };
+        let target = Target {
+            name: "a",
+            namespace: "a",
+            catalog: &catalog,
+            past: &past,
+            api: None,
+            lookups: &Default::default(),
+        };
         let with_lists_of = |length: usize| {
             let words: Vec<_> = (0..length).map(|index| format!("w{index}")).collect();
             let rules = json!([{"verbs": words, "apiGroups": words, "resources": words, "resourceNames": words}]);

@@ -22,7 +22,7 @@ async fn a_chart_lives_its_whole_life_as_its_own_account() {
     let secret = async |name: &str| admin.get(&format!("/api/v1/namespaces/shop/secrets/{name}")).await["data"].clone();
     let jobs = async || admin.names("/apis/batch/v1/namespaces/shop/jobs").await;
     let first = shop(json!({"cache": {"size": "large"}}));
-    let account = admin.grant(&first).await.patient();
+    let mut account = admin.grant(&first).await.patient();
     admin.send(Method::POST, "/api/v1/namespaces/shop/configmaps", config_map("private", "hunter2")).await.unwrap();
 
     account.apply(&first).await.unwrap();
@@ -34,13 +34,13 @@ async fn a_chart_lives_its_whole_life_as_its_own_account() {
     assert_eq!(admin.get("/api/v1/namespaces/shop/configmaps/cache").await["data"]["key"], "large north\n");
     assert_eq!(admin.names("/apis/shop.test/v1/namespaces/shop/shelves").await, ["first"]);
     let (password, certificate) = (secret("password").await, secret("tls").await);
+    assert_eq!(password["snooped"], "aHVudGVyMg==", "hunter2, in base64");
     account.assert_settled(&first).await;
 
     admin.send(Method::DELETE, "/api/v1/namespaces/shop/secrets/tls", Value::Null).await.unwrap();
     assert_eq!(changes(&account.apply(&first).await.unwrap()), ["Create Secret shop/tls"]);
     assert_eq!(secret("tls").await, certificate);
 
-    // Even an administrator's rights do not let the chart see what is not its own.
     assert_refused(
         admin.clone().patient().apply(&shop(json!({"image": "v2", "migration": "failing"}))).await,
         "a pre-hook did not succeed: Job shop/a-migrate",
@@ -58,6 +58,7 @@ async fn a_chart_lives_its_whole_life_as_its_own_account() {
     assert_eq!(secret("tls").await, certificate);
     account.assert_settled(&first).await;
 
+    account.waiting.for_health = false;
     account.remove("shop", &[]).await.unwrap();
     assert_eq!(controllers.ran(), ["drain", "sweep"]);
     assert_eq!((jobs().await, admin.names("/api/v1/namespaces/shop/secrets").await), (vec![], vec![]));
@@ -120,4 +121,43 @@ async fn a_broken_template_is_named() {
         let chart = write_files(folder.path(), &[("Chart.yaml", CHART), ("templates/t.yaml", template)]);
         assert_refused(admin.prepare(&[addon("template", json!({"source": {"path": chart}}))]).await, complaint);
     }
+}
+
+#[tokio::test]
+async fn lookup_sees_what_its_user_may_read_and_a_refusal_is_no_empty_answer() {
+    let (admin, folder) = (User::admin().await, tempfile::tempdir().unwrap());
+    let template = r#"
+{{- $theirs := lookup "v1" "ConfigMap" "kube-public" "theirs" | dig "data" "key" "" | required "it is missing" }}
+{{- $count := len (lookup "v1" "ConfigMap" "kube-public" "").items }}
+{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {key: "{{ $theirs }} of {{ $count }}", salt: x{{ randAlphaNum 9 }} }}"#;
+    let chart = write_files(folder.path(), &[("Chart.yaml", CHART), ("templates/t.yaml", template)]);
+    let curious = addon("curious", json!({"namespace": "curious", "source": {"path": chart}}));
+    let (theirs, own) = ("/api/v1/namespaces/kube-public/configmaps", "/api/v1/namespaces/curious/configmaps/c");
+    assert_refused(admin.apply(&curious).await, "it is missing");
+    admin.send(Method::POST, theirs, config_map("theirs", "one")).await.unwrap();
+
+    let account = admin.grant(&curious).await;
+    account.apply(&curious).await.unwrap();
+    assert_eq!(admin.get(own).await["data"]["key"], "one of 1");
+    account.assert_settled(&curious).await;
+    admin.patch(&format!("{theirs}/theirs"), json!({"data": {"key": "two"}})).await;
+    account.apply(&curious).await.unwrap();
+    assert_eq!(admin.get(own).await["data"]["key"], "two of 1");
+
+    let binding = "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-public/rolebindings/careen:addon:curious";
+    admin.send(Method::DELETE, binding, Value::Null).await.unwrap();
+    admin.until_rbac_has_caught_up().await;
+    assert_refused(account.apply(&curious).await, "the chart must be able to");
+    assert_eq!(admin.get(own).await["data"]["key"], "two of 1");
+}
+
+#[tokio::test]
+async fn a_variable_that_is_listed_twice_has_its_last_value() {
+    let (admin, mut twice) = (User::admin().await, deployment("d", "v1"));
+    let env = json!([{"name": "A", "value": "first"}, {"name": "A", "value": "last"}]);
+    twice["spec"]["template"]["spec"]["containers"][0]["env"] = env.clone();
+    admin.apply(&inline("twice", &[twice.clone()])).await.unwrap();
+    let live = admin.get("/apis/apps/v1/namespaces/twice/deployments/d").await;
+    assert_eq!(live["spec"]["template"]["spec"]["containers"][0]["env"], json!([env[1]]));
+    admin.assert_settled(&inline("twice", &[twice])).await;
 }

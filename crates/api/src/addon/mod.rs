@@ -16,8 +16,8 @@ pub use self::{
     read::{json_schema, read_file, read_values},
     resources::resource_definitions,
     spec::{
-        Addon, AddonSpec, Credentials, Git, Helm, HelmRepository, Location, NoSettings, ObjectName, Precious, Render,
-        Source,
+        Addon, AddonSpec, Assignments, Credentials, Git, Helm, HelmRepository, Location, NoSettings, ObjectName,
+        Precious, Render, Source,
     },
     validate::validate_name,
 };

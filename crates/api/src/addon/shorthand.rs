@@ -2,10 +2,8 @@
 
 use std::{path::Path, str::FromStr};
 
-use serde_json::{Value, json};
-
-use super::{Git, Helm, HelmRepository, ObjectName, Source, validate::is_commit};
-use crate::{check::names, yaml};
+use super::{Git, HelmRepository, ObjectName, Source, validate::is_commit};
+use crate::check::names;
 
 const GIT_HOSTS: [&str; 3] = ["github.com/", "gitlab.com/", "bitbucket.org/"];
 
@@ -69,36 +67,6 @@ impl Source {
         };
         let sub_path = Some(folder.trim_matches('/')).filter(|folder| !folder.is_empty()).map(Into::into);
         Self { git: Some(git), sub_path, ..Self::default() }
-    }
-}
-
-impl Helm {
-    /// Takes `a.b=value`, where `\.` is a dot within a key. As in Helm, only whole numbers, `true`, `false` and `null`
-    /// are not strings, so a tag of 1.10 stays as it is. A list or a map is written as in YAML: `[a, b]`.
-    pub fn set(&mut self, assignment: &str) -> Result<(), String> {
-        let (path, text) = assignment.split_once('=').ok_or("write it as KEY=VALUE")?;
-        let keys: Vec<_> = path.replace("\\.", "\0").split('.').map(|key| key.replace('\0', ".")).collect();
-        if keys.iter().any(|key| key.is_empty() || key.contains('[')) {
-            return Err(format!("{path:?} is not a path of keys; set a list whole, as in 'hosts=[a, b]'"));
-        }
-        if keys.len() > yaml::MAX_NESTING {
-            return Err(format!("the key is nested deeper than the limit of {} levels", yaml::MAX_NESTING));
-        }
-        let value = match text {
-            _ if text.starts_with(['[', '{', '"']) => {
-                yaml::from_str(text).map_err(|error| format!("{path}: {error}"))?
-            }
-            _ => serde_json::from_str(text).ok().filter(|value: &Value| !value.is_f64()).unwrap_or(text.into()),
-        };
-        let mut place = &mut self.values;
-        for key in keys {
-            if !place.is_object() {
-                *place = json!({});
-            }
-            place = &mut place[key];
-        }
-        *place = value;
-        Ok(())
     }
 }
 

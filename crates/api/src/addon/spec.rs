@@ -177,6 +177,17 @@ pub struct Helm {
     pub values_files: Vec<PathBuf>,
     #[serde(skip_serializing_if = "is_unset")]
     pub values: Value,
+    #[serde(skip)]
+    pub assignments: Assignments,
+}
+
+/// The arguments of Helm's `--set` and its like, which only a command line has. Helm itself reads them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Assignments {
+    pub typed: Vec<String>,
+    pub strings: Vec<String>,
+    pub json: Vec<String>,
+    pub files: Vec<String>,
 }
 
 /// The one place that a [`Source`] names.

@@ -1,5 +1,5 @@
 use careen_api::{
-    addon::{self, Addon, Helm, Source},
+    addon::{self, Addon, Source},
     kubeadm::{Documents, Purpose},
 };
 use serde_json::{Value, json};
@@ -85,22 +85,6 @@ fn a_source_can_be_one_word() {
         assert_eq!(json!(text.parse::<Source>().unwrap()), source, "{text}");
     }
     assert!("secret:b".parse::<Source>().unwrap_err().contains("NAMESPACE/NAME"));
-}
-
-#[test]
-fn set_keeps_text_as_text() {
-    let mut helm = Helm::default();
-    for assignment in
-        ["image.tag=1.10", "image.pull=no", "count=3", "on=true", r"labels.a\.b=x=y,z", "hosts=[a, b]", "id=007"]
-    {
-        helm.set(assignment).unwrap();
-    }
-    let image = json!({"tag": "1.10", "pull": "no"});
-    assert_eq!(
-        helm.values,
-        json!({"image": image, "count": 3, "on": true, "labels": {"a.b": "x=y,z"}, "hosts": ["a", "b"], "id": "007"})
-    );
-    assert!(helm.set("hosts[0]=a").is_err());
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Input that is within the limit on bytes, and would still take gigabytes or hours.
 
 use careen_api::{
-    addon::{Addon, AddonSpec, Helm, in_dependency_order, read_manifest_files, read_manifests},
+    addon::{Addon, AddonSpec, in_dependency_order, read_manifest_files, read_manifests},
     patches::{Patch, PatchType, Target, apply},
 };
 use serde_json::{Value, json};
@@ -61,11 +61,6 @@ fn a_json_patch_cannot_double_its_object_for_ever() {
     assert!(repeated(json!({"op": "copy", "from": "/a", "path": "/a/-"})).contains("limit of 4 MiB"));
     assert!(repeated(json!({"op": "copy", "from": "", "path": "/a"})).contains("128 levels"));
     assert!(repeated(json!({"op": "remove", "path": "/a"})).contains("/1"));
-}
-
-#[test]
-fn a_key_to_set_is_no_deeper_than_a_file() {
-    assert!(Helm::default().set(&format!("{}a=b", "a.".repeat(60_000))).unwrap_err().contains("128 levels"));
 }
 
 #[test]

@@ -103,7 +103,7 @@ pub(crate) struct Addons {
     #[arg(required_unless_present = "file")]
     pub(crate) name: Option<String>,
     /// A file of Addon documents, or an AddonInstallerConfiguration; - is standard input
-    #[arg(short, long, conflicts_with_all = ["source", "namespace", "sub_path", "digest", "values", "set", "depends_on"])]
+    #[arg(short, long, conflicts_with_all = ["source", "namespace", "sub_path", "digest", "values", "set", "set_string", "set_json", "set_file", "depends_on"])]
     pub(crate) file: Option<PathBuf>,
     /// A path, a URL, git+URL[//FOLDER][?ref=REF], oci://HOST/NAME:TAG, helm+URL/CHART[@VERSION],
     /// configmap:NAMESPACE/NAME, secret:NAMESPACE/NAME, or - for standard input
@@ -121,9 +121,18 @@ pub(crate) struct Addons {
     /// A file of Helm values; may be repeated
     #[arg(long, value_name = "FILE")]
     pub(crate) values: Vec<PathBuf>,
-    /// One Helm value, such as image.tag=v2 or 'hosts=[a, b]'; may be repeated
+    /// Helm values in Helm's syntax, such as image.tag=v2,'hosts={a,b}'; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     pub(crate) set: Vec<String>,
+    /// As --set, but each value is a string
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) set_string: Vec<String>,
+    /// As --set, but each value is JSON
+    #[arg(long, value_name = "KEY=JSON")]
+    pub(crate) set_json: Vec<String>,
+    /// As --set, but each value is the content of a file
+    #[arg(long, value_name = "KEY=FILE")]
+    pub(crate) set_file: Vec<String>,
     /// Add-ons that must be installed first
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub(crate) depends_on: Vec<String>,
@@ -140,7 +149,7 @@ pub(crate) struct Consent {
     /// Do not ask
     #[arg(short, long)]
     pub(crate) yes: bool,
-    /// Do not wait for health, hooks or finalizers
+    /// Do not wait for health, finalizers, or any hook but those of a removal
     #[arg(long)]
     pub(crate) no_wait: bool,
     /// How long each wait may take, such as 90s or 10m

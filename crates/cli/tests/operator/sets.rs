@@ -104,4 +104,12 @@ fn a_set_reaches_its_clusters_while_another_is_unreachable() {
     let recreated = Cluster::start("");
     register(&admin, SECRETS, "one", "edge", &recreated.portable_kubeconfig());
     ["always", "once"].iter().for_each(|name| until_it_has(&recreated, name, "2"));
+
+    let mut rival = set("always", "Continuous", "3");
+    rival["metadata"]["name"] = "rival".into();
+    admin.create(&sets, &rival);
+    assert_has(&states("rival", json!({"one": "Conflict"}))["clusters"][0]["message"], "AddonSet default/always");
+    assert_eq!(recreated.admin().get(&config_map_path("default", "always"))["data"]["key"], "2");
+    admin.delete(&format!("{sets}/always"));
+    until_it_has(&recreated, "always", "3");
 }

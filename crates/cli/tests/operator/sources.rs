@@ -65,3 +65,28 @@ fn a_secret_is_read_as_the_addons_user_once_that_is_approved() {
     assert!(!admin.until("private", "SourceFailed").to_string().contains("Hush"));
     assert!(admin.get(&config_map_path("default", "from-secret")).is_object());
 }
+
+#[test]
+fn a_lookup_beyond_the_approval_is_asked_for_and_never_answered_with_nothing() {
+    let (admin, maps) = (SHARED.0.admin(), "/api/v1/namespaces/default/configmaps");
+    let template = r#"{apiVersion: v1, kind: ConfigMap, metadata: {name: looked-up}, data: {key:
+        '{{ dig "data" "key" "nothing" (lookup "v1" "ConfigMap" "default" .Values.source) }}'}}"#;
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(folder.path().join("c/templates")).unwrap();
+    std::fs::write(folder.path().join("c/Chart.yaml"), "{apiVersion: v2, name: c, version: 1.0.0}").unwrap();
+    std::fs::write(folder.path().join("c/templates/t.yaml"), template).unwrap();
+    let packed = std::process::Command::new("tar").args(["-cz", "c"]).current_dir(&folder).output().unwrap().stdout;
+    let packed = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, packed);
+    admin.create(maps, &json!({"metadata": {"name": "curious"}, "binaryData": {"c.tgz": packed}}));
+    let value = || admin.get(&config_map_path("default", "looked-up"))["data"]["key"].take();
+    for (name, before) in [("first-seen", json!(null)), ("second-seen", json!("first-seen"))] {
+        admin.create(maps, &config_map(name, name));
+        let source = json!({"configMap": {"namespace": "default", "name": "curious"}});
+        let spec = json!({"source": source, "render": {"helm": {"values": {"source": name}}}});
+        assert_has(&admin.write("curious", &spec, "WaitingForApproval")["request"], name);
+        assert_eq!(value(), before);
+        admin.approve("curious");
+        admin.until("curious", "Ready");
+        assert_eq!(value(), name);
+    }
+}

@@ -23,6 +23,38 @@ const TITLE: &str = "org.opencontainers.image.title";
 /// Says whether an address may be dialled.
 pub type AddressFilter = fn(IpAddr) -> bool;
 
+/// Where requests may go. It holds for every redirect and token service too.
+#[derive(Clone, Copy, Default)]
+pub struct Reach {
+    pub filter: Option<AddressFilter>,
+    /// Only this machine's loopback, with no proxy and no name server asked.
+    pub offline: bool,
+}
+
+impl Reach {
+    /// A host that is written as an address never reaches the resolver.
+    pub(super) fn check(self, url: &Url) -> Result<()> {
+        let host = url.host_str().unwrap_or_default();
+        if self.offline {
+            require_loopback(host)?;
+        }
+        match (host.trim_matches(['[', ']']).parse().ok(), self.filter) {
+            (Some(address), Some(is_allowed)) if !is_allowed(address) => Err(refused(address)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// For what is fetched while `CAREEN_OFFLINE` is set.
+pub fn require_loopback(host: &str) -> Result<()> {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    if host == "localhost" || address.is_ok_and(|address| address.to_canonical().is_loopback()) {
+        return Ok(());
+    }
+    Err(Failure::bad_input(format!("CAREEN_OFFLINE is set, and {host} is not this machine's loopback"))
+        .hint("unset it, or use a copy of the source on this machine"))
+}
+
 /// Not `Debug`, so that it cannot reach a log.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Login {
@@ -63,24 +95,27 @@ pub struct Layer {
 
 pub struct Remote {
     client: Client,
-    filter: Option<AddressFilter>,
+    reach: Reach,
     /// In bytes, for a file or for all of an artifact's layers.
     limit: usize,
 }
 
 impl Remote {
-    /// `authority` is a PEM bundle, trusted besides the system's. `filter` holds for every redirect too.
-    pub fn new(authority: Option<&[u8]>, filter: Option<AddressFilter>, limit: usize) -> Result<Self> {
+    /// `authority` is a PEM bundle, trusted besides the system's.
+    pub fn new(authority: Option<&[u8]>, reach: Reach, limit: usize) -> Result<Self> {
         let mut builder = http::builder();
         if let Some(pem) = authority {
             builder = builder.tls_certs_merge(Certificate::from_pem_bundle(pem).context("the CA is not valid PEM")?);
         }
-        if let Some(filter) = filter {
+        if reach.offline {
+            builder = builder.no_proxy();
+        }
+        if let Some(filter) = reach.filter {
             builder = builder.dns_resolver(Arc::new(FilteredNames(filter)));
         }
         let follow = move |attempt: redirect::Attempt<'_>| {
             let was_secure = attempt.previous().iter().any(|url| url.scheme() == "https");
-            match check_literal(attempt.url(), filter) {
+            match reach.check(attempt.url()) {
                 Err(refusal) => attempt.error(refusal.to_string()),
                 Ok(()) if was_secure && attempt.url().scheme() != "https" => {
                     attempt.error("it leads from HTTPS to HTTP")
@@ -90,12 +125,12 @@ impl Remote {
             }
         };
         let client = builder.redirect(redirect::Policy::custom(follow)).build().context("could not set up TLS")?;
-        Ok(Self { client, filter, limit })
+        Ok(Self { client, reach, limit })
     }
 
     /// The login is not sent on when a redirect leads to another host.
     pub async fn get(&self, url: &Url, login: Option<&Login>) -> Result<Vec<u8>> {
-        check_literal(url, self.filter)?;
+        self.reach.check(url)?;
         let request = signed(self.client.get(url.clone()), login);
         Ok(http::get(request, self.limit).await.and_then(http::Document::successful).map_err(plain)?.body)
     }
@@ -153,8 +188,8 @@ impl Remote {
     }
 
     fn repository<'a>(&'a self, url: &Url, login: Option<&'a Login>) -> Result<Repository<'a>> {
-        check_literal(url, self.filter)?;
-        Ok(Repository { login, filter: self.filter, ..Repository::new(&self.client, url.to_string()) })
+        self.reach.check(url)?;
+        Ok(Repository { login, reach: self.reach, ..Repository::new(&self.client, url.to_string()) })
     }
 }
 
@@ -162,15 +197,6 @@ impl Remote {
 fn plain(error: UpstreamError) -> Failure {
     let (Unreachable(failure) | Fatal(failure)) = error;
     failure
-}
-
-/// A host that is written as an address never reaches the resolver.
-pub(super) fn check_literal(url: &Url, filter: Option<AddressFilter>) -> Result<()> {
-    let literal = url.host_str().and_then(|host| host.trim_matches(['[', ']']).parse().ok());
-    match (literal, filter) {
-        (Some(address), Some(is_allowed)) if !is_allowed(address) => Err(refused(address)),
-        _ => Ok(()),
-    }
 }
 
 fn refused(address: IpAddr) -> Failure {

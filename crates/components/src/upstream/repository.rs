@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::downloads::{Downloads, Transfer};
 use super::error::Outcome;
 use super::http::{self, Document, LARGEST_DOCUMENT};
-use super::remote::{AddressFilter, Login, check_literal, signed};
+use super::remote::{Login, Reach, signed};
 use crate::oci::{self, Descriptor};
 use crate::progress::Progress;
 
@@ -38,14 +38,14 @@ pub(super) struct Repository<'a> {
     pub url: String,
     /// Used only once the registry asks for it.
     pub login: Option<&'a Login>,
-    pub filter: Option<AddressFilter>,
+    pub reach: Reach,
     /// What requests are signed with.
     pub pass: Option<Login>,
 }
 
 impl<'a> Repository<'a> {
     pub(super) fn new(client: &'a Client, url: String) -> Self {
-        Self { client, url, login: None, filter: None, pass: None }
+        Self { client, url, login: None, reach: Reach::default(), pass: None }
     }
 
     /// reqwest drops the token when a redirect leads to another host.
@@ -100,7 +100,7 @@ impl<'a> Repository<'a> {
             (Some(url), _) => url,
             (None, None) => return Err(Failure::new(format!("{} needs a login", refusal.url)).into()),
         };
-        check_literal(&url, self.filter)?;
+        self.reach.check(&url)?;
         let request = match self.login.and_then(Login::identity_token) {
             Some(token) => self.refresh_request(url, token),
             None => signed(self.client.get(url), self.login),

@@ -11,7 +11,7 @@ async fn tags(filler: String, last_page: u32) -> Result<Vec<String>> {
         let reply = Reply::ok(json!({"tags": [filler, page.to_string()]}).to_string());
         if page < last_page { reply.header("link", "<next>".into()) } else { reply }
     });
-    Remote::new(None, None, 0)?.tags(&format!("{}/v2/app", registry.url).parse()?, None).await
+    Remote::new(None, Default::default(), 0)?.tags(&format!("{}/v2/app", registry.url).parse()?, None).await
 }
 
 #[tokio::test]

@@ -23,6 +23,7 @@ use super::status::{State, StatusWriter, Step, Verdict};
 use crate::api::Api;
 use crate::object::Fields;
 use crate::permissions::list;
+use crate::record::SetClaim;
 use crate::{Fetched, Installer};
 
 /// Secrets are listed rather than watched, so that the operator needs no right to them in other namespaces.
@@ -124,6 +125,7 @@ impl Round<'_> {
         let visitor = Visitor {
             shared,
             own,
+            set: (namespace, set["metadata"]["name"].text()),
             is_once,
             addons: addons.into_iter().map(|addon| (addon, OnceCell::new())).collect(),
         };
@@ -151,6 +153,9 @@ impl Round<'_> {
             _ if self.clusters.is_empty() => State::Ready.because("No cluster matches"),
             _ if troubles.is_empty() => State::Ready.because("Every cluster that matches has the add-ons"),
             true => State::Progressing.because(list(troubles)),
+            false if self.unready().any(|it| it.state == State::Conflict.name()) => {
+                State::Conflict.because(list(troubles))
+            }
             false => State::Unhealthy.because(list(troubles)),
         }
     }
@@ -181,6 +186,8 @@ fn read_addons(spec: &Value, namespace: &str) -> Result<Vec<Addon>> {
 struct Visitor<'a> {
     shared: &'a Shared,
     own: &'a Api,
+    /// Its namespace and name.
+    set: (&'a str, &'a str),
     is_once: bool,
     /// Each is fetched for the first cluster that needs it.
     addons: Vec<(Addon, OnceCell<Result<Vec<Fetched>>>)>,
@@ -224,7 +231,13 @@ impl Visitor<'_> {
         let source_failed = State::SourceFailed.for_failure();
         let fetched = fetched.get_or_init(fetch).await.as_ref().map_err(|failure| source_failed(failure.clone()))?;
         let mut verdict = State::Ready.because("");
-        for release in installer.prepare(fetched, &installer.catalog().await?).await.map_err(source_failed)? {
+        let claim = SetClaim { namespace: self.set.0.into(), name: self.set.1.into(), cluster: status.name.clone() };
+        for mut release in installer.prepare(fetched, &installer.catalog().await?).await.map_err(source_failed)? {
+            let holder = release.past.record().and_then(|record| record.current.settings.set.as_ref());
+            if let Some(other) = holder.filter(|holder| **holder != claim) {
+                self.require_given_up(other, &addon.name).await?;
+            }
+            release.settings.set = Some(claim.clone());
             let converged = converge(installer, release, async |_| ()).await?;
             // "Once" means until it has been seen to work.
             if converged.health.state == State::Ready || !self.is_once {
@@ -233,5 +246,21 @@ impl Visitor<'_> {
             verdict = converged.health;
         }
         Ok(verdict)
+    }
+
+    /// The set that applied an add-on first keeps it, for as long as it lists the add-on and matches the cluster.
+    async fn require_given_up(&self, SetClaim { namespace, name, cluster }: &SetClaim, addon: &str) -> Step<()> {
+        let spec = self.own.get(&SET.address(Some(namespace), name)).await?.unwrap_or_default()["spec"].take();
+        if spec["addons"].items().iter().all(|entry| entry["name"] != addon) {
+            return Ok(());
+        }
+        let matched =
+            target::matching(self.own, namespace, &spec["clusterSelector"], &self.shared.catalog().await?).await?;
+        match matched.iter().any(|target| target.name == *cluster) {
+            true => {
+                Err(State::Conflict.because(format!("the AddonSet {namespace}/{name} applies it; take it out of one")))
+            }
+            false => Ok(()),
+        }
     }
 }

@@ -9,7 +9,7 @@ use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::{Api, unless, version_of};
+use crate::api::{Api, METADATA_ONLY, unless, version_of};
 use crate::object::{Address, Fields, ObjectId};
 use crate::operator::resources::uid_of;
 use crate::operator::status::{State, Step};
@@ -18,7 +18,6 @@ use crate::{Catalog, FetchPolicy, ForeignKubeconfig, Installer};
 
 const CLUSTER_API: &str = "cluster.x-k8s.io";
 const NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
-const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const FIRST_ANSWER: Duration = Duration::from_secs(5);
 
 pub(super) struct Target {

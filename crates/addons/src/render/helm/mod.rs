@@ -1,39 +1,43 @@
 //! The real Helm, as a template engine. careen applies its output and runs its hooks, and makes no Helm release.
 
 mod output;
+mod takeover;
+mod values;
 mod view;
 
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use careen_api::addon::{self, read_values};
-use careen_components::sha256;
+use careen_api::addon::{self, read_manifests};
+use careen_components::{archive, sha256};
 use careen_runtime::Result;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::process::Command;
 
+use self::values::Values;
 use self::view::View;
 use super::{Rendered, Renderer, Target, output_of};
 use crate::catalog::defined_by;
 use crate::fetch::{Files, private_folder, tree, with_dependencies};
-use crate::object::Object;
+use crate::object::{Fields, Object, split_api_version};
 use crate::{Catalog, FetchPolicy, MAX_BYTES, bad_input, blocking};
 
 pub(super) const CHART_FILE: &str = "Chart.yaml";
+/// Helm renders the deepest template first, and no subchart's is this deep.
+const FIRST_TEMPLATE_DEPTH: usize = 64;
 
 pub(super) struct Helm {
     program: PathBuf,
     chart: PathBuf,
     release: Option<String>,
-    /// A later one holds over an earlier.
-    values: Vec<Value>,
+    values: Values,
     digest: String,
     /// All of the chart and its subcharts, to tell what it could be asking about.
     text: String,
-    checks_schema: bool,
+    policy: FetchPolicy,
 }
 
 /// What `lookup` and `.Capabilities` see.
@@ -50,34 +54,30 @@ impl Helm {
         policy: FetchPolicy,
         scratch: &Path,
     ) -> Result<Self> {
-        let mut values = Vec::new();
-        for file in &settings.values_files {
-            policy.require_local_files("render.helm.valuesFiles")?;
-            values.extend(read_values(file).map_err(bad_input)?);
-        }
-        values.extend(Some(settings.values).filter(Value::is_object));
-        values.iter_mut().for_each(Value::sort_all_objects);
+        let (release, values) = (settings.release_name.clone(), Values::read(settings, policy)?);
         let chart = with_dependencies(files, policy, scratch).await?;
         let folder = chart.clone();
         let (digest, text) = blocking(move || survey(&folder)).await?;
-        // Helm follows a schema's references to any file or URL.
-        let checks_schema = policy == FetchPolicy::TRUSTED;
-        Ok(Self { program, chart, release: settings.release_name, values, digest, text, checks_schema })
+        Ok(Self { program, chart, release, values, digest, text, policy })
+    }
+
+    fn release_name<'a>(&'a self, target: &Target<'a>) -> &'a str {
+        self.release.as_deref().unwrap_or(target.name)
+    }
+
+    fn command(&self, home: &Path) -> Command {
+        let mut command = Command::new(&self.program);
+        command.env_clear().env("HOME", home).envs(self.policy.proxy_variables()).current_dir(home);
+        command
     }
 
     async fn template(&self, target: &Target<'_>, sight: Sight<'_>, is_upgrade: bool) -> Result<Vec<Rendered>> {
         let home = private_folder()?;
-        let mut command = Command::new(&self.program);
-        command.env_clear().env("HOME", home.path()).current_dir(home.path());
+        let mut command = self.command(home.path());
         command.args(["template", "--include-crds", "--namespace", target.namespace]);
-        command
-            .args(is_upgrade.then_some("--is-upgrade"))
-            .args((!self.checks_schema).then_some("--skip-schema-validation"));
-        for (index, values) in self.values.iter().enumerate() {
-            let name = format!("values-{index}.json");
-            fs_err::write(home.path().join(&name), values.to_string())?;
-            command.args(["--values", &name]);
-        }
+        // Helm follows a schema's references to any file or URL.
+        command.args((!self.policy.is_trusted()).then_some("--skip-schema-validation"));
+        command.args(self.values.write_to(home.path())?);
         let server = match sight {
             Sight::Kinds(catalog) => {
                 command.args(["--kube-version", &catalog.kubernetes]);
@@ -87,50 +87,92 @@ impl Helm {
             Sight::KindsAndObjects(view) => {
                 let (kubeconfig, server) = view.serve().await?;
                 fs_err::write(home.path().join("kubeconfig"), kubeconfig)?;
-                command.args([
-                    "--kubeconfig=kubeconfig",
-                    "--dry-run=server",
-                    "--take-ownership",
-                    "--disable-openapi-validation",
-                ]);
+                command.args(["--kubeconfig=kubeconfig", "--dry-run=server", "--disable-openapi-validation"]);
                 command.args(["--qps=1000", "--burst-limit=1000"]);
                 Some(server)
             }
         };
-        let output =
-            output_of(command.arg("--").arg(self.release.as_deref().unwrap_or(target.name)).arg(&self.chart)).await;
+        // For an install Helm would read each of the chart's objects, and those reads are no lookups.
+        let says_upgrade = is_upgrade || server.is_some();
+        let revision = target.past.next_number();
+        let chart = match says_upgrade != is_upgrade || (revision != 1 && self.text.contains("Revision")) {
+            true => self.copy_with_release(home.path(), revision, is_upgrade).await?,
+            false => self.chart.clone(),
+        };
+        command.args(says_upgrade.then_some("--is-upgrade"));
+        let output = output_of(command.arg("--").arg(self.release_name(target)).arg(chart)).await;
         drop(server);
+        target.lookups.require_answers()?;
         output::read(&output?).map_err(bad_input)
     }
 
-    async fn render_all(&self, target: &Target<'_>) -> Result<Vec<Rendered>> {
-        let is_upgrade = target.past.was_ever_finished();
-        let api = target.api.filter(|_| self.text.contains("lookup"));
-        // Charts that look up a password refuse to be upgraded without it, so the first look is as an install.
-        let draft_is_upgrade = is_upgrade && api.is_none();
-        let draft = self.template(target, Sight::Kinds(target.catalog), draft_is_upgrade).await?;
+    /// `helm template` has no flag for the revision. All templates share one `.Release`, so the first can correct it.
+    async fn copy_with_release(&self, home: &Path, revision: u32, is_upgrade: bool) -> Result<PathBuf> {
+        let (chart, copy, is_install) = (self.chart.clone(), home.join("chart"), !is_upgrade);
+        let fields = [
+            format!("\"Revision\" {revision}"),
+            format!("\"IsUpgrade\" {is_upgrade}"),
+            format!("\"IsInstall\" {is_install}"),
+        ];
+        let template = fields.map(|field| format!("{{{{- $_ := set .Release {field} -}}}}")).concat();
+        let first =
+            (format!("templates/{}careen-release.yaml", "c/".repeat(FIRST_TEMPLATE_DEPTH)), template.into_bytes());
+        blocking(move || {
+            fs_err::create_dir(&copy)?;
+            let mut files = tree::contents(&chart)?.into_iter().chain([first]);
+            files.try_for_each(|(name, content)| archive::write_file(&copy, Path::new(&name), &content)).map(|()| copy)
+        })
+        .await
+    }
 
-        // Helm installs crds/ before it renders the templates.
-        let mut catalog = target.catalog.clone();
-        draft.iter().filter(|one| output::is_from_crds_folder(one)).for_each(|one| catalog.learn(&one.manifest.value));
-        let sees_more_kinds = catalog.kinds.len() > target.catalog.kinds.len() && self.text.contains("APIVersions");
-        let view = match api {
-            Some(api) => View::of_own_objects(api, target, &catalog, &draft).await?,
-            None => None,
-        };
-        match view {
-            Some(view) => self.template(target, Sight::KindsAndObjects(&view), is_upgrade).await,
-            None if sees_more_kinds || is_upgrade != draft_is_upgrade => {
-                self.template(target, Sight::Kinds(&catalog), is_upgrade).await
-            }
-            None => Ok(draft),
+    async fn render_all(&self, target: &Target<'_>) -> Result<Vec<Rendered>> {
+        let (is_upgrade, mut catalog) = (target.past.is_installed(), target.catalog.clone());
+        if self.text.contains("lookup") && !catalog.is_assumed {
+            self.learn_own_kinds(target, &mut catalog).await?;
+            return self.template(target, Sight::KindsAndObjects(&View::new(target, &catalog)), is_upgrade).await;
         }
+        let draft = self.template(target, Sight::Kinds(&catalog), is_upgrade).await?;
+        // Helm installs crds/ before it renders the templates.
+        draft.iter().filter(|one| output::is_from_crds_folder(one)).for_each(|one| catalog.learn(&one.manifest.value));
+        match catalog.kinds.len() > target.catalog.kinds.len() && self.text.contains("APIVersions") {
+            true => self.template(target, Sight::Kinds(&catalog), is_upgrade).await,
+            false => Ok(draft),
+        }
+    }
+
+    /// With a server, Helm refuses an object whose kind it cannot find, even though its CRD is in the same chart.
+    async fn learn_own_kinds(&self, target: &Target<'_>, catalog: &mut Catalog) -> Result<()> {
+        if !self.text.contains("CustomResourceDefinition") {
+            return Ok(());
+        }
+        // A chart may refuse to be rendered while its lookups find nothing, and most do so only in an upgrade.
+        let Ok(draft) = self.template(target, Sight::Kinds(catalog), false).await else {
+            let home = private_folder()?;
+            let output = output_of(self.command(home.path()).args(["show", "crds", "--"]).arg(&self.chart)).await?;
+            read_manifests("crds", output.into_bytes())
+                .map_err(bad_input)?
+                .iter()
+                .for_each(|it| catalog.learn(&it.value));
+            return Ok(());
+        };
+        let is_used = |(group, kind): (&str, &str)| {
+            let mut values = draft.iter().map(|one| &one.manifest.value);
+            values.any(|value| value["kind"] == kind && split_api_version(value["apiVersion"].text()).0 == group)
+        };
+        let is_seen =
+            |one: &&Rendered| output::is_from_crds_folder(one) || defined_by(&one.manifest.value).is_some_and(is_used);
+        draft.iter().filter(is_seen).for_each(|one| catalog.learn(&one.manifest.value));
+        Ok(())
     }
 }
 
 impl Renderer for Helm {
     fn render<'a>(&'a self, target: &'a Target<'a>) -> BoxFuture<'a, Result<Vec<Rendered>>> {
         self.render_all(target).boxed()
+    }
+
+    fn predecessor<'a>(&'a self, target: &'a Target<'a>) -> BoxFuture<'a, Result<Option<u32>>> {
+        self.revision_in_helm(target).boxed()
     }
 
     /// Of the cluster, only what the chart could ask about counts, and not the kinds that it brings itself.
@@ -149,7 +191,8 @@ impl Renderer for Helm {
         let apis =
             self.text.contains("APIVersions").then(|| target.catalog.api_versions(|group| asked.contains(group)));
         let kubernetes = self.text.contains("KubeVersion").then_some(&target.catalog.kubernetes);
-        let inputs = json!([self.digest, self.values, self.release, target.namespace, kubernetes, apis]);
+        let mut inputs = json!([self.digest, self.values.documents, self.release, target.namespace, kubernetes, apis]);
+        inputs.as_array_mut()?.extend(self.values.assignments());
         Some(sha256(inputs.to_string().as_bytes()))
     }
 }

@@ -1,13 +1,11 @@
-//! What a chart's `lookup` sees: a copy of the add-on's own objects, served to Helm on loopback.
+//! The API server that Helm sees, on loopback. It passes reads of objects on, and nothing else.
 //!
-//! That is how charts keep a generated password across upgrades. Helm never gets the caller's credentials, and a chart
-//! can read nothing that its permissions do not show.
+//! Helm never gets the caller's credentials, and a chart can read nothing that its permissions do not show.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use careen_runtime::{Context, Result};
-use futures::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -15,42 +13,22 @@ use tokio::task::JoinSet;
 
 use crate::Catalog;
 use crate::api::Api;
-use crate::catalog::defined_by;
-use crate::object::{Fields, api_version, group_path, split_api_version};
-use crate::render::{Rendered, Target, normalize};
+use crate::object::{api_version, group_path};
+use crate::render::{Lookups, Target};
 
 const LONGEST_REQUEST: u64 = 64 << 10;
 
-/// Answers by path.
-pub(super) struct View(Arc<BTreeMap<String, Value>>);
+#[derive(Clone)]
+pub(super) struct View {
+    /// By path.
+    discovery: Arc<BTreeMap<String, Value>>,
+    api: Option<Api>,
+    lookups: Lookups,
+}
 
 impl View {
-    /// `None` if none of the objects exists.
-    pub(super) async fn of_own_objects(
-        api: &Api,
-        target: &Target<'_>,
-        catalog: &Catalog,
-        draft: &[Rendered],
-    ) -> Result<Option<Self>> {
-        // Helm refuses an object whose kind it cannot find, even though its CRD is in the same chart.
-        let mut catalog = catalog.clone();
-        let values: Vec<_> = draft.iter().map(|one| &one.manifest.value).collect();
-        let is_used = |(group, kind): (&str, &str)| {
-            values.iter().any(|value| value["kind"] == kind && split_api_version(value["apiVersion"].text()).0 == group)
-        };
-        values.iter().filter(|value| defined_by(value).is_some_and(is_used)).for_each(|value| catalog.learn(value));
-
-        let drafted = values.iter().filter_map(|value| normalize::locate(value, &catalog, target.namespace).ok());
-        let recorded = target.past.inventory().iter().map(|entry| entry.address.clone());
-        let addresses: BTreeMap<_, _> = drafted.chain(recorded).map(|address| (address.path(), address)).collect();
-        let found = try_join_all(addresses.values().map(|address| api.get_if_allowed(address))).await?;
-        let mut answers: BTreeMap<_, _> =
-            addresses.into_keys().zip(found).filter_map(|(path, live)| Some((path, live?))).collect();
-        if answers.is_empty() {
-            return Ok(None);
-        }
-        answers.extend(discovery(&catalog));
-        Ok(Some(Self(Arc::new(answers))))
+    pub(super) fn new(target: &Target<'_>, catalog: &Catalog) -> Self {
+        Self { discovery: Arc::new(discovery(catalog)), api: target.api.cloned(), lookups: target.lookups.clone() }
     }
 
     /// Gives a kubeconfig, and the server, which stops when it is dropped.
@@ -65,23 +43,27 @@ impl View {
             "clusters": [{"name": "view", "cluster": {"server": format!("http://{}{prefix}", listener.local_addr()?)}}],
             "contexts": [{"name": "view", "context": {"cluster": "view"}}],
         });
-        let (answers, mut server) = (self.0.clone(), JoinSet::new());
+        let (view, mut server) = (self.clone(), JoinSet::new());
         server.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
-                connections.spawn(answer(stream, prefix.clone(), answers.clone()));
+                connections.spawn(answer(stream, prefix.clone(), view.clone()));
             }
         });
         Ok((kubeconfig.to_string(), server))
     }
 }
 
-async fn answer(mut stream: TcpStream, prefix: String, answers: Arc<BTreeMap<String, Value>>) -> std::io::Result<()> {
+async fn answer(mut stream: TcpStream, prefix: String, view: View) -> std::io::Result<()> {
     let mut lines = BufReader::new((&mut stream).take(LONGEST_REQUEST)).lines();
     let request = lines.next_line().await?.unwrap_or_default();
     while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
     let path = request.strip_prefix("GET ").and_then(|rest| rest.strip_prefix(&prefix)?.split([' ', '?']).next());
-    let (code, body) = match path.and_then(|path| answers.get(path)) {
+    let found = match path {
+        Some(path) if !view.discovery.contains_key(path) => view.lookups.ask(view.api.as_ref(), path).await,
+        _ => path.and_then(|path| view.discovery.get(path)).cloned(),
+    };
+    let (code, body) = match found {
         Some(found) => (200, found.to_string()),
         None => (
             404,

@@ -2,7 +2,7 @@
 
 use careen_api::{
     KubernetesVersion,
-    addon::{Addon, AddonSpec, Helm, Source},
+    addon::{Addon, AddonSpec, Source},
     kubeadm::Duration,
 };
 
@@ -55,23 +55,6 @@ fn sources() {
             let addon =
                 Addon { name: "a".into(), spec: AddonSpec { source, ..AddonSpec::default() }, plan_only: false };
             addon.validate().inspect(|()| assert!(!climbs)).is_ok()
-        },
-    );
-}
-
-#[test]
-fn helm_assignments() {
-    fuzz(
-        10_000,
-        |rng| [(); 2].map(|()| mutate::text(rng, &["a.b=1.10", r"a\.b.c=x=y", "a=[b, {c: d}]", "a.b.c=\"d\""])),
-        |[first, second]| {
-            let mut helm = Helm::default();
-            let _ = helm.set(first);
-            let before = helm.clone();
-            let is_set = helm.set(second).is_ok();
-            let once = helm.clone();
-            assert_eq!((helm.set(second).is_ok(), &helm), (is_set, if is_set { &once } else { &before }));
-            is_set
         },
     );
 }

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use careen_api::addon::{self, Addon, AddonSpec, Helm, Source};
+use careen_api::addon::{self, Addon, AddonSpec, Assignments, Helm, Source};
 use careen_runtime::{Context, Failure, Reporter, Result};
 
 use crate::args::addon::Addons;
@@ -60,12 +60,11 @@ fn describe(spec: &mut AddonSpec, flags: &Addons) -> Result<()> {
     source.digest.clone_from(&flags.digest);
     spec.namespace.clone_from(&flags.namespace);
     spec.depends_on.clone_from(&flags.depends_on);
-    if !flags.values.is_empty() || !flags.set.is_empty() {
-        let helm = spec.render.helm.insert(Helm { values_files: flags.values.clone(), ..Helm::default() });
-        for assignment in &flags.set {
-            helm.set(assignment).map_err(|message| Failure::bad_input(format!("--set: {message}")))?;
-        }
-    }
+    let [typed, strings, json, files] =
+        [&flags.set, &flags.set_string, &flags.set_json, &flags.set_file].map(Vec::clone);
+    let assignments = Assignments { typed, strings, json, files };
+    let helm = Helm { values_files: flags.values.clone(), assignments, ..Helm::default() };
+    spec.render.helm = Some(helm).filter(|helm| *helm != Helm::default());
     Ok(())
 }
 

@@ -1,8 +1,10 @@
 //! `careen addon` against a real API server. What the commands do is tested with the library.
 #![expect(clippy::unwrap_used, reason = "the helpers of a test may panic as the test itself may")]
 
-#[path = "../../addons/tests/addons/support/api_server.rs"]
+#[path = "../../../addons/tests/addons/support/api_server.rs"]
 mod api_server;
+mod helm;
+mod offline;
 
 use std::io::Write;
 use std::path::Path;
@@ -64,7 +66,7 @@ fn apply_asks_and_every_command_works_as_the_printed_account() {
     assert_eq!(value(), "one");
     let listed = run("list --kubeconfig config --context lab", "", 0).0;
     assert_eq!(
-        listed.lines().nth(1).unwrap().split_whitespace().take(5).collect::<Vec<_>>(),
+        listed.lines().find(|line| line.starts_with("demo")).unwrap().split_whitespace().take(5).collect::<Vec<_>>(),
         ["demo", "installed", "3", "1,2", "1"]
     );
     run(&format!("remove demo --yes {account}"), "", 0);

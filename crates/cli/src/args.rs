@@ -50,7 +50,7 @@ pub(crate) enum Command {
     /// Create a cluster, or bring one in line with its file
     Up(Up),
     /// Remove a cluster and all that it left
-    Down(Named),
+    Down(Down),
     /// Stop a cluster, keeping its data
     Stop(Named),
     /// Start a stopped cluster
@@ -171,10 +171,34 @@ pub(crate) struct Up {
     /// Print what would be done, and do nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
+    /// Remove or replace nodes that hold volumes, and delete those with their claims
+    #[arg(long)]
+    pub(crate) delete_volumes: bool,
+    /// On AWS, replace the instances that run another build of careen
+    #[arg(long)]
+    pub(crate) update_careen: bool,
+    /// On AWS, replace and terminate instances without asking
+    #[arg(short, long)]
+    pub(crate) yes: bool,
+    /// For a pod that hosts a test's cluster.
+    #[arg(long, hide = true)]
+    pub(crate) throwaway: bool,
     #[command(flatten)]
     pub(crate) waiting: Waiting,
     #[command(flatten)]
     pub(crate) output: Output,
+}
+
+#[derive(Args)]
+pub(crate) struct Down {
+    /// The cluster's name [default: the file's, or "default"]
+    pub(crate) name: Option<String>,
+    /// The cluster's file, for one on AWS that another machine made; - is standard input
+    #[arg(short, long)]
+    pub(crate) file: Option<PathBuf>,
+    /// On AWS, do not ask
+    #[arg(short, long)]
+    pub(crate) yes: bool,
 }
 
 #[derive(Args)]
@@ -241,7 +265,7 @@ pub(crate) enum Kubeconfig {
 pub(crate) enum Image {
     /// Pack this careen into an OCI archive, for the operator and the clusters that it hosts
     Build {
-        /// The file to write
+        /// The file to write; - is standard output
         #[arg(long, value_name = "FILE")]
         output: PathBuf,
         /// The image's name
@@ -282,7 +306,7 @@ pub(crate) enum Components {
     Bundle {
         #[command(flatten)]
         version: Version,
-        /// The file to write
+        /// The file to write; - is standard output
         #[arg(long, value_name = "FILE")]
         output: PathBuf,
     },

@@ -7,8 +7,10 @@ pub(crate) mod aws;
 mod bench;
 mod components;
 mod controller;
+mod down;
 mod operator;
 pub(crate) mod pool;
+mod question;
 mod report;
 mod snapshot;
 mod up;
@@ -39,14 +41,7 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
     let existing_local = |name: &str| clusters::require_local(existing(name)?);
     match command {
         Command::Up(arguments) => up::run(arguments, printer).await,
-        Command::Down(cluster) => {
-            let folder = Home::from_env()?.cluster(&cluster.name)?;
-            if !folder.exists() {
-                reporter.note(format!("There is no cluster named {}, so nothing to remove", cluster.name));
-                return Ok(());
-            }
-            clusters::down(&folder, reporter).await
-        }
+        Command::Down(arguments) => down::run(arguments, reporter).await,
         Command::Stop(cluster) => local::stop(&existing_local(&cluster.name)?, reporter).await,
         Command::Start { cluster, waiting } => {
             let outcome =

@@ -113,6 +113,15 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
         self.run_upgrade(node, &["upgrade", "node", "phase", "kubelet-config"], reporter).await
     }
 
+    /// An upgrade that was killed may have left a component that cannot start. Resuming it puts that one back.
+    pub(crate) async fn resume_upgrade(&self, node: &NodeSpec, reporter: &Reporter) {
+        if self.provider.read_file(&node.name, Path::new(careen_node::upgrade::JOURNAL)).is_ok()
+            && let Err(failure) = self.run_upgrade(node, &["upgrade", "node", "phase", "preflight"], reporter).await
+        {
+            reporter.detail(failure.to_string());
+        }
+    }
+
     async fn run_upgrade(&self, node: &NodeSpec, arguments: &[&str], reporter: &Reporter) -> Result<()> {
         let mut upgrade =
             kubeadm::UpgradeConfiguration { timeouts: self.spec.init.timeouts.clone(), ..Default::default() };

@@ -9,11 +9,11 @@ use careen_components::Settings;
 use careen_runtime::{Failure, Reporter, Result};
 use futures::future::LocalBoxFuture;
 
-use crate::ClusterFolder;
-pub use crate::drain::{drain, uncordon};
-pub use crate::nodes::delete as delete_node;
+pub use crate::drain::{bare_pods_warning, drain, uncordon_all};
+pub use crate::nodes::{configure as configure_node, delete as delete_node};
 pub use crate::plan::fixed_changes;
 pub use crate::usable::{default_namespace_is_set_up, is_control_plane, not_ready_because, with_unready_addons};
+use crate::{ClusterFolder, Consent};
 
 pub type Task<'a, T> = LocalBoxFuture<'a, Result<T>>;
 
@@ -21,6 +21,7 @@ pub type Task<'a, T> = LocalBoxFuture<'a, Result<T>>;
 pub struct Options {
     pub components: Settings,
     pub timeout: Duration,
+    pub consent: Consent,
 }
 
 pub struct Output {
@@ -32,7 +33,7 @@ pub struct Output {
 /// Each file has the cluster's name. All state is in the cloud, so any method may be killed, and called again anywhere.
 pub trait Cloud: Sync {
     /// What `up` would do, a line for each step.
-    fn plan<'a>(&'a self, file: &'a ClusterFile) -> Task<'a, Vec<String>>;
+    fn plan<'a>(&'a self, file: &'a ClusterFile, consent: Consent, reporter: &'a Reporter) -> Task<'a, Vec<String>>;
 
     /// Returns once the cluster is usable, and tells whether that took a change. `folder` gets its record and kubeconfig.
     fn up<'a>(
@@ -46,8 +47,14 @@ pub trait Cloud: Sync {
     /// An administrator's, if the cluster has been usable.
     fn kubeconfig<'a>(&'a self, file: &'a ClusterFile) -> Task<'a, Option<String>>;
 
-    /// `folder` need not exist.
-    fn down<'a>(&'a self, folder: &'a ClusterFolder, file: &'a ClusterFile, reporter: &'a Reporter) -> Task<'a, ()>;
+    /// `folder` need not exist. Tells whether there was anything to remove.
+    fn down<'a>(
+        &'a self,
+        folder: &'a ClusterFolder,
+        file: &'a ClusterFile,
+        consent: Consent,
+        reporter: &'a Reporter,
+    ) -> Task<'a, bool>;
 
     /// Writes a folder for each machine into `target`.
     fn dump<'a>(&'a self, file: &'a ClusterFile, target: &'a Path, reporter: &'a Reporter) -> Task<'a, ()>;
@@ -72,7 +79,7 @@ pub fn without_aws() -> Failure {
 }
 
 impl ClusterFolder {
-    /// Its file, if the cluster is in a cloud. One whose record cannot be read counts as local, so that it can be removed.
+    /// Its file, if its record can be read and says that the cluster is in a cloud.
     pub fn cloud_file(&self) -> Option<ClusterFile> {
         self.record().ok().flatten().map(|record| record.file).filter(|file| file.spec.provider.aws.is_some())
     }

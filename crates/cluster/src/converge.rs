@@ -3,74 +3,25 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use careen_api::cluster::{ClusterFile, Facts, FullSpec, NodeSpec, PodNetwork, expand};
+use careen_api::cluster::{FullSpec, NodeSpec, PodNetwork};
 use careen_runtime::kubernetes::{direct_client, direct_client_without_retries};
-use careen_runtime::{Failure, Reporter, Result};
+use careen_runtime::{Reporter, Result};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream, try_join};
 use jiff::Timestamp;
 use kube::Client;
 
 use crate::bootstrap::Bootstrap;
-use crate::plan::{Existing, find, plan_change, plan_clone, plan_creation};
+use crate::plan::find;
+use crate::removal::Removal;
 use crate::roll::Roller;
 use crate::store::Roll;
-use crate::{Action, ClusterFolder, Machine, Origin, Plan, Provider, Record, kubeconfig, nodes, usable};
+use crate::{
+    Action, Applied, ClusterFolder, Goal, Plan, Provider, Record, drain, kubeconfig, nodes, plan_for, usable, volumes,
+};
 
 /// More at once only makes each slower, until their waits time out.
 const NODES_AT_ONCE: usize = 8;
-
-/// What a cluster should be.
-pub struct Goal {
-    pub file: ClusterFile,
-    pub facts: Facts,
-    pub spec: FullSpec,
-    /// The snapshot that it is, or is to be, a clone of.
-    pub origin: Option<Origin>,
-}
-
-impl Goal {
-    pub fn new(file: ClusterFile, facts: Facts) -> Result<Self> {
-        let spec = expand(&file, &facts).map_err(|problems| Failure::from(problems).blame_input())?;
-        Ok(Self { file, facts, spec, origin: None })
-    }
-}
-
-/// What [`converge`] would do.
-pub fn plan_for(folder: &ClusterFolder, machines: &[Machine], goal: &Goal) -> Result<Plan> {
-    match (folder.record()?, &goal.origin) {
-        (Some(record), origin) if record.finished => {
-            origin.as_ref().map_or(Ok(()), |origin| check_descent(folder.name(), &record, origin))?;
-            let existing = Existing { name: folder.name(), spec: &record.spec()?, joined: &record.nodes };
-            let mut plan = plan_change(&existing, machines, &goal.spec)?;
-            if let Some(roll) = record.roll.as_ref().filter(|roll| roll.file == goal.file) {
-                plan.actions.retain(|action| !roll.done.contains(action));
-            }
-            Ok(plan)
-        }
-        (unfinished, origin) => {
-            let has_remains = unfinished.is_some() || !machines.is_empty();
-            let Some(Origin { snapshot, record, .. }) = origin else {
-                return Ok(plan_creation(&goal.spec, has_remains));
-            };
-            // The name is in the expanded documents, and is the one fixed setting that a clone may change.
-            let file = ClusterFile { name: goal.file.name.clone(), ..record.file.clone() };
-            let spec = &Record { file, ..record.clone() }.spec()?;
-            plan_clone(&Existing { name: &snapshot.name, spec, joined: &record.nodes }, &goal.spec, has_remains)
-        }
-    }
-}
-
-/// A cluster that exists is never overwritten with a snapshot, nor passed off as its clone.
-fn check_descent(name: &str, record: &Record, Origin { snapshot, .. }: &Origin) -> Result<()> {
-    let problem = match &record.snapshot {
-        Some(own) if own.id == snapshot.id => return Ok(()),
-        Some(own) if own.name == snapshot.name => "a clone of an earlier save of",
-        _ => "no clone of",
-    };
-    Err(Failure::bad_input(format!("the cluster {name} exists, and is {problem} the snapshot {}", snapshot.name))
-        .hint(format!("remove it first with `careen down {name}`, or give the clone another name")))
-}
 
 /// Makes the cluster match `goal`, waits until it is usable, and returns what it did. The caller
 /// holds the folder's lock. After an interruption, calling it again finishes the job.
@@ -88,9 +39,11 @@ pub async fn converge(
         let (file, facts) = (goal.file.clone(), goal.facts.clone());
         let nodes = origin.map(|origin| origin.record.nodes.clone()).unwrap_or_default();
         let snapshot = origin.map(|origin| origin.snapshot.clone());
-        Record { created: Timestamp::now(), finished: false, file, facts, nodes, snapshot, roll: None }
+        let applied = origin.map(|origin| origin.record.applied()).transpose()?.unwrap_or_default();
+        Record { created: Timestamp::now(), finished: false, file, facts, nodes, applied, snapshot, roll: None }
     } else {
-        folder.finished_record()?
+        let record = folder.finished_record()?;
+        Record { applied: record.applied()?, ..record }
     };
     folder.save(&record)?;
     if let Some(origin) = origin {
@@ -107,14 +60,17 @@ pub async fn converge(
         if plan.creates_cluster() { run.create(&server).await? } else { run.change(&server, goal, timeout).await? };
     run.label_nodes(&client, timeout).await?;
     let wait = async |step| usable::wait(provider, &client, &goal.spec, plan.creates_cluster(), timeout, &step).await;
-    reporter.step("usable", "Waiting until pods can run and use DNS", wait).await?;
+    let sync = async { if goal.facts.skips_sync || plan.actions.is_empty() { Ok(()) } else { provider.sync().await } };
+    try_join!(reporter.step("usable", "Waiting until pods can run and use DNS", wait), sync)?;
+    if goal.only_starts {
+        return Ok(plan);
+    }
 
-    if run.record.borrow().roll.as_ref().is_some_and(|roll| roll.file == goal.file) {
+    if run.record.borrow().roll.is_some() {
         provider.retire_old_releases()?;
     }
     run.update_record(|record| {
-        record.roll.take_if(|roll| roll.file == goal.file);
-        (record.finished, record.file, record.facts) = (true, goal.file.clone(), goal.facts.clone());
+        (record.finished, record.file, record.facts, record.roll) = (true, goal.file.clone(), goal.facts.clone(), None);
     })?;
     Ok(plan)
 }
@@ -180,10 +136,16 @@ impl<P: Provider> Run<'_, P> {
 
     async fn change(&self, server: &str, goal: &Goal, timeout: Duration) -> Result<Client> {
         let client = self.connect(server).await?;
-        let wait = async |_| usable::wait_for_api(&client, timeout).await;
+        let wait = async |step| {
+            for node in self.planned(Action::UpgradeControlPlane) {
+                self.bootstrap.resume_upgrade(node, &step).await;
+            }
+            usable::wait_for_api(&client, timeout).await
+        };
         self.reporter.step("api-server", "Reaching the API server", wait).await?;
-        self.remove_nodes(&client).await?;
+        self.remove_nodes(&client, goal, timeout).await?;
         self.roll_nodes(goal, timeout).await?;
+        drain::uncordon_all(&client).await?;
         let workers = self.planned(Action::JoinWorker);
         if !workers.is_empty() {
             self.bootstrap.publish_token(&client).await?;
@@ -208,54 +170,65 @@ impl<P: Provider> Run<'_, P> {
         direct_client(&kubeconfig).await
     }
 
-    async fn remove_nodes(&self, client: &Client) -> Result<()> {
-        let names = self.plan.actions.iter().filter_map(|action| match action {
-            Action::Remove(name) => Some(name),
-            _ => None,
-        });
-        // The machine goes last: while it exists, an interrupted removal is planned again.
+    async fn remove_nodes(&self, client: &Client, goal: &Goal, timeout: Duration) -> Result<()> {
+        let (nodes, deletes_volumes) = (&self.plan.removals(), goal.deletes_volumes);
+        if nodes.is_empty() {
+            return Ok(());
+        }
+        if let Err(refusal) = volumes::check(client, nodes, deletes_volumes).await {
+            // A stopped cluster had to start before it could be asked.
+            each(self.planned(Action::Start), |node| self.provider.halt(&node.name)).await?;
+            return Err(refusal);
+        }
+        let client = direct_client_without_retries(&self.folder.kubeconfig()?).await?;
+        let removal = Removal { provider: self.provider, client, nodes, deletes_volumes, reporter: self.reporter };
+        let held = removal.drain(timeout).await?;
         let remove = async |name: &String| {
-            let step = self.reporter.start(&format!("remove-{name}"), format!("Removing {name}"));
-            self.update_record(|record| record.nodes.retain(|node| node.name != *name))?;
-            self.provider.halt(name).await?;
-            nodes::delete(client, name, &step).await?;
-            self.provider.destroy(name).await?;
-            step.finish();
-            Ok(())
+            self.update_record(|record| {
+                record.nodes.retain(|node| node.name != *name);
+                record.applied.remove(name);
+            })?;
+            removal.remove(name, &held).await
         };
-        each(names, remove).await
+        each(nodes, remove).await
     }
 
-    /// Each step is put on record, so that a roll that has stopped goes on from there.
+    /// Each node's state is put on record, so that a roll that has stopped can go on or back from there.
     async fn roll_nodes(&self, goal: &Goal, timeout: Duration) -> Result<()> {
         let (planes, nodes) = (self.planned(Action::UpgradeControlPlane), self.planned(Action::Roll));
         if planes.is_empty() && nodes.is_empty() {
             return Ok(());
         }
         let client = direct_client_without_retries(&self.folder.kubeconfig()?).await?;
-        let is_new_version = self.record.borrow().spec()?.kubernetes_version != self.spec.kubernetes_version;
         let Self { provider, spec, bootstrap, reporter, .. } = self;
-        let roller = Roller { provider: *provider, spec, bootstrap, client, timeout, is_new_version };
-        let note = |action| {
+        let roller = Roller { provider: *provider, spec, bootstrap, client, timeout };
+        let note = |node: &NodeSpec, change: &dyn Fn(&mut Applied)| {
             self.update_record(|record| {
-                record.roll.take_if(|roll| roll.file != goal.file);
-                record.roll.get_or_insert_with(|| Roll { file: goal.file.clone(), done: Vec::new() }).done.push(action);
+                record.roll = Some(Roll { file: goal.file.clone() });
+                change(record.applied.entry(node.name.clone()).or_default());
             })
         };
-        if !planes.is_empty() {
-            let joined = self.record.borrow().nodes.clone();
+        let Record { nodes: joined, applied, .. } = self.record.borrow().clone();
+        if !planes.is_empty() && !applied.values().all(|it| it.runs_only(&spec.kubernetes_version)) {
             roller.load_images(&joined, reporter).await?;
         }
         for (index, node) in planes.iter().enumerate() {
+            note(node, &|has| has.settings = None)?;
             roller.upgrade_control_plane(node, reporter).await?;
+            note(node, &|has| has.control_plane = Some(spec.kubernetes_version.clone()))?;
             if index + 1 == planes.len() {
                 roller.finish_etcd(reporter).await?;
             }
-            note(Action::UpgradeControlPlane(node.name.clone()))?;
+            note(node, &|has| has.settings = Applied::matching(spec, node.role).settings)?;
         }
         for node in nodes {
-            roller.roll(node, reporter).await?;
-            note(Action::Roll(node.name.clone()))?;
+            let is_new_version = !applied.get(&node.name).is_some_and(|it| it.runs_only(&spec.kubernetes_version));
+            let forget = |has: &mut Applied| {
+                has.kubelet.take_if(|_| is_new_version);
+                has.settings.take_if(|_| has.control_plane.is_none());
+            };
+            roller.roll(node, is_new_version, || note(node, &forget), reporter).await?;
+            note(node, &|has| *has = Applied::matching(spec, node.role))?;
         }
         Ok(())
     }
@@ -285,6 +258,7 @@ impl<P: Provider> Run<'_, P> {
             self.update_record(|record| {
                 record.nodes.retain(|other| other.name != node.name);
                 record.nodes.push(node.clone());
+                record.applied.entry(node.name.clone()).or_insert_with(|| Applied::matching(self.spec, node.role));
             })
         };
         try_join_all(self.spec.nodes.iter().map(finish)).await.map(drop)

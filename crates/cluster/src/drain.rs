@@ -1,4 +1,4 @@
-//! Moving pods off a node before it restarts, within their disruption budgets.
+//! Moving pods off a node before it restarts or goes, within their disruption budgets.
 
 use std::time::Duration;
 
@@ -12,20 +12,52 @@ use serde_json::{Value, json};
 /// So that a node that its administrator had cordoned stays so.
 const OUR_CORDON: &str = "careen.dev/cordoned";
 
-/// `client` must not retry by itself: a budget's refusal has the status of a throttle.
+/// If a pod stays, the node takes pods again. `client` must not retry by itself: a budget's refusal has the status of
+/// a throttle.
 pub async fn drain(client: &Client, node: &str, timeout: Duration) -> Result<()> {
+    let empty = async {
+        cordon(client, node).await?;
+        let pods = pods_on(client, node).await?;
+        try_join_all(pods.iter().filter(|pod| would_be_replaced(pod)).map(|pod| evict(client, pod, timeout))).await
+    };
+    let Err(failure) = empty.await else { return Ok(()) };
+    drop(uncordon(client, node).await);
+    Err(failure.within(format!("could not drain {node}")))
+}
+
+pub(crate) async fn cordon(client: &Client, node: &str) -> Result<()> {
     let nodes = Api::<Node>::all(client.clone());
     if nodes.get(node).await?.spec.and_then(|spec| spec.unschedulable) != Some(true) {
         set_cordon(&nodes, node, json!(true), json!("")).await?;
     }
-    let pods =
-        Api::<Pod>::all(client.clone()).list(&ListParams::default().fields(&format!("spec.nodeName={node}"))).await?;
-    try_join_all(pods.iter().filter(|pod| would_be_replaced(pod)).map(|pod| evict(client, pod, timeout)))
-        .await
-        .map(drop)
+    Ok(())
 }
 
-pub async fn uncordon(client: &Client, node: &str) -> Result<()> {
+/// Says which pods are lost for good if `node` goes, if any are.
+pub async fn bare_pods_warning(client: &Client, node: &str) -> Result<Option<String>> {
+    let pods = pods_on(client, node).await?;
+    let bare = pods.iter().filter(|pod| controller_of(pod).is_none() && !has_ended(pod));
+    let names = Vec::from_iter(bare.map(|pod| format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())));
+    Ok((!names.is_empty()).then(|| format!("these pods have no controller, and end with {node}: {}", names.join(", "))))
+}
+
+async fn pods_on(client: &Client, node: &str) -> Result<Vec<Pod>> {
+    let selection = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    let pods = Api::<Pod>::all(client.clone()).list(&selection).await;
+    Ok(pods.with_context(|| format!("could not list the pods on {node}"))?.items)
+}
+
+/// A command that was killed in a drain has left its cordon.
+pub async fn uncordon_all(client: &Client) -> Result<()> {
+    let nodes = Api::<Node>::all(client.clone());
+    for node in nodes.list(&ListParams::default()).await?.iter().filter(|it| it.annotations().contains_key(OUR_CORDON))
+    {
+        set_cordon(&nodes, &node.name_any(), Value::Null, Value::Null).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn uncordon(client: &Client, node: &str) -> Result<()> {
     let nodes = Api::<Node>::all(client.clone());
     if nodes.get(node).await?.annotations().contains_key(OUR_CORDON) {
         set_cordon(&nodes, node, Value::Null, Value::Null).await?;
@@ -42,12 +74,18 @@ async fn set_cordon(nodes: &Api<Node>, node: &str, unschedulable: Value, mark: V
         .context("could not change its cordon")
 }
 
-/// A pod without a controller would be lost for good, so it stays, and restarts with its node.
+/// A pod without a controller would be lost for good, so it stays for as long as its node does.
 fn would_be_replaced(pod: &Pod) -> bool {
-    let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
-    let has_ended =
-        matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"));
-    controller.is_some_and(|owner| !["DaemonSet", "Node"].contains(&&*owner.kind)) && !has_ended
+    controller_of(pod).is_some_and(|kind| !["DaemonSet", "Node"].contains(&kind)) && !has_ended(pod)
+}
+
+/// Its kind.
+fn controller_of(pod: &Pod) -> Option<&str> {
+    pod.owner_references().iter().find(|owner| owner.controller == Some(true)).map(|owner| owner.kind.as_str())
+}
+
+fn has_ended(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
 
 async fn evict(client: &Client, pod: &Pod, timeout: Duration) -> Result<()> {

@@ -52,6 +52,13 @@ pub fn server(kubeconfig: &str) -> Option<String> {
     yaml::from_str::<Value>(kubeconfig).ok()?.pointer("/clusters/0/cluster/server")?.as_str().map(str::to_owned)
 }
 
+/// The server of the cluster's context in the user's kubeconfig, if that has one.
+pub fn server_of_context(cluster: &str) -> Option<String> {
+    let file = kube::config::Kubeconfig::read().ok()?;
+    let context = file.contexts.into_iter().find(|it| it.name == context_name(cluster))?.context?;
+    file.clusters.into_iter().find(|it| it.name == context.cluster)?.cluster?.server
+}
+
 /// The files that a cluster's context went into, so that `down` can take it out again.
 #[derive(Default, Serialize, Deserialize)]
 struct Exports {

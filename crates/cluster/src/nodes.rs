@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use careen_api::cluster::NodeSpec;
 use careen_runtime::kubernetes::unless_status;
-use careen_runtime::{Check, Context, Reporter, Result, Wait};
+use careen_runtime::{Check, Context, Result, Wait};
 use futures::future::try_join_all;
 use ipnet::Ipv4Net;
-use k8s_openapi::api::core::v1::{Node, PersistentVolume, Pod, Taint};
+use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Map, Value, json};
 
 /// Gives a Node its labels, taints and pod range, taking away only what `old` had put there.
-pub(crate) async fn configure(
+pub async fn configure(
     client: &Client,
     old: Option<&NodeSpec>,
     new: &NodeSpec,
@@ -64,13 +64,8 @@ fn patch_for(node: &Node, old: Option<&NodeSpec>, new: &NodeSpec, pod_range: Opt
 
 /// Removes a halted machine from the cluster. Its pods go at once, so that their controllers
 /// replace them without waiting for the garbage collector.
-pub async fn delete(client: &Client, name: &str, reporter: &Reporter) -> Result<()> {
+pub async fn delete(client: &Client, name: &str) -> Result<()> {
     let delete = async {
-        for volume in Api::<PersistentVolume>::all(client.clone()).list(&ListParams::default()).await? {
-            if let Some(claim) = claim_pinned_to(&volume, name) {
-                reporter.warn(format!("the data of the claim {claim} is on {name}, and goes with it"));
-            }
-        }
         unless_status(404, Api::<Node>::all(client.clone()).delete(name, &DeleteParams::default()).await)?;
         careen_node::attestation::forget(client, name).await?;
         let pods = Api::<Pod>::all(client.clone())
@@ -83,14 +78,4 @@ pub async fn delete(client: &Client, name: &str, reporter: &Reporter) -> Result<
         Result::<_>::Ok(try_join_all(pods.iter().map(delete_pod)).await?)
     };
     delete.await.map(drop).with_context(|| format!("could not take {name} out of the cluster"))
-}
-
-fn claim_pinned_to(volume: &PersistentVolume, node: &str) -> Option<String> {
-    let spec = volume.spec.as_ref()?;
-    let terms = &spec.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
-    let mut requirements = terms.iter().flat_map(|term| term.match_expressions.iter().flatten());
-    requirements
-        .find(|rule| rule.key == "kubernetes.io/hostname" && rule.values.as_deref() == Some(&[node.to_owned()]))?;
-    let claim = spec.claim_ref.as_ref()?;
-    Some(format!("{}/{}", claim.namespace.as_ref()?, claim.name.as_ref()?))
 }

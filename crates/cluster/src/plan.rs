@@ -1,14 +1,14 @@
 //! From what exists and what is wanted to a list of actions. No I/O.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use careen_api::cluster::{FullSpec, NodeSpec, Role};
-use careen_api::patches::Target;
 use careen_node::upgrade::unsafe_changes;
 use careen_runtime::{Failure, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{Machine, MachineState};
+use crate::{Applied, Machine, MachineState};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "action", content = "node", rename_all = "camelCase")]
@@ -60,6 +60,12 @@ impl Plan {
         self.actions.iter().any(|action| matches!(action, Action::Initialize(_)))
     }
 
+    /// The nodes that go, with their disks.
+    pub fn removals(&self) -> Vec<String> {
+        let removed = |action: &Action| if let Action::Remove(name) = action { Some(name.clone()) } else { None };
+        self.actions.iter().filter_map(removed).collect()
+    }
+
     /// Those of `nodes` that `action` is planned for.
     pub(crate) fn select<'a>(&self, nodes: &'a [NodeSpec], action: fn(String) -> Action) -> Vec<&'a NodeSpec> {
         nodes.iter().filter(|node| self.actions.contains(&action(node.name.clone()))).collect()
@@ -69,8 +75,10 @@ impl Plan {
 /// A cluster that has been usable.
 pub(crate) struct Existing<'a> {
     pub(crate) name: &'a str,
+    /// The last that it fully matched.
     pub(crate) spec: &'a FullSpec,
     pub(crate) joined: &'a [NodeSpec],
+    pub(crate) applied: &'a BTreeMap<String, Applied>,
 }
 
 pub(crate) fn plan_creation(wanted: &FullSpec, has_remains: bool) -> Plan {
@@ -110,6 +118,7 @@ pub(crate) fn plan_change(existing: &Existing<'_>, machines: &[Machine], wanted:
             format!("replace it with `careen down {name}` and `careen up`, or give the new cluster another name");
         return Err(Failure::bad_input(problem).because(changes).hint(hint));
     }
+    refuse_downgrade(existing, wanted)?;
     let mut actions = Vec::new();
     let (old, new) = (&existing.spec.local, &wanted.local);
     actions.extend((old.ports != new.ports || old.api_server != new.api_server).then_some(Action::SetPorts));
@@ -137,19 +146,28 @@ pub(crate) fn plan_change(existing: &Existing<'_>, machines: &[Machine], wanted:
     Ok(Plan { actions })
 }
 
+/// An API server may have stored what the minor before it cannot read.
+fn refuse_downgrade(Existing { name, applied, .. }: &Existing<'_>, wanted: &FullSpec) -> Result<()> {
+    let planes = applied.iter().filter_map(|(node, applied)| Some((node, applied.control_plane.as_ref()?)));
+    let mut ahead = planes.filter(|(_, version)| version.minor > wanted.kubernetes_version.minor);
+    ahead.next().map_or(Ok(()), |(node, version)| {
+        Err(Failure::bad_input(format!("{node} already runs {version}, and Kubernetes cannot go back a minor"))
+            .hint(format!("finish the upgrade with `careen up {name} --kubernetes-version {version}`")))
+    })
+}
+
 /// No kubelet may be newer than any API server, so all of those go first.
-fn plan_roll(Existing { spec: old, joined, .. }: &Existing<'_>, new: &FullSpec) -> Vec<Action> {
-    let of_kubelet = |spec: &FullSpec| {
-        let patches = spec.patches.iter().filter(|patch| patch.target == Target::KubeletConfiguration);
-        (spec.kubernetes_version.clone(), spec.kubelet.clone(), patches.cloned().collect::<Vec<_>>())
-    };
-    let kept = new.nodes.iter().filter(|node| find(joined, &node.name).is_some());
-    let planes = kept.clone().filter(|node| node.role == Role::ControlPlane && rolled_changes(old, new).is_some());
-    let is_new_version = old.kubernetes_version != new.kubernetes_version;
-    // A control plane's kubelet takes a new configuration together with its components.
-    let rolled = kept.filter(|node| is_new_version || node.role == Role::Worker && of_kubelet(old) != of_kubelet(new));
-    let upgrades = planes.map(|node| Action::UpgradeControlPlane(node.name.clone()));
-    upgrades.chain(rolled.map(|node| Action::Roll(node.name.clone()))).collect()
+fn plan_roll(Existing { applied, .. }: &Existing<'_>, new: &FullSpec) -> Vec<Action> {
+    let (mut upgrades, mut rolls) = (Vec::new(), Vec::new());
+    for (node, has) in new.nodes.iter().filter_map(|node| Some((node, applied.get(&node.name)?))) {
+        let wanted = Applied::matching(new, node.role);
+        let (is_worker, has_other_settings) = (node.role == Role::Worker, has.settings != wanted.settings);
+        // A control plane's kubelet takes a new configuration together with its components.
+        upgrades.extend((has_other_settings && !is_worker).then(|| Action::UpgradeControlPlane(node.name.clone())));
+        let is_rolled = has.kubelet != wanted.kubelet || (has_other_settings && is_worker);
+        rolls.extend(is_rolled.then(|| Action::Roll(node.name.clone())));
+    }
+    [upgrades, rolls].concat()
 }
 
 pub(crate) fn find<'a>(nodes: &'a [NodeSpec], name: &str) -> Option<&'a NodeSpec> {
@@ -226,8 +244,37 @@ mod tests {
     }
 
     fn change(old: &FullSpec, machines: &[Machine], new: &FullSpec) -> Result<Vec<String>> {
-        let plan = plan_change(&Existing { name: "dev", spec: old, joined: &old.nodes }, machines, new)?;
+        change_from(old, &matching(old), machines, new)
+    }
+
+    fn matching(spec: &FullSpec) -> BTreeMap<String, Applied> {
+        spec.nodes.iter().map(|node| (node.name.clone(), Applied::matching(spec, node.role))).collect()
+    }
+
+    fn change_from(
+        old: &FullSpec,
+        applied: &BTreeMap<String, Applied>,
+        machines: &[Machine],
+        new: &FullSpec,
+    ) -> Result<Vec<String>> {
+        let plan = plan_change(&Existing { name: "dev", spec: old, joined: &old.nodes, applied }, machines, new)?;
         Ok(plan.actions.iter().map(ToString::to_string).collect())
+    }
+
+    #[test]
+    fn a_roll_that_has_stopped_goes_on_or_back_from_what_each_node_has() {
+        let with = |more: &str| spec(&format!("{{workers: [{{count: 3}}], {more}}}"));
+        let (old, new) = (with(""), with("patches: [{target: kubeletconfiguration, patch: {a: b}}]"));
+        let mut applied = matching(&new);
+        applied.get_mut("worker-2").unwrap().settings = None;
+        applied.insert("worker-3".into(), Applied::matching(&old, Role::Worker));
+        let plan = |old, wanted| change_from(old, &applied, &machines(old, MachineState::Running), wanted);
+        let roll = |node| format!("drain worker-{node}, and upgrade its kubelet");
+        assert_eq!(plan(&old, &new).unwrap(), [roll(2), roll(3)]);
+        assert_eq!(plan(&old, &old).unwrap(), ["upgrade the control plane on control-plane-1", &roll(1), &roll(2)]);
+
+        let earlier = with("kubernetesVersion: '1.33'");
+        assert!(plan(&earlier, &earlier).unwrap_err().to_string().contains("control-plane-1 already runs v1.34.3"));
     }
 
     fn change_running(old: &FullSpec, new: &FullSpec) -> Result<Vec<String>> {
@@ -282,7 +329,8 @@ mod tests {
     #[test]
     fn a_clone_starts_the_saved_nodes_and_changes_only_what_a_live_cluster_could() {
         let saved = workers(1);
-        let clone = |wanted| plan_clone(&Existing { name: "base", spec: &saved, joined: &saved.nodes }, &wanted, true);
+        let existing = Existing { name: "base", spec: &saved, joined: &saved.nodes, applied: &matching(&saved) };
+        let clone = |wanted| plan_clone(&existing, &wanted, true);
         let node = String::from;
         let first = [Action::DiscardUnfinished, Action::CloneSnapshot, Action::Start(node("control-plane-1"))];
         let more = [Action::Start(node("worker-1")), Action::JoinWorker(node("worker-2"))];

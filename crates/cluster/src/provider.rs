@@ -60,6 +60,9 @@ pub trait Provider {
     /// Every machine has booted since the switch.
     fn retire_old_releases(&self) -> Result<()>;
 
+    /// Returns once all that the machines have been given would survive a power cut.
+    async fn sync(&self) -> Result<()>;
+
     /// Stops a machine and keeps its disk.
     async fn halt(&self, machine: &str) -> Result<()>;
 

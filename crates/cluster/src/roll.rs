@@ -19,13 +19,12 @@ pub(crate) struct Roller<'a, P> {
     /// One that does not retry by itself.
     pub client: Client,
     pub timeout: Duration,
-    pub is_new_version: bool,
 }
 
 impl<P: Provider> Roller<'_, P> {
     /// kube-proxy moves on all nodes at once, after the last control plane.
     pub(crate) async fn load_images(&self, nodes: &[NodeSpec], reporter: &Reporter) -> Result<()> {
-        for node in nodes.iter().filter(|_| self.is_new_version) {
+        for node in nodes {
             let title = format!("Loading the new images into {}", node.name);
             reporter.step(&format!("release-{}", node.name), title, |_| self.provider.load_release(node)).await?;
         }
@@ -51,21 +50,26 @@ impl<P: Provider> Roller<'_, P> {
         Ok(())
     }
 
-    pub(crate) async fn roll(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
+    /// `before_change` runs once the node is drained.
+    pub(crate) async fn roll(
+        &self,
+        node: &NodeSpec,
+        is_new_version: bool,
+        before_change: impl FnOnce() -> Result<()>,
+        reporter: &Reporter,
+    ) -> Result<()> {
         let (name, step) =
             (&node.name, reporter.start(&format!("roll-{}", node.name), format!("Rolling {}", node.name)));
         // A lone node's pods have nowhere to go.
-        if self.spec.nodes.len() > 1
-            && let Err(failure) = drain::drain(&self.client, name, self.timeout).await
-        {
-            drop(drain::uncordon(&self.client, name).await);
-            return Err(failure.within(format!("could not drain {name}")));
+        if self.spec.nodes.len() > 1 {
+            drain::drain(&self.client, name, self.timeout).await?;
         }
+        before_change()?;
         // A new kubelet may not start with the old one's flags and configuration. A control plane has its new ones.
-        if self.is_new_version && node.role == Role::Worker {
+        if is_new_version && node.role == Role::Worker {
             self.bootstrap.configure_kubelet(node, &step).await?;
         }
-        if self.is_new_version {
+        if is_new_version {
             self.provider.switch_release(&step).await?;
             self.provider.halt(name).await?;
             self.provider.boot(node, &step).await?;

@@ -86,8 +86,12 @@ impl Status {
         let spec = record.spec()?;
         self.kubernetes_version = Some(spec.kubernetes_version.to_string());
         self.created = Some(record.created);
-        self.warnings
-            .extend(record.roll.as_ref().map(|_| "a roll has stopped half-way; run the same `up` again".to_owned()));
+        self.warnings.extend(
+            record
+                .roll
+                .as_ref()
+                .map(|_| "a roll has stopped half-way; run `up` again, with the new file or the old".to_owned()),
+        );
         let (name, is_in_cloud) = (folder.name(), spec.aws.is_some());
         let remedy = if is_in_cloud {
             format!("`careen up {name}`")

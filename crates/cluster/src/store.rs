@@ -1,16 +1,17 @@
 //! What careen remembers about each cluster, under `CAREEN_HOME`.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use careen_api::cluster::{ClusterFile, Facts, FullSpec, NodeSpec, expand, validate_name};
-use careen_runtime::files::{Lock, if_found, read_versioned, versioned, write_atomically};
+use careen_runtime::files::{Lock, if_found, read_versioned, sync_folder, versioned, write_atomically};
 use careen_runtime::{Context, Failure, Reporter, Result};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Snapshot;
+use crate::{Applied, Snapshot};
 
 /// The version of every JSON file in a cluster's folder.
 const FORMAT: u64 = 1;
@@ -134,6 +135,12 @@ impl ClusterFolder {
         self.read(RECORD)
     }
 
+    /// Such a careen may have made things that this one cannot find.
+    pub fn is_of_newer_careen(&self) -> bool {
+        let record = read_versioned::<serde_json::Value>(&self.path.join(RECORD), u64::MAX);
+        record.is_ok_and(|record| record.is_some_and(|record| record["format"].as_u64() > Some(FORMAT)))
+    }
+
     /// The record of a cluster that has been usable.
     pub fn finished_record(&self) -> Result<Record> {
         self.record()?.filter(|record| record.finished).ok_or_else(|| {
@@ -184,9 +191,11 @@ impl ClusterFolder {
 }
 
 fn create_private(path: &Path) -> Result<()> {
+    let is_new = !path.exists();
     let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
     created.with_context(|| format!("could not create {}", path.display()))?;
-    inherit_owner(path)
+    inherit_owner(path)?;
+    Ok(path.parent().filter(|_| is_new).map_or(Ok(()), sync_folder)?)
 }
 
 /// Keeps what root makes in a user's folder theirs.
@@ -209,6 +218,9 @@ pub struct Record {
     pub facts: Facts,
     /// The nodes that have joined, as they were last set up.
     pub nodes: Vec<NodeSpec>,
+    /// By the node's name. Read it through [`Self::applied`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub applied: BTreeMap<String, Applied>,
     /// What it was cloned from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Snapshot>,
@@ -221,12 +233,26 @@ pub struct Record {
 pub struct Roll {
     /// What the cluster is on its way to.
     pub file: ClusterFile,
-    pub done: Vec<crate::Action>,
 }
 
 impl Record {
     pub fn spec(&self) -> Result<FullSpec> {
         expand(&self.file, &self.facts).context("the cluster's stored file is not valid")
+    }
+
+    /// For every node that has joined. Where a record does not say, a node matches the file, unless a roll has stopped.
+    pub fn applied(&self) -> Result<BTreeMap<String, Applied>> {
+        let spec = self.spec()?;
+        let infer = |node: &NodeSpec| {
+            let mut applied = Applied::matching(&spec, node.role);
+            if let Some(roll) = &self.roll {
+                applied.settings = None;
+                applied.kubelet.take_if(|own| roll.file.version().is_some_and(|next| next != *own));
+            }
+            applied
+        };
+        let of = |node: &NodeSpec| self.applied.get(&node.name).cloned().unwrap_or_else(|| infer(node));
+        Ok(self.nodes.iter().map(|node| (node.name.clone(), of(node))).collect())
     }
 }
 

@@ -9,21 +9,26 @@ use std::time::Duration;
 
 use careen_addons::FoundingAddons;
 use careen_api::cluster::{ClusterFile, Facts};
+use careen_cluster::dump::Dump;
 use careen_cluster::{
-    ClusterFolder, Goal, Home, MachineState, Origin, Plan, Status, dump_objects, install_addons, kubeconfig, plan_for,
+    ClusterFolder, Consent, Goal, Home, MachineState, Origin, Plan, Record, Status, install_addons, kubeconfig,
+    plan_for, volumes,
 };
 use careen_components::image_archive::{self, PreparedArchive};
 use careen_components::{Cache, Settings};
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_runtime::kubernetes::direct_client;
+use careen_runtime::{Context, Failure, FailureKind, Reporter, Result};
 
-pub use self::snapshots::{delete_snapshot, save_snapshot, snapshot_file, stored_file};
+pub use self::snapshots::{delete_snapshot, save_snapshot, snapshot_file};
 use crate::doctor;
 use crate::images::Archive;
 use crate::inventory::{self, FileVersion};
 use crate::node::enter_arguments;
 use crate::node::proxy::Proxy;
 use crate::paths::Paths;
-use crate::privileged::{Convergence, Operation, Root, Supplies};
+use crate::privileged::{Change, Convergence, Operation, Root, Supplies};
+
+const API_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct UpOptions {
     pub components: Settings,
@@ -31,19 +36,63 @@ pub struct UpOptions {
     pub kubeconfig: Option<PathBuf>,
     /// For each of the waits that follow the bootstrap.
     pub timeout: Duration,
-    /// The snapshot to clone. [`stored_file`] gives the file that goes with it.
+    /// The snapshot to clone. [`snapshot_file`] gives the file that goes with it.
     pub snapshot: Option<String>,
+    pub consent: Consent,
+    /// It is gone after one job, so its data need not survive a power cut.
+    pub is_throwaway: bool,
 }
 
 /// What [`up`] would do. It fetches nothing, and needs no root.
-pub fn plan(home: &Home, folder: &ClusterFolder, file: ClusterFile, snapshot: Option<&str>) -> Result<Plan> {
-    plan_from(folder, file, snapshot.map(|name| home.origin(name)).transpose()?)
+pub async fn plan(
+    home: &Home,
+    folder: &ClusterFolder,
+    file: ClusterFile,
+    options: &UpOptions,
+    reporter: &Reporter,
+) -> Result<Plan> {
+    let origin = options.snapshot.as_deref().map(|name| home.origin(name)).transpose()?;
+    let known = known_record(folder, origin.as_ref())?;
+    let mut goal = Goal::new(file, facts_for(known.as_ref(), options))?;
+    goal.origin = origin;
+    let plan = plan_for(folder, &inventory::machines(folder, Some(&goal.spec.local))?, &goal)?;
+    if !plan.removals().is_empty() {
+        preview_volumes(folder, &plan.removals(), options.consent, reporter).await?;
+    }
+    Ok(plan)
 }
 
-fn plan_from(folder: &ClusterFolder, file: ClusterFile, origin: Option<Origin>) -> Result<Plan> {
-    let facts = stored_facts(folder)?.or_else(|| Some(origin.as_ref()?.record.facts.clone()));
-    let goal = Goal { origin, ..Goal::new(file, facts.unwrap_or_default())? };
-    plan_for(folder, &inventory::machines(folder, Some(&goal.spec.local))?, &goal)
+/// A cluster that does not answer now is asked once it has started, and before any node goes.
+async fn preview_volumes(
+    folder: &ClusterFolder,
+    nodes: &[String],
+    consent: Consent,
+    reporter: &Reporter,
+) -> Result<()> {
+    let ask = async {
+        running_nodes(folder, &["control-plane-1".to_owned()])?;
+        volumes::check(&direct_client(&folder.kubeconfig()?).await?, nodes, consent.deletes_volumes).await
+    };
+    match tokio::time::timeout(API_PATIENCE, ask).await {
+        Ok(Ok(held)) => held.iter().for_each(|volume| reporter.note(format!("The data of {volume}, goes with it"))),
+        Ok(Err(refusal)) if refusal.kind == FailureKind::BadInput && folder.finished_record().is_ok() => {
+            return Err(refusal);
+        }
+        _ if consent.deletes_volumes => {}
+        _ => reporter.note("A worker that turns out to hold volumes is not removed"),
+    }
+    Ok(())
+}
+
+/// The cluster's own, or else that of the snapshot that it is to be a clone of.
+fn known_record(folder: &ClusterFolder, origin: Option<&Origin>) -> Result<Option<Record>> {
+    Ok(folder.record()?.filter(|record| record.finished).or_else(|| Some(origin?.record.clone())))
+}
+
+/// A throwaway clone of a cluster that syncs goes on doing so, since the change would cost more than it saves.
+fn facts_for(known: Option<&Record>, options: &UpOptions) -> Facts {
+    let facts = known.map_or(Facts { skips_sync: true, ..Facts::default() }, |record| record.facts.clone());
+    Facts { skips_sync: facts.skips_sync && options.is_throwaway, ..facts }
 }
 
 /// Makes the cluster match `file`, with its add-ons, and tells whether that took a change.
@@ -55,8 +104,8 @@ pub async fn up(
     reporter: &Reporter,
 ) -> Result<bool> {
     // Everything that can be refused is refused before anything is fetched or made.
+    plan(home, folder, file.clone(), &options, reporter).await?;
     let origin = options.snapshot.as_deref().map(|name| home.origin(name)).transpose()?;
-    plan_from(folder, file.clone(), origin.clone())?;
     let spec = Goal::new(file.clone(), Facts::default())?.spec;
     options.kubeconfig.as_deref().map_or(Ok(()), kubeconfig::check)?;
     let addons = FoundingAddons::check(&file.addons, &spec.kubernetes_version, reporter).await?;
@@ -65,28 +114,24 @@ pub async fn up(
 
     let mut supplies = supplies(&options.components);
     supplies.images = images.iter().map(|(_, archive)| archive.clone()).collect();
-    let stored = stored_facts(folder)?;
-    if stored.is_none() {
+    if known_record(folder, None)?.is_none() {
         doctor::require(home, &options.components.cache, spec.nodes.len(), reporter)?;
     }
-    let known = stored.or_else(|| Some(origin.as_ref()?.record.facts.clone()));
-    let version = Goal::new(file.clone(), known.clone().unwrap_or_default())?.spec.kubernetes_version;
-    let facts = match known.filter(|facts| facts.kubernetes_version.as_ref() == Some(&version)) {
-        Some(facts) => facts,
-        None => {
-            let components = Cache::new(options.components.clone()).ensure(&version, reporter).await?;
-            let facts = Facts {
-                kubernetes_version: Some(components.kubernetes.clone()),
-                etcd_tag: Some(components.etcd_tag().into()),
-                coredns_tag: Some(components.coredns_tag().into()),
-            };
-            supplies.components = Some(components);
-            facts
-        }
-    };
-    let timeout = options.timeout;
+    let known = known_record(folder, origin.as_ref())?;
+    let mut facts = facts_for(known.as_ref(), &options);
+    let version = Goal::new(file.clone(), facts.clone())?.spec.kubernetes_version;
+    let applied = known.map(|record| record.applied()).transpose()?.unwrap_or_default();
+    if facts.kubernetes_version.as_ref() != Some(&version) || !applied.values().all(|it| it.runs_only(&version)) {
+        let components = Cache::new(options.components.clone()).ensure(&version, reporter).await?;
+        facts.kubernetes_version = Some(components.kubernetes.clone());
+        facts.etcd_tag = Some(components.etcd_tag().into());
+        facts.coredns_tag = Some(components.coredns_tag().into());
+        supplies.components = Some(components);
+    }
+    let (timeout, deletes_volumes) = (options.timeout, options.consent.deletes_volumes);
+    let change = Some(Change { file, facts, origin, deletes_volumes });
     let mut has_changed =
-        !converge(folder, Convergence { file, facts, origin, supplies, timeout }, reporter).await?.actions.is_empty();
+        !converge(folder, Convergence { change, supplies, timeout }, reporter).await?.actions.is_empty();
     if let Some(path) = &options.kubeconfig {
         kubeconfig::export(folder, path).await?;
     }
@@ -108,8 +153,8 @@ pub async fn start(
 }
 
 fn as_stored(folder: &ClusterFolder, settings: &Settings, timeout: Duration) -> Result<Convergence> {
-    let stored = folder.finished_record()?;
-    Ok(Convergence { file: stored.file, facts: stored.facts, origin: None, supplies: supplies(settings), timeout })
+    folder.finished_record()?;
+    Ok(Convergence { change: None, supplies: supplies(settings), timeout })
 }
 
 /// For a cluster without the built-in pod network, once an add-on has brought one.
@@ -138,10 +183,6 @@ async fn converge(folder: &ClusterFolder, convergence: Convergence, reporter: &R
     Ok(plan)
 }
 
-fn stored_facts(folder: &ClusterFolder) -> Result<Option<Facts>> {
-    Ok(folder.record()?.filter(|record| record.finished).map(|record| record.facts))
-}
-
 fn supplies(settings: &Settings) -> Supplies {
     Supplies {
         components: None,
@@ -168,6 +209,12 @@ pub async fn down(folder: &ClusterFolder, reporter: &Reporter) -> Result<()> {
         root.perform(folder, Operation::Down, &step).await.map(drop)
     };
     reporter.step("down", format!("Removing {}", folder.name()), down).await
+}
+
+/// Whether machines were ever made here, whatever has become of the cluster's record.
+pub fn has_machines(folder: &ClusterFolder) -> bool {
+    let paths = Paths::new(folder.path());
+    paths.disks().exists() || paths.run().exists()
 }
 
 /// What can be told without asking the cluster. It needs no root.
@@ -239,23 +286,27 @@ fn running_nodes(folder: &ClusterFolder, wanted: &[String]) -> Result<Vec<String
 
 /// Collects logs and objects in `target`. An API server that is away costs only its own share.
 pub async fn dump(folder: &ClusterFolder, target: &Path, reporter: &Reporter) -> Result<()> {
-    let nodes = std::path::absolute(target.join("nodes"))?;
-    fs_err::create_dir_all(&nodes).map_err(|error| Failure::from(error).blame_input())?;
+    let mut dump = Dump::begin(target, folder.path())?;
+    let registries = folder.record().ok().flatten().map(|record| record.file.spec.provider.local.registries);
+    for file in registries.into_iter().flatten().filter_map(|registry| registry.password_file) {
+        dump.hide(&fs_err::read_to_string(file).unwrap_or_default());
+    }
     let root = Root::obtain(reporter).await?;
     let step = reporter.start("dump", format!("Collecting the logs of {}", folder.name()));
     let status = status(folder);
-    fs_err::write(target.join("status.yaml"), careen_api::yaml::to_string(&status)?)?;
+    fs_err::write(dump.raw_folder().join("status.yaml"), careen_api::yaml::to_string(&status)?)?;
     let objects = async {
         if !status.nodes.iter().any(|node| node.running) {
             return Err(Failure::new("the cluster is stopped"));
         }
-        dump_objects(folder, &target.join("objects")).await
+        dump.add_objects(folder).await
     };
-    let (logs, objects) = futures::join!(root.perform(folder, Operation::Dump { to: nodes }, &step), objects);
+    let (logs, objects) =
+        futures::join!(root.perform(folder, Operation::Dump { to: dump.nodes_folder() }, &step), objects);
     if let Err(failure) = objects {
         step.warn(format!("the dump has the nodes' logs but not the API server's objects: {failure}"));
     }
-    logs?;
+    dump.finish().and(logs)?;
     step.finish();
     Ok(())
 }

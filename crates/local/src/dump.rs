@@ -12,7 +12,7 @@ use crate::inventory::Inventory;
 use crate::node::command_on;
 use crate::paths::Paths;
 
-/// What to copy from a node, and its name in the dump. No keys, tokens or passwords are among these.
+/// What to copy from a node, and its name in the dump.
 const FILES: [(&str, &str); 6] = [
     ("/var/log/careen", "."),
     ("/var/log/pods", "pods"),

@@ -21,7 +21,7 @@ use crate::inventory::Inventory;
 use crate::keeper::Keeper;
 use crate::node::proxy::Proxy;
 use crate::paths::Paths;
-use crate::provider::{Local, halt};
+use crate::provider::{Local, halt, sync_disks};
 use crate::snapshot;
 use crate::system::{remove_tree, this_program};
 
@@ -39,11 +39,26 @@ pub(crate) enum Operation {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Convergence {
+    /// Without one, the cluster is only started.
+    pub(crate) change: Option<Change>,
+    pub(crate) supplies: Supplies,
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Change {
     pub(crate) file: ClusterFile,
     pub(crate) facts: Facts,
     pub(crate) origin: Option<Origin>,
-    pub(crate) supplies: Supplies,
-    pub(crate) timeout: Duration,
+    pub(crate) deletes_volumes: bool,
+}
+
+impl Change {
+    fn into_goal(self) -> Result<Goal> {
+        let mut goal = Goal::new(self.file, self.facts)?;
+        (goal.origin, goal.deletes_volumes) = (self.origin, self.deletes_volumes);
+        Ok(goal)
+    }
 }
 
 /// What the provider needs from the user's side, since sudo passes no environment on.
@@ -145,16 +160,15 @@ async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Report
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     match operation {
         Operation::Converge(convergence) => {
-            let Convergence { file, facts, origin, supplies, timeout } = *convergence;
-            let goal = Goal { origin, ..Goal::new(file, facts)? };
+            let Convergence { change, supplies, timeout } = *convergence;
             let _lock = folder.lock(reporter).await?;
+            let goal = change.map_or_else(|| Goal::running(folder), Change::into_goal)?;
             let plan = converge(&Local::new(folder, &goal.spec, &supplies), folder, &goal, timeout, reporter).await?;
             Keeper::of(folder).rest().await;
             return Ok(plan);
         }
         Operation::AwaitPodNetwork(convergence) => {
-            let Convergence { file, facts, supplies, timeout, .. } = *convergence;
-            let goal = Goal::new(file, facts)?;
+            let (Convergence { supplies, timeout, .. }, goal) = (*convergence, Goal::running(folder)?);
             await_pod_network(&Local::new(folder, &goal.spec, &supplies), folder, &goal, timeout, reporter).await?;
         }
         Operation::Stop => {
@@ -162,8 +176,7 @@ async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Report
             let machines = Inventory::load(folder)?.machines;
             try_join_all(machines.keys().map(|node| halt(folder, node))).await?;
             Keeper::end(folder).await?;
-            // The nodes do not sync their writes, and a stopped cluster should survive a power cut.
-            rustix::fs::syncfs(fs_err::File::open(folder.path())?.file())?;
+            sync_disks(folder).await?;
         }
         Operation::Down => {
             let _lock = folder.lock(reporter).await?;
@@ -177,6 +190,9 @@ async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Report
         Operation::LoadImage { archive, nodes } => {
             let paths = Paths::new(folder.path());
             try_join_all(nodes.iter().map(|node| archive.load(&paths, node))).await?;
+            if !folder.record()?.is_some_and(|record| record.facts.skips_sync) {
+                sync_disks(folder).await?;
+            }
         }
         Operation::Dump { to } => crate::dump::collect(folder, &to, reporter).await?,
     }

@@ -259,6 +259,10 @@ impl Provider for Local<'_> {
         template::remove_old_programs(&self.paths)
     }
 
+    async fn sync(&self) -> Result<()> {
+        sync_disks(self.folder).await
+    }
+
     async fn halt(&self, machine: &str) -> Result<()> {
         halt(self.folder, machine).await
     }
@@ -297,6 +301,14 @@ impl Provider for Local<'_> {
     fn read_file(&self, machine: &str, path: &Path) -> Result<String> {
         Ok(fs_err::read_to_string(self.paths.on_node(machine, path))?)
     }
+}
+
+/// containerd does not sync the layers that it unpacks, and neither is a new node's disk synced file by file.
+pub(crate) async fn sync_disks(folder: &ClusterFolder) -> Result<()> {
+    let folder = fs_err::File::open(folder.path())?;
+    tokio::task::spawn_blocking(move || rustix::fs::syncfs(folder.file()))
+        .await?
+        .context("could not sync the nodes' disks")
 }
 
 /// Asks a node to shut down, and then makes sure of it.

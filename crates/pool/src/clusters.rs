@@ -5,7 +5,8 @@ use std::path::Path;
 use careen_addons::FoundingAddons;
 use careen_api::cluster::{ClusterFile, Facts};
 use careen_cluster::cloud::{self, Options};
-use careen_cluster::{ClusterFolder, Goal, Home, Status, dump_objects, install_addons, kubeconfig};
+use careen_cluster::dump::Dump;
+use careen_cluster::{ClusterFolder, Consent, Goal, Home, Status, install_addons, kubeconfig};
 use careen_local::commands::{self as local, UpOptions};
 use careen_runtime::{Failure, Reporter, Result};
 
@@ -38,11 +39,11 @@ pub async fn up(
         return local::up(home, folder, file, options, reporter).await;
     }
     let (aws, spec) = (cloud::aws()?, Goal::new(file.clone(), Facts::default())?.spec);
-    let UpOptions { components, kubeconfig, timeout, .. } = options;
+    let UpOptions { components, kubeconfig, timeout, consent, .. } = options;
     kubeconfig.as_deref().map_or(Ok(()), kubeconfig::check)?;
     let addons = FoundingAddons::check(&file.addons, &spec.kubernetes_version, reporter).await?;
     home.create()?;
-    let mut has_changed = aws.up(folder, &file, &Options { components, timeout }, reporter).await?;
+    let mut has_changed = aws.up(folder, &file, &Options { components, timeout, consent }, reporter).await?;
     kubeconfig::refresh(folder, reporter).await?;
     if let Some(path) = &kubeconfig {
         kubeconfig::export(folder, path).await?;
@@ -54,12 +55,46 @@ pub async fn up(
     Ok(has_changed)
 }
 
-pub async fn down(folder: &ClusterFolder, reporter: &Reporter) -> Result<()> {
-    let Some(file) = folder.cloud_file() else { return local::down(folder, reporter).await };
+/// The file of a cluster in a cloud. A record that cannot be read is an error, unless it is plain that the cluster is local.
+fn cloud_file(folder: &ClusterFolder) -> Result<Option<ClusterFile>> {
+    match folder.record() {
+        Ok(_) => Ok(folder.cloud_file()),
+        Err(failure) if folder.is_of_newer_careen() => Err(failure),
+        Err(_) if local::has_machines(folder) => Ok(None),
+        Err(failure) => {
+            let hint = "`careen down -f FILE` removes it, with the file that it was made from".to_owned();
+            Err(Failure { hint: Some(hint), ..failure }.within(format!("could not tell where {} is", folder.name())))
+        }
+    }
+}
+
+/// Tells whether there was anything to remove. `given` finds a cluster of which this machine has no sound record.
+pub async fn down(
+    folder: &ClusterFolder,
+    given: Option<&ClusterFile>,
+    consent: Consent,
+    reporter: &Reporter,
+) -> Result<bool> {
+    let file = match (cloud_file(folder), given) {
+        (Err(_), Some(given)) if !folder.is_of_newer_careen() => Some(given.clone()),
+        (Ok(_), Some(given)) if !local::has_machines(folder) || given.spec.provider.aws.is_some() => {
+            check_place(folder, given, None).map(|()| Some(given.clone()))?
+        }
+        (stored, _) => stored?,
+    };
+    let Some(file) = file.filter(|file| file.spec.provider.aws.is_some()) else {
+        return if folder.exists() { local::down(folder, reporter).await.map(|()| true) } else { Ok(false) };
+    };
+    if !folder.exists() {
+        return cloud::aws()?.down(folder, &file, consent, reporter).await;
+    }
     let _lock = folder.lock(reporter).await?;
-    cloud::aws()?.down(folder, &file, reporter).await?;
-    kubeconfig::withdraw(folder, reporter).await?;
-    Ok(fs_err::remove_dir_all(folder.path())?)
+    cloud::aws()?.down(folder, &file, consent, reporter).await?;
+    if let Err(failure) = kubeconfig::withdraw(folder, reporter).await {
+        reporter.warn(format!("the cluster's context may stay in your kubeconfig: {failure}"));
+    }
+    fs_err::remove_dir_all(folder.path())?;
+    Ok(true)
 }
 
 /// What can be told without asking the cluster or its cloud.
@@ -69,14 +104,25 @@ pub fn status(folder: &ClusterFolder) -> Status {
 
 /// An API server that is away costs only its own share.
 pub async fn dump(folder: &ClusterFolder, target: &Path, reporter: &Reporter) -> Result<()> {
-    let Some(file) = folder.cloud_file() else { return local::dump(folder, target, reporter).await };
-    let (nodes, objects) = (target.join("nodes"), target.join("objects"));
-    fs_err::create_dir_all(&nodes).map_err(|error| Failure::from(error).blame_input())?;
-    let (logs, objects) = futures::join!(cloud::aws()?.dump(&file, &nodes, reporter), dump_objects(folder, &objects));
+    match cloud_file(folder)? {
+        Some(file) => dump_in_cloud(folder, &file, target, reporter).await,
+        None => local::dump(folder, target, reporter).await,
+    }
+}
+
+pub(crate) async fn dump_in_cloud(
+    folder: &ClusterFolder,
+    file: &ClusterFile,
+    target: &Path,
+    reporter: &Reporter,
+) -> Result<()> {
+    let dump = Dump::begin(target, &std::env::temp_dir())?;
+    let nodes = dump.nodes_folder();
+    let (logs, objects) = futures::join!(cloud::aws()?.dump(file, &nodes, reporter), dump.add_objects(folder));
     if let Err(failure) = objects {
         reporter.warn(format!("the dump lacks the API server's objects: {failure}"));
     }
-    logs
+    dump.finish().and(logs)
 }
 
 /// If whatever should remove the cluster is lost too, the janitor can.
@@ -88,7 +134,7 @@ pub(crate) fn make_throwaway(file: &mut ClusterFile) {
 
 /// For the commands that only a local cluster has.
 pub fn require_local(folder: ClusterFolder) -> Result<ClusterFolder> {
-    match folder.cloud_file() {
+    match cloud_file(&folder)? {
         Some(_) => {
             Err(Failure::bad_input(format!("{} is on AWS, and this command is for local clusters", folder.name())))
         }

@@ -93,18 +93,27 @@ impl Vpc {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// A new cluster needs one of these.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct AwsApi {
     /// Its load balancer has no public address.
     pub internal: bool,
     /// The IPv4 ranges that may reach it. In a VPC that exists, include the addresses that its nodes go out by.
-    pub allow_from: Vec<String>,
+    /// Default: those that the cluster has, or for a new and internal one, all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_from: Option<Vec<String>>,
 }
 
-impl Default for AwsApi {
-    fn default() -> Self {
-        Self { internal: false, allow_from: vec!["0.0.0.0/0".into()] }
+impl AwsApi {
+    /// `allow_from`, for a cluster that has none stored.
+    pub fn clients_when_new(&self) -> Result<Vec<String>, String> {
+        self.allow_from.clone().or_else(|| self.internal.then(|| vec!["0.0.0.0/0".into()])).ok_or_else(|| {
+            "a new cluster on AWS must say who may reach its API. Add one of these under provider.aws:\n  \
+             api: {allowFrom: [203.0.113.7/32]}  # your own addresses, or 0.0.0.0/0 for everyone\n  \
+             api: {internal: true}               # only from within its VPC"
+                .into()
+        })
     }
 }
 
@@ -228,7 +237,7 @@ impl AwsSpec {
                 check("vpc", require(is_reachable, || "needs publicSubnets, unless api.internal is set".into()));
             }
         }
-        for (index, range) in self.api.allow_from.iter().enumerate() {
+        for (index, range) in self.api.allow_from.iter().flatten().enumerate() {
             let why = |_| format!("{range:?} is not an IPv4 range such as 192.0.2.0/24");
             check(&format!("api.allowFrom[{index}]"), range.parse::<Ipv4Net>().map(drop).map_err(why));
         }

@@ -26,7 +26,7 @@ const SERVICES: &str = "networking.serviceSubnet";
 const TWINS: [(&str, &str); 3] =
     [(VERSION, "spec.kubernetesVersion"), (PODS, "spec.network.podSubnet"), (SERVICES, "spec.network.serviceSubnet")];
 
-/// What the fetched components hold.
+/// What is known of a cluster beside its file, such as what the fetched components hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Facts {
@@ -34,6 +34,13 @@ pub struct Facts {
     pub kubernetes_version: Option<KubernetesVersion>,
     pub etcd_tag: Option<String>,
     pub coredns_tag: Option<String>,
+    /// Its data need not survive a power cut. So it was for every cluster whose record lacks this field.
+    #[serde(default = "always")]
+    pub skips_sync: bool,
+}
+
+fn always() -> bool {
+    true
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -65,7 +65,7 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
         (Cluster, "apiServer/certSANs/-", json!(listen_address), Some("provider.local.apiServer.listenAddress"), "clients connect to it"),
         (Cluster, "encryptionAlgorithm", json!("ECDSA-P256"), provider, "these keys are quick to make"),
         (Cluster, "etcd/local/imageTag", json!(facts.etcd_tag), local_etcd.or(aws), "the etcd that was fetched"),
-        (Cluster, "etcd/local/extraArgs/unsafe-no-fsync", json!("true"), local_etcd, "speed before durability"),
+        (Cluster, "etcd/local/extraArgs/unsafe-no-fsync", json!("true"), local_etcd.filter(|_| facts.skips_sync), "the cluster is thrown away"),
         (Cluster, "etcd/local/extraArgs/heartbeat-interval", json!("20"), lone_etcd, ELECTS_ITSELF),
         (Cluster, "etcd/local/extraArgs/election-timeout", json!("100"), lone_etcd, ELECTS_ITSELF),
         (Cluster, "featureGates/RootlessControlPlane", json!(true), Some("kind: Cluster"), "each component runs as its own user"),

@@ -90,15 +90,26 @@ fn one_of_etcds_timings_is_never_mixed_with_an_implied_other() {
 }
 
 #[test]
+fn etcd_syncs_unless_the_cluster_is_thrown_away_or_was_made_without() {
+    let syncs = |facts: Facts| {
+        let etcd = expand(&ClusterFile::default(), &facts).unwrap().cluster.etcd.local.unwrap();
+        etcd.extra_args.iter().all(|arg| arg.name != "unsafe-no-fsync")
+    };
+    assert!(syncs(Facts::default()));
+    assert!(!syncs(Facts { skips_sync: true, ..Facts::default() }));
+    assert!(!syncs(serde_json::from_value(json!({"etcdTag": "3.6.5-0"})).unwrap()));
+}
+
+#[test]
 fn null_unsets_an_implied_value() {
     let full = with_cluster_configuration(
         "encryptionAlgorithm: null\ncontrollerManager: {extraArgs: null}
-etcd: {local: {extraArgs: [{name: unsafe-no-fsync, value: null}]}}
+etcd: {local: {extraArgs: [{name: election-timeout, value: null}]}}
 ---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nevictionHard: {nodefs.available: null}",
     );
     assert_eq!(full.cluster.encryption_algorithm, EncryptionAlgorithm::Rsa2048);
     assert_eq!(full.cluster.controller_manager.extra_args, []);
-    assert!(full.cluster.etcd.local.unwrap().extra_args.iter().all(|arg| arg.name != "unsafe-no-fsync"));
+    assert!(full.cluster.etcd.local.unwrap().extra_args.iter().all(|arg| arg.name != "election-timeout"));
     let eviction = &full.kubelet["evictionHard"];
     assert_eq!((eviction.get("nodefs.available"), &eviction["imagefs.available"]), (None, &json!("0%")));
 }

@@ -3,8 +3,6 @@
 mod approve;
 mod selection;
 
-use std::io::{IsTerminal, Write};
-
 use careen_addons::{FetchPolicy, Installed, Installer, Plan, PlanOptions, Release, Sources, Stage, Waiting};
 use careen_api::addon::{Addon, ObjectName};
 use careen_components::Settings;
@@ -12,6 +10,7 @@ use careen_runtime::kubernetes::{Client, Connection};
 use careen_runtime::{Failure, Reporter, Result};
 use serde_json::json;
 
+use super::question::ask;
 use crate::args::addon::{Addons, Changes, Command, Common, Consent};
 use crate::output;
 
@@ -116,21 +115,6 @@ async fn carry_out(
         reporter.note("Done");
     }
     Ok(())
-}
-
-fn ask() -> Result<()> {
-    write!(std::io::stderr(), "\nGo ahead? [y/N] ")?;
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    if !std::io::stdin().is_terminal() || answer.is_empty() {
-        writeln!(std::io::stderr())?;
-    }
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ if answer.is_empty() => Err(Failure::bad_input("there was no answer, so nothing was changed")
-            .hint("pass --yes to go ahead without being asked")),
-        _ => Err(Failure::new("nothing was changed")),
-    }
 }
 
 async fn permissions(

@@ -1,16 +1,16 @@
 use careen_api::KubernetesVersion;
 use careen_api::cluster::{ClusterFile, Overrides};
-use careen_cluster::{Home, cloud, kubeconfig};
+use careen_cluster::{ClusterFolder, Consent, Home, Pending, cloud, kubeconfig};
 use careen_components::Settings;
 use careen_local::commands::{self as local, UpOptions};
 use careen_pool::clusters;
-use careen_runtime::{Failure, Result};
+use careen_runtime::{Failure, FailureKind, Reporter, Result};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
 
-use super::read_cluster_file_with;
-use crate::args::{DEFAULT_CLUSTER, Up};
+use super::{question, read_cluster_file_with};
+use crate::args::{DEFAULT_CLUSTER, Output, Up};
 use crate::output::{self, Printer};
 
 pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
@@ -29,9 +29,9 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
         arguments.file.as_deref().map(|path| read_cluster_file_with(path, &version_for, reporter)).transpose()?;
     let (name, has_file) = (name_for(given.as_ref()), given.is_some());
     let folder = home.cluster(&name)?;
-    let base = match given.or_else(|| folder.cloud_file()) {
-        Some(file) => file,
-        None => local::stored_file(&home, &folder, arguments.snapshot.as_deref(), reporter)?,
+    let (base, snapshot) = match given {
+        Some(file) => (file, arguments.snapshot),
+        None => remembered(&home, &folder, arguments.snapshot, reporter)?,
     };
     // A file has been read for this version, and so has warned of it.
     if let Some(warning) = version.as_ref().filter(|_| !has_file).and_then(KubernetesVersion::untested_warning) {
@@ -45,33 +45,40 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
     };
     let file = base.with_overrides(overrides).map_err(|problems| Failure::from(problems).blame_input())?;
 
+    let consent = Consent {
+        deletes_volumes: arguments.delete_volumes,
+        updates_careen: arguments.update_careen,
+        ..question::consent(arguments.yes)
+    };
+    let mut options = UpOptions {
+        components: Settings::from_env()?,
+        kubeconfig: None,
+        timeout: arguments.waiting.timeout.0,
+        snapshot,
+        consent,
+        is_throwaway: arguments.throwaway,
+    };
     if arguments.dry_run {
-        for addon in &file.addons {
-            reporter.note(format!("The add-on {} would be applied; `careen addon plan -f FILE` shows how", addon.name));
-        }
-        clusters::check_place(&folder, &file, arguments.snapshot.as_deref())?;
-        let (lines, plan) = if file.spec.provider.aws.is_some() {
-            let lines = cloud::aws()?.plan(&file).await?;
-            (lines.clone(), json!({"actions": lines}))
-        } else {
-            let plan = local::plan(&home, &folder, file, arguments.snapshot.as_deref())?;
-            (plan.actions.iter().map(ToString::to_string).collect(), json!(plan))
-        };
-        if lines.is_empty() {
-            reporter.note(format!("The cluster {name} already matches"));
-        }
-        return output::data(&arguments.output, &plan, || lines.iter().map(|line| format!("{line}\n")).collect());
+        return show_plan(&home, &folder, file, &options, &arguments.output, reporter).await;
     }
 
-    let gets_default = file.version().is_none() && arguments.snapshot.is_none() && running(&name).is_none();
+    let gets_default = file.version().is_none() && options.snapshot.is_none() && running(&name).is_none();
     let path = arguments.kubeconfig.clone().map_or_else(kubeconfig::default_path, Ok)?;
-    let options = UpOptions {
-        components: Settings::from_env()?,
-        kubeconfig: Some(path.clone()),
-        timeout: arguments.waiting.timeout.0,
-        snapshot: arguments.snapshot,
-    };
+    options.kubeconfig = Some(path.clone());
+    let earlier = home.pending(&folder).ok().flatten();
+    if has_file || earlier.is_some() {
+        home.set_pending(&folder, Some(&Pending::new(&file, options.snapshot.clone())))?;
+    }
+    let existed = folder.finished_record().is_ok();
     let outcome = clusters::up(&home, &folder, file, options, reporter).await;
+    match &outcome {
+        Ok(_) => home.set_pending(&folder, None)?,
+        // A file that the cluster refuses is not one to go on with.
+        Err(failure) if existed && failure.kind == FailureKind::BadInput => {
+            home.set_pending(&folder, earlier.as_ref())?
+        }
+        Err(_) => {}
+    }
     printer.timings_if(arguments.waiting.timings);
     let state = if outcome? { "is ready" } else { "is ready, and needed no change" };
     let today = Timestamp::now().to_zoned(TimeZone::UTC).date();
@@ -85,6 +92,57 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
     ));
     reporter.note(format!("Try: {}", first_command(&name, arguments.kubeconfig.as_deref())));
     output::data(&arguments.output, &clusters::status(&folder), String::new)
+}
+
+/// The file and the snapshot that `up` goes by when it is given no file.
+fn remembered(
+    home: &Home,
+    folder: &ClusterFolder,
+    snapshot: Option<String>,
+    reporter: &Reporter,
+) -> Result<(ClusterFile, Option<String>)> {
+    let record = folder.record()?;
+    let of_record = record.as_ref().and_then(|record| match &record.roll {
+        Some(roll) if record.finished => Some(Pending::new(&roll.file, None)),
+        _ => (!record.finished).then(|| Pending::new(&record.file, record.snapshot.as_ref().map(|it| it.name.clone()))),
+    });
+    if let Some(pending) =
+        home.pending(folder)?.or(of_record).filter(|it| snapshot.is_none() || it.snapshot == snapshot)
+    {
+        reporter.note("Going on with the settings of the last `up`, which did not finish. -f FILE gives others");
+        return Ok((pending.file(), pending.snapshot));
+    }
+    let file = match (record.filter(|record| record.finished), &snapshot) {
+        (Some(record), _) => record.file,
+        (None, Some(name)) => local::snapshot_file(home, name, reporter)?,
+        (None, None) => ClusterFile::default(),
+    };
+    Ok((file, snapshot))
+}
+
+async fn show_plan(
+    home: &Home,
+    folder: &ClusterFolder,
+    file: ClusterFile,
+    options: &UpOptions,
+    format: &Output,
+    reporter: &Reporter,
+) -> Result<()> {
+    for addon in &file.addons {
+        reporter.note(format!("The add-on {} would be applied; `careen addon plan -f FILE` shows how", addon.name));
+    }
+    clusters::check_place(folder, &file, options.snapshot.as_deref())?;
+    let (lines, plan) = if file.spec.provider.aws.is_some() {
+        let lines = cloud::aws()?.plan(&file, options.consent, reporter).await?;
+        (lines.clone(), json!({"actions": lines}))
+    } else {
+        let plan = local::plan(home, folder, file, options, reporter).await?;
+        (plan.actions.iter().map(ToString::to_string).collect(), json!(plan))
+    };
+    if lines.is_empty() {
+        reporter.note(format!("The cluster {} already matches", folder.name()));
+    }
+    output::data(format, &plan, || lines.iter().map(|line| format!("{line}\n")).collect())
 }
 
 fn first_command(cluster: &str, own_kubeconfig: Option<&std::path::Path>) -> String {

@@ -128,3 +128,38 @@ fn a_blocked_drain_names_its_pod_and_stops_the_roll() {
     assert!(uid() != before && has_new_limit());
     assert_eq!(sandbox.careen_json("up -f cluster.yaml --dry-run"), json!({"actions": []}));
 }
+
+#[test]
+fn a_failed_up_goes_on_with_its_file_and_the_old_file_undoes_a_failed_roll() {
+    let sandbox = Sandbox::new();
+    let describe = |patches| {
+        sandbox.cluster_file("undo", json!({"controlPlane": {"labels": {"of": "file"}}, "patches": patches}));
+        let addon = "---\n{apiVersion: careen.dev/v1alpha1, kind: Addon, metadata: {name: late}, spec: {source: {path: late.yaml}}}";
+        sandbox.write("cluster.yaml", sandbox.read("cluster.yaml") + addon);
+    };
+    describe(json!([]));
+    sandbox.careen_fails(2, "up -f cluster.yaml");
+    sandbox.write("late.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: late}}");
+    sandbox.careen("up undo");
+    sandbox.kubectl("get configmap late");
+    assert_eq!(sandbox.kubectl("get nodes -o jsonpath={..labels.of}"), "file");
+
+    let broken = json!({"spec": {"template": {"spec": {"containers": [{"name": "coredns", "args": ["-konf"]}]}}}});
+    describe(json!([{"target": "corednsdeployment", "patch": broken}]));
+    let mut up = sandbox.careen_command("up -f cluster.yaml --progress quiet").spawn().unwrap();
+    let arguments = || sandbox.kubectl("-n kube-system get deployment coredns -o jsonpath={..args}");
+    crate::support::eventually("the patch", || arguments().contains("-konf").then_some(()).ok_or(String::new()));
+    // The roll cannot succeed, and this spares the wait for that.
+    up.kill().and_then(|()| up.wait()).unwrap();
+    for (pid, _) in crate::leftovers::processes(&sandbox, "undo").iter().filter(|(_, it)| it.contains("upgrade apply"))
+    {
+        let _ = rustix::process::kill_process(*pid, rustix::process::Signal::KILL);
+    }
+    assert_eq!(sandbox.careen("up undo --dry-run"), "upgrade the control plane on control-plane-1\n");
+
+    describe(json!([]));
+    sandbox.careen("up -f cluster.yaml");
+    assert!(!arguments().contains("-konf"));
+    assert_eq!(sandbox.careen_json("up undo --dry-run"), json!({"actions": []}));
+    assert_eq!(sandbox.careen_json("status undo")["warnings"], json!(null));
+}

@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::ExternalCluster;
-use crate::dump::object_lists;
+use crate::dump::{object_lists, without_credentials};
 
 const MOST_PODS: u32 = 200;
 const LONGEST_LOG: u64 = 512 << 10;
@@ -46,12 +46,12 @@ impl ExternalCluster {
         files.extend((!errors.is_empty()).then(|| ("errors.txt".into(), errors)));
 
         let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-        for (name, text) in files {
+        for (name, text) in without_credentials(files)? {
             let mut header = tar::Header::new_gnu();
             header.set_size(text.len() as u64);
             header.set_mode(0o644);
             header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());
-            archive.append_data(&mut header, name, text.as_bytes())?;
+            archive.append_data(&mut header, name, &text[..])?;
         }
         Ok(archive.into_inner()?.finish()?)
     }

@@ -8,19 +8,6 @@ use crate::inventory::{FileVersion, Inventory};
 use crate::privileged::{Operation, Root};
 use crate::snapshot;
 
-/// The file that `up` goes by when it is given none: the cluster's own, or else its snapshot's.
-pub fn stored_file(
-    home: &Home,
-    folder: &ClusterFolder,
-    snapshot: Option<&str>,
-    reporter: &Reporter,
-) -> Result<ClusterFile> {
-    if let Some(record) = folder.record()?.filter(|record| record.finished) {
-        return Ok(record.file);
-    }
-    snapshot.map_or_else(|| Ok(ClusterFile::default()), |name| snapshot_file(home, name, reporter))
-}
-
 /// The saved cluster's file, as it suits a clone.
 pub fn snapshot_file(home: &Home, name: &str, reporter: &Reporter) -> Result<ClusterFile> {
     let origin = home.origin(name)?;

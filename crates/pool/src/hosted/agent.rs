@@ -99,7 +99,7 @@ impl Agent<'_> {
             log.emit(event);
         });
         let mut up = careen("up")?;
-        up.arg("--file").arg(path).arg(format!("--timeout={}s", timeout.as_secs()));
+        up.args(["--throwaway", "--file"]).arg(path).arg(format!("--timeout={}s", timeout.as_secs()));
         up.arg(format!("--kubeconfig={STATE}/kubeconfig"));
         // Its hints are for someone at a terminal on this machine.
         child::run(up, None, &reporter).await.map(drop).map_err(|failure| Failure { hint: None, ..failure })

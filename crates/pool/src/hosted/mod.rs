@@ -140,15 +140,19 @@ impl HostedCluster {
             (Stage::Running { .. }, None) => format!("the Secret {} was deleted", self.name),
             (Stage::Waiting(reason) | Stage::Over(reason), _) => reason,
         };
-        let folder = tempfile::tempdir()?;
-        let write = |name: &str, text: String| fs_err::write(folder.path().join(name), text);
-        write("incomplete.txt", excuse + "\n")?;
-        write("pod.yaml", yaml::to_string(&pod)?)?;
-        write("events.yaml", yaml::to_string(&self.events_of(&pod).await?)?)?;
+        let mut files = vec![
+            ("incomplete.txt".into(), excuse + "\n"),
+            ("pod.yaml".into(), yaml::to_string(&pod)?),
+            ("events.yaml".into(), yaml::to_string(&self.events_of(&pod).await?)?),
+        ];
         let recent = LogParams { tail_lines: Some(10_000), ..LogParams::default() };
         // There is none if the container never started, or its node is away.
         if let Ok(Ok(log)) = tokio::time::timeout(HEALTH_LIMIT, self.pods.logs(&self.name, &recent)).await {
-            write("pod.log", log)?;
+            files.push(("pod.log".into(), log));
+        }
+        let folder = tempfile::tempdir()?;
+        for (name, content) in careen_cluster::dump::without_credentials(files)? {
+            fs_err::write(folder.path().join(name), content)?;
         }
         pack(folder.path())
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use careen_addons::FoundingAddons;
 use careen_api::addon::Addon;
 use careen_api::cluster::{ClusterFile, Overrides};
-use careen_cluster::{ClusterFolder, Home};
+use careen_cluster::{ClusterFolder, Consent, Home};
 use careen_components::{Settings, sha256};
 use careen_local::commands::{self as local, UpOptions};
 use careen_runtime::{Failure, Reporter, Result};
@@ -79,6 +79,10 @@ impl Template {
     /// Refuses now what would otherwise fail in the background.
     pub(crate) async fn check_for_pool(&self, home: &Home, reporter: &Reporter) -> Result<()> {
         let ClusterFile { spec, addons, .. } = self.cluster_file(home)?;
+        spec.provider
+            .aws
+            .iter()
+            .try_for_each(|aws| aws.api.clients_when_new().map(drop).map_err(Failure::bad_input))?;
         let local = &spec.provider.local;
         if let Some(port) =
             local.ports.iter().map(|port| port.host).chain([local.api_server.port]).find(|port| *port != 0)
@@ -99,7 +103,8 @@ impl Template {
     ) -> Result<()> {
         let mut file = ClusterFile { name: Some(folder.name().to_owned()), ..self.cluster_file(home)? };
         crate::clusters::make_throwaway(&mut file);
-        let options = UpOptions { components, kubeconfig: None, timeout, snapshot: self.snapshot.clone() };
+        let (snapshot, consent) = (self.snapshot.clone(), Consent::THROWAWAY);
+        let options = UpOptions { components, kubeconfig: None, timeout, snapshot, consent, is_throwaway: true };
         let created = crate::clusters::up(home, folder, file, options, reporter).await;
         // That hint is about a cluster that stays.
         created.map(drop).map_err(|mut failure| {

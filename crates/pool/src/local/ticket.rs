@@ -116,7 +116,7 @@ impl Ticket {
 
     pub(crate) async fn remove_cluster(self, reporter: &Reporter) -> Result<()> {
         if self.cluster.exists() {
-            crate::clusters::down(&self.cluster, reporter).await?;
+            crate::clusters::down(&self.cluster, None, careen_cluster::Consent::THROWAWAY, reporter).await?;
         }
         self.tear_up()
     }

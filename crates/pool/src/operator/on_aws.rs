@@ -5,7 +5,7 @@ use std::time::Duration;
 use careen_api::cluster::ClusterFile;
 use careen_cluster::cloud::{self, Options};
 use careen_cluster::external::{Access, Progress};
-use careen_cluster::{ClusterFolder, Home};
+use careen_cluster::{ClusterFolder, Consent, Home};
 use careen_components::Settings;
 use careen_runtime::{Failure, Reporter, Result};
 
@@ -41,7 +41,7 @@ impl AwsCluster {
     pub(super) async fn progress(&self, may_create: bool, components: &Settings) -> Result<Progress> {
         let aws = cloud::aws()?;
         if may_create {
-            let options = Options { components: components.clone(), timeout: PATIENCE };
+            let options = Options { components: components.clone(), timeout: PATIENCE, consent: Consent::THROWAWAY };
             let made = aws.up(&self.folder, &self.file, &options, &Reporter::silent()).await;
             made.map_err(|mut failure| {
                 failure.hint.take_if(|hint| hint.contains(self.folder.name()));
@@ -60,13 +60,12 @@ impl AwsCluster {
     /// A `.tar.gz`.
     pub(super) async fn dump(&self) -> Result<Vec<u8>> {
         let logs = tempfile::tempdir()?;
-        cloud::aws()?.dump(&self.file, &logs.path().join("nodes"), &Reporter::silent()).await?;
-        drop(careen_cluster::dump_objects(&self.folder, &logs.path().join("objects")).await);
+        clusters::dump_in_cloud(&self.folder, &self.file, logs.path(), &Reporter::silent()).await?;
         pack(logs.path())
     }
 
     pub(super) async fn delete(&self) -> Result<()> {
-        cloud::aws()?.down(&self.folder, &self.file, &Reporter::silent()).await?;
+        cloud::aws()?.down(&self.folder, &self.file, Consent::THROWAWAY, &Reporter::silent()).await?;
         Ok(careen_runtime::files::if_found(fs_err::remove_dir_all(self.folder.path())).map(drop)?)
     }
 }

@@ -1,0 +1,76 @@
+//! What a cluster should be, and the plan that takes it there.
+
+use careen_api::cluster::{ClusterFile, Facts, FullSpec, Role, expand};
+use careen_runtime::{Failure, Result};
+
+use crate::plan::{Existing, plan_change, plan_clone, plan_creation};
+use crate::{Action, ClusterFolder, Machine, Origin, Plan, Record};
+
+pub struct Goal {
+    pub file: ClusterFile,
+    pub facts: Facts,
+    pub spec: FullSpec,
+    /// The snapshot that it is, or is to be, a clone of.
+    pub origin: Option<Origin>,
+    /// A worker may go although it holds volumes.
+    pub deletes_volumes: bool,
+    /// Nothing is changed, not even what an earlier `up` left unfinished.
+    pub(crate) only_starts: bool,
+}
+
+impl Goal {
+    pub fn new(file: ClusterFile, facts: Facts) -> Result<Self> {
+        let spec = expand(&file, &facts).map_err(|problems| Failure::from(problems).blame_input())?;
+        Ok(Self { file, facts, spec, origin: None, deletes_volumes: false, only_starts: false })
+    }
+
+    /// The cluster as it is, with every node running.
+    pub fn running(folder: &ClusterFolder) -> Result<Self> {
+        let Record { file, facts, mut nodes, .. } = folder.finished_record()?;
+        let mut goal = Self { only_starts: true, ..Self::new(file, facts)? };
+        nodes.sort_by_key(|node| (node.role != Role::ControlPlane, node.name.clone()));
+        goal.spec.nodes = nodes;
+        Ok(goal)
+    }
+}
+
+/// What [`crate::converge`] would do.
+pub fn plan_for(folder: &ClusterFolder, machines: &[Machine], goal: &Goal) -> Result<Plan> {
+    match (folder.record()?, &goal.origin) {
+        (Some(record), origin) if record.finished => {
+            origin.as_ref().map_or(Ok(()), |origin| check_descent(folder.name(), &record, origin))?;
+            if goal.only_starts {
+                let existing =
+                    Existing { name: folder.name(), spec: &goal.spec, joined: &record.nodes, applied: &[].into() };
+                let mut plan = plan_change(&existing, machines, &goal.spec)?;
+                plan.actions.retain(|action| !matches!(action, Action::Remove(_)));
+                return Ok(plan);
+            }
+            let (spec, applied) = (&record.spec()?, &record.applied()?);
+            plan_change(&Existing { name: folder.name(), spec, joined: &record.nodes, applied }, machines, &goal.spec)
+        }
+        (unfinished, origin) => {
+            let has_remains = unfinished.is_some() || !machines.is_empty();
+            let Some(Origin { snapshot, record, .. }) = origin else {
+                return Ok(plan_creation(&goal.spec, has_remains));
+            };
+            // These two are in the expanded documents, and are all of those that a clone may change.
+            let file = ClusterFile { name: goal.file.name.clone(), ..record.file.clone() };
+            let facts = Facts { skips_sync: goal.facts.skips_sync, ..record.facts.clone() };
+            let (spec, applied) = (&Record { file, facts, ..record.clone() }.spec()?, &record.applied()?);
+            let saved = Existing { name: &snapshot.name, spec, joined: &record.nodes, applied };
+            plan_clone(&saved, &goal.spec, has_remains)
+        }
+    }
+}
+
+/// A cluster that exists is never overwritten with a snapshot, nor passed off as its clone.
+fn check_descent(name: &str, record: &Record, Origin { snapshot, .. }: &Origin) -> Result<()> {
+    let problem = match &record.snapshot {
+        Some(own) if own.id == snapshot.id => return Ok(()),
+        Some(own) if own.name == snapshot.name => "a clone of an earlier save of",
+        _ => "no clone of",
+    };
+    Err(Failure::bad_input(format!("the cluster {name} exists, and is {problem} the snapshot {}", snapshot.name))
+        .hint(format!("remove it first with `careen down {name}`, or give the clone another name")))
+}

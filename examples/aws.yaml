@@ -7,4 +7,6 @@ spec:
     aws:
       region: eu-west-1
       state: s3://my-bucket/clusters  # a bucket of yours, which must exist
-      lifetime: 8h                    # after this, `careen aws sweep` deletes the cluster
+      api:
+        allowFrom: [203.0.113.7/32]   # the addresses that you reach it from
+      lifetime: 8h                    # after this, `careen aws sweep --expired-clusters` deletes the cluster

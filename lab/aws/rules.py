@@ -31,6 +31,7 @@ def rule(calls: str) -> Callable[[Rule], Rule]:
 # Where IAM's name for a call is not the call's own.
 IAM_SERVICES = {"efs": "elasticfilesystem", "elb": "elasticloadbalancing", "elbv2": "elasticloadbalancing"}
 IAM_ACTIONS = {
+    "s3:CopyObject": "s3:PutObject",
     "s3:DeleteObjects": "s3:DeleteObject",
     "s3:HeadObject": "s3:GetObject",
     "s3:ListBuckets": "s3:ListAllMyBuckets",

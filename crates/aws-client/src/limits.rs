@@ -47,8 +47,8 @@ const DEFAULTS: &[Row] = &[
     (&["Route 53"], "", 2.5, 5, Service),
     (&["S3"], "Object|Upload|Part", 500.0, 500, Shared),
     (&["S3", "SQS", "STS"], "", 25.0, 50, Shared),
-    (&["Auto Scaling", "CloudFormation", "ECR", "EFS", "EKS", "IAM", "SSM"], "^(Describe|Get|List|BatchGet)", 5.0, 20, Shared),
-    (&["Auto Scaling", "CloudFormation", "ECR", "EFS", "EKS", "IAM", "SSM"], "", 2.5, 10, Shared),
+    (&["Auto Scaling", "CloudFormation", "ECR", "EFS", "EKS", "IAM", "Lambda", "SSM"], "^(Describe|Get|List|BatchGet)", 5.0, 20, Shared),
+    (&["Auto Scaling", "CloudFormation", "ECR", "EFS", "EKS", "IAM", "Lambda", "SSM"], "", 2.5, 10, Shared),
 ];
 
 /// How fast each operation may be called. The default stays under AWS's documented limits.

@@ -178,6 +178,7 @@ services! {
     elb: aws_sdk_elasticloadbalancing,
     elbv2: aws_sdk_elasticloadbalancingv2,
     iam: aws_sdk_iam,
+    lambda: aws_sdk_lambda,
     route53: aws_sdk_route53,
     s3: aws_sdk_s3.force_path_style(Self::has_own_s3_endpoint),
     sqs: aws_sdk_sqs,

@@ -30,7 +30,7 @@ const CLOUD_CONTROLLER: Actions = &[
         "ec2",
         "DescribeInstances DescribeAvailabilityZones DescribeInstanceTopology DescribeRouteTables CreateRoute DeleteRoute \
          ModifyInstanceAttribute ModifyNetworkInterfaceAttribute DescribeSubnets DescribeSecurityGroups CreateSecurityGroup \
-         DeleteSecurityGroup AuthorizeSecurityGroupIngress RevokeSecurityGroupIngress CreateTags DeleteTags",
+         DeleteSecurityGroup AuthorizeSecurityGroupIngress RevokeSecurityGroupIngress",
     ),
     // CreateLoadBalancer makes these calls with its caller's rights.
     ("ec2", "DescribeAccountAttributes DescribeAddresses DescribeInternetGateways DescribeVpcs"),
@@ -39,9 +39,11 @@ const CLOUD_CONTROLLER: Actions = &[
         "DescribeLoadBalancers CreateLoadBalancer DeleteLoadBalancer DescribeLoadBalancerAttributes ModifyLoadBalancerAttributes \
          SetIpAddressType SetSecurityGroups SetSubnets DescribeListeners CreateListener ModifyListener DeleteListener \
          DescribeTargetGroups CreateTargetGroup ModifyTargetGroup DeleteTargetGroup DescribeTargetGroupAttributes \
-         ModifyTargetGroupAttributes DescribeTargetHealth RegisterTargets DeregisterTargets DescribeTags AddTags RemoveTags",
+         ModifyTargetGroupAttributes DescribeTargetHealth RegisterTargets DeregisterTargets DescribeTags",
     ),
 ];
+
+const TAGGING: Actions = &[("ec2", "CreateTags DeleteTags"), ("elasticloadbalancing", "AddTags RemoveTags")];
 
 const VERIFIER: Actions = &[("ec2", "DescribeInstances"), ("iam", "GetRole")];
 
@@ -68,7 +70,8 @@ const CLUSTERS: Actions = &[
         "DescribeAvailabilityZones DescribeVpcAttribute GetConsoleOutput CreateTags DeleteTags CreateVpc ModifyVpcAttribute \
          CreateSubnet CreateInternetGateway AttachInternetGateway AllocateAddress CreateNatGateway CreateRouteTable \
          AssociateRouteTable ReplaceRouteTableAssociation CreateRoute ReplaceRoute DeleteRoute CreateSecurityGroup \
-         AuthorizeSecurityGroupIngress CreateNetworkInterface CreateVolume CreateLaunchTemplate CreateLaunchTemplateVersion",
+         AuthorizeSecurityGroupIngress CreateNetworkInterface CreateVolume CreateLaunchTemplate CreateLaunchTemplateVersion \
+         ModifyNetworkInterfaceAttribute",
     ),
     // Making a scaling group or a load balancer uses these with its caller's rights.
     ("ec2", "RunInstances DescribeAccountAttributes"),
@@ -103,6 +106,7 @@ const JANITOR_READS: Actions = &[
         "iam",
         "ListInstanceProfiles GetInstanceProfile ListRoles GetRole ListOpenIDConnectProviders GetOpenIDConnectProvider",
     ),
+    ("lambda", "ListFunctions"),
     ("route53", "ListHostedZones ListResourceRecordSets ListTagsForResource"),
     ("s3", "ListAllMyBuckets GetBucketLocation GetBucketTagging"),
     ("sqs", "ListQueues GetQueueAttributes ListQueueTags"),
@@ -147,6 +151,10 @@ pub fn iam_policy(component: Component, location: Option<&str>) -> careen_runtim
     match (component, location.map(crate::s3::parse).transpose()?) {
         (Component::CloudController, _) => {
             statements.push(first_use_of(&["elasticloadbalancing"]));
+            statements.extend(tagging_at_creation(&["CreateSecurityGroup"]));
+            let mut of_services = allow(json!(actions_in(&[TAGGING])), "*");
+            of_services["Condition"] = json!({"Null": {"aws:ResourceTag/kubernetes.io/service-name": "false"}});
+            statements.push(of_services);
         }
         (Component::Verifier, _) => {}
         (Component::TestLogs, None) => {
@@ -176,6 +184,22 @@ fn allow(actions: Value, resource: &str) -> Value {
 
 fn on_condition(mut statement: Value, key: &str, value: Value) -> Value {
     statement["Condition"] = json!({"StringEquals": {key: value}});
+    statement
+}
+
+/// Whoever may tag anything can make it theirs.
+fn tagging_at_creation(in_ec2: &[&str]) -> [Value; 2] {
+    let balancing = json!(["CreateLoadBalancer", "CreateTargetGroup"]);
+    [
+        on_condition(allow("ec2:CreateTags".into(), "*"), "ec2:CreateAction", json!(in_ec2)),
+        on_condition(allow("elasticloadbalancing:AddTags".into(), "*"), "elasticloadbalancing:CreateAction", balancing),
+    ]
+}
+
+/// For a bucket that has a KMS key. The key is of no use but through S3.
+fn through_s3(actions: Value) -> Value {
+    let mut statement = allow(actions, "*");
+    statement["Condition"] = json!({"StringLike": {"kms:ViaService": "s3.*.amazonaws.com*"}});
     statement
 }
 
@@ -211,21 +235,44 @@ fn for_clusters(location: Option<&str>) -> careen_runtime::Result<Value> {
         first_use_of(&["autoscaling", "elasticloadbalancing", "spot"]),
         allow(json!(["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]), &format!("arn:*:s3:::{bucket}/{prefix}*")),
         allow("s3:ListBucket".into(), &format!("arn:*:s3:::{bucket}")),
+        through_s3(json!(["kms:Decrypt", "kms:GenerateDataKey"])),
     ]))
 }
 
 /// For the role of a cluster's instances. `readable` are the `BUCKET/PREFIX`es in S3 that they boot from.
 pub(crate) fn for_instances(is_control_plane: bool, cluster: &str, readable: &[String]) -> Value {
     let read = |place: &String| allow("s3:GetObject".into(), &format!("arn:*:s3:::{place}*"));
-    let mut statements = vec![allow(json!(actions_in(&[SSM_AGENT])), "*")];
+    let mut statements = vec![allow(json!(actions_in(&[SSM_AGENT])), "*"), through_s3("kms:Decrypt".into())];
     statements.extend(readable.iter().map(read));
     if is_control_plane {
         let tag = format!("aws:ResourceTag/{CLUSTER_TAG_PREFIX}{cluster}");
         statements.extend([
             allow(json!(actions_in(&[CLOUD_CONTROLLER, VERIFIER, VOLUMES])), "*"),
-            on_condition(allow(json!(actions_in(&[OWN_VOLUMES])), "*"), &tag, "owned".into()),
+            on_condition(allow(json!(actions_in(&[OWN_VOLUMES, TAGGING])), "*"), &tag, "owned".into()),
             first_use_of(&["elasticloadbalancing"]),
         ]);
+        statements.extend(tagging_at_creation(&["CreateSecurityGroup", "CreateVolume"]));
     }
     policy(statements)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_control_plane_and_the_cloud_controller_can_tag_only_what_they_create_or_own() {
+        for policy in [for_instances(true, "c", &[]), iam_policy(Component::CloudController, None).unwrap()] {
+            let statements = policy["Statement"].as_array().unwrap().iter();
+            let may_tag = |it: &&Value| {
+                ["CreateTags", "DeleteTags", "AddTags"].iter().any(|name| it["Action"].to_string().contains(name))
+            };
+            let conditions = Vec::from_iter(statements.filter(may_tag).map(|it| it["Condition"].to_string()));
+            assert_eq!(conditions.len(), 3);
+            assert!(
+                conditions.iter().all(|it| it.contains(":CreateAction") || it.contains("aws:ResourceTag/")),
+                "{conditions:?}"
+            );
+        }
+    }
 }

@@ -17,13 +17,13 @@ use careen_runtime::{Context, Failure, Reporter, Result};
 use jiff::Timestamp;
 
 use self::apply::Sweep;
-pub(crate) use self::cluster::delete_cluster;
+pub(crate) use self::cluster::{Demolition, Holdings};
 use self::graph::Graph;
 use self::kinds::{Bucket, Instance, Kind, Role, any};
 use self::marks::Marks;
 use self::options::Selection;
 pub use self::options::SweepOptions;
-pub(crate) use self::policy::{CLUSTER_TAG, EXPIRY_TAG};
+pub(crate) use self::policy::{CLUSTER_TAG, EXPIRY_TAG, PART_TAG};
 use self::policy::{Own, Policy};
 pub use self::report::{Outcome, SweepReport, SweptResource};
 use self::resource::Resource;
@@ -45,7 +45,7 @@ pub async fn sweep(aws: &Aws, options: &SweepOptions, reporter: &Reporter) -> Re
         }
         None => (None, Marks::default()),
     };
-    if store.is_none() && !selection.ttl.0.is_zero() {
+    if store.is_none() && !selection.ttl.0.is_zero() && !selection.expired_clusters {
         reporter.warn("without --path, what has no creation time, such as a VPC, never grows old");
     }
     let (swept, others) = regions(aws, &options.regions).await?;

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use careen_api::kubeadm::Duration;
 use clap::{Arg, ArgAction, Args};
 
+use super::Demolition;
+
 #[derive(Clone, Debug, Args)]
 pub struct SweepOptions {
     /// Delete. Without this, nothing is changed or written
@@ -40,6 +42,9 @@ pub(super) struct Selection {
     /// The same as --ttl 0s
     #[arg(long, conflicts_with = "ttl")]
     all: bool,
+    /// Only careen's clusters whose lifetime is over, with all that they own
+    #[arg(long, conflicts_with_all = ["ttl", "all", "ttl_tag_key", "include_tags"])]
+    pub(super) expired_clusters: bool,
     /// A tag whose value, such as 72h, takes the place of --ttl
     #[arg(long, value_name = "KEY")]
     pub(super) ttl_tag_key: Option<String>,
@@ -78,14 +83,14 @@ pub(super) struct Selection {
     /// The images in these ECR repositories too
     #[arg(long = "clean-ecr-repositories", value_delimiter = ',', value_name = "NAME")]
     pub(super) repositories: Vec<String>,
-    /// For `down`: all that this cluster owns, whatever its age, and nothing else.
+    /// For `down`: what one cluster owns, whatever its age, and nothing else.
     #[arg(skip)]
-    pub(super) cluster: Option<String>,
+    pub(super) cluster: Option<Demolition>,
 }
 
 impl Selection {
-    pub(super) fn of_cluster(name: &str) -> Self {
-        Self { cluster: Some(name.into()), target_groups: true, ..Self::default() }
+    pub(super) fn of_cluster(demolition: &Demolition) -> Self {
+        Self { cluster: Some(demolition.clone()), target_groups: true, ..Self::default() }
     }
 }
 

@@ -12,6 +12,8 @@ use crate::cloud::CLUSTER_TAG_PREFIX;
 
 /// On all that careen makes for a cluster, with the cluster's name.
 pub(crate) const CLUSTER_TAG: &str = "careen.dev/cluster";
+/// By this careen finds again what it made itself, and not a cluster's controllers.
+pub(crate) const PART_TAG: &str = "careen.dev/part";
 /// An RFC 3339 time, if the cluster has an expiry.
 pub(crate) const EXPIRY_TAG: &str = "careen.dev/expires-at";
 
@@ -101,10 +103,9 @@ impl<'a> Policy<'a> {
         if let Some(flag) = (shelf.kind.missing_flag)(self.selection) {
             return Err(format!("deleting it takes {flag}"));
         }
-        if let Some(cluster) = &self.selection.cluster {
-            return is_owned_by(cluster, resource)
-                .then(|| format!("{cluster} owns it"))
-                .ok_or("it is another's".into());
+        if let Some(demolition) = &self.selection.cluster {
+            let is_taken = demolition.takes(shelf.kind.name, resource);
+            return is_taken.then(|| format!("{} owns it", demolition.cluster)).ok_or("it is another's".into());
         }
         let wanted = &self.selection.include_tags;
         let is_met = |key: &str| wanted.iter().any(|pattern| pattern.key == key && pattern.matches(&resource.tags));
@@ -113,6 +114,9 @@ impl<'a> Policy<'a> {
         }
         if let Some((name, _)) = self.cluster_of(resource) {
             return Ok(format!("careen's cluster {name} has expired"));
+        }
+        if self.selection.expired_clusters {
+            return Err("it is part of no expired cluster".into());
         }
         match self.tagged_ttl(resource).unwrap_or(Ok(self.selection.ttl.0))? {
             _ if self.selection.ttl.0.is_zero() => Ok("--ttl is 0s".into()),

@@ -15,10 +15,11 @@ pub(super) const FOR_CONTROL_PLANES: &str = "secrets/";
 pub(super) const KEYS: &str = "secrets/keys.tar";
 /// No registry has it, and each control plane loads that of its own careen.
 pub(super) const OWN_IMAGE: &str = "localhost/careen:installed";
+pub(super) const PROGRAM_LABEL: &str = "careen-";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Asset {
-    /// The digest of the running program.
+    /// With the id of its build. Only the running build's can be made.
     Program(String),
     OwnImage(String),
     Components(KubernetesVersion),
@@ -27,7 +28,7 @@ pub(super) enum Asset {
 
 impl Asset {
     pub(super) fn all(design: &Design) -> Result<Vec<Self>> {
-        let own = sha256(&fs_err::read(std::env::current_exe()?)?);
+        let own = sha256(&fs_err::read(std::env::current_exe()?)?)[..16].to_owned();
         let mut all = vec![Self::Components(design.spec.kubernetes_version.clone()), Self::Program(own.clone())];
         all.extend(design.aws.addons.cloud_controller.then_some(Self::OwnImage(own)));
         for path in &design.aws.images {
@@ -36,11 +37,20 @@ impl Asset {
         Ok(all)
     }
 
+    /// Its like, from another build of careen.
+    pub(super) fn of_build(&self, build: &str) -> Self {
+        match self {
+            Self::Program(_) => Self::Program(build.into()),
+            Self::OwnImage(_) => Self::OwnImage(build.into()),
+            other => other.clone(),
+        }
+    }
+
     /// It tells whether the asset has been uploaded, without making it.
     pub(super) fn label(&self) -> String {
         match self {
-            Self::Program(digest) => format!("careen-{}", &digest[..16]),
-            Self::OwnImage(digest) => format!("image-of-careen-{}", &digest[..16]),
+            Self::Program(build) => format!("{PROGRAM_LABEL}{build}"),
+            Self::OwnImage(build) => format!("image-of-careen-{build}"),
             Self::Components(version) => format!("components-{version}"),
             Self::Archive(_, digest) => format!("images-{}", &digest[..16]),
         }

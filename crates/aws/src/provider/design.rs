@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use careen_api::cluster::{AwsSpec, ClusterFile, FullSpec, PodNetwork};
+use careen_api::cluster::{AwsSpec, ClusterFile, FullSpec, PodNetwork, Role};
 use careen_api::kubeadm::Taint;
 use careen_cluster::Goal;
 use careen_components::sha256;
@@ -16,10 +16,8 @@ use super::state::State;
 use super::store::Place;
 use crate::cloud::CLUSTER_TAG_PREFIX;
 use crate::iam_policy::for_instances;
-use crate::janitor::{CLUSTER_TAG, EXPIRY_TAG};
+use crate::janitor::{CLUSTER_TAG, EXPIRY_TAG, PART_TAG};
 
-/// By this a resource is found again.
-pub(super) const PART_TAG: &str = "careen.dev/part";
 pub(super) const API_PORT: i32 = 6443;
 
 pub(super) type Tags = BTreeMap<String, String>;
@@ -38,6 +36,7 @@ pub(super) enum Part {
     Nat(usize),
     ApiFirewall,
     NodeFirewall,
+    ControlPlaneFirewall,
     Interface(usize),
     Volume(usize),
     Balancer,
@@ -57,6 +56,7 @@ impl fmt::Display for Part {
             Self::Nat(zone) => ("nat-gateway", Some(zone)),
             Self::ApiFirewall => ("api-security-group", None),
             Self::NodeFirewall => ("node-security-group", None),
+            Self::ControlPlaneFirewall => ("control-plane-security-group", None),
             Self::Interface(slot) => ("control-plane-interface", Some(slot)),
             Self::Volume(slot) => ("etcd-volume", Some(slot)),
             Self::Balancer => ("api-load-balancer", None),
@@ -122,6 +122,7 @@ pub(super) struct Design {
     pub zones: Vec<String>,
     /// Control planes first.
     pub groups: Vec<Group>,
+    pub taints_control_planes: bool,
     common_tags: Tags,
 }
 
@@ -134,7 +135,8 @@ impl Design {
         if let Some(lifetime) = aws.lifetime {
             common_tags.insert(EXPIRY_TAG.into(), format!("{:.0}", state.created.saturating_add(lifetime.0)?));
         }
-        Ok(Self { groups: groups(file, &spec, &aws), zones: state.zones.clone(), id, place, spec, aws, common_tags })
+        let (groups, taints_control_planes) = (groups(file, &spec, &aws), taints_control_planes(&spec));
+        Ok(Self { groups, zones: state.zones.clone(), id, place, spec, aws, taints_control_planes, common_tags })
     }
 
     pub(super) fn tags(&self, part: impl ToString) -> Tags {
@@ -189,6 +191,13 @@ impl Design {
         let readable: Vec<_> = folders.map(|it| format!("{}/{}{it}", self.place.bucket, self.place.prefix)).collect();
         for_instances(is_control_plane, &self.id.tag(), &readable)
     }
+}
+
+/// A pod on a control plane's network gets its role, and so the cluster's keys. kubeadm's own list of taints has the last word.
+pub(super) fn taints_control_planes(spec: &FullSpec) -> bool {
+    let is_stated = spec.init.node_registration.taints.is_some()
+        || spec.nodes.iter().take(1).flat_map(|node| &node.taints).any(|it| it.key == Taint::control_plane().key);
+    !is_stated && spec.nodes.iter().any(|node| node.role == Role::Worker)
 }
 
 fn groups(file: &ClusterFile, spec: &FullSpec, aws: &AwsSpec) -> Vec<Group> {

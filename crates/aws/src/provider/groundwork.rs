@@ -45,6 +45,7 @@ impl Session {
                 self.state.assets.insert(asset.label(), digest);
                 self.save().await
             }
+            Groundwork::Rewrite(object) => self.store.rewrite(object).await,
             Groundwork::MakeKeys => {
                 self.store.write(KEYS, new_keys(&self.design)?, Some(&None)).await?;
                 self.found.keys = Some(self.store.read(KEYS).await?.context("they are gone again")?.0);
@@ -112,7 +113,7 @@ impl Session {
                     .nat_gateway
                     .and_then(|it| it.nat_gateway_id)
             }
-            Part::ApiFirewall | Part::NodeFirewall => {
+            Part::ApiFirewall | Part::NodeFirewall | Part::ControlPlaneFirewall => {
                 let request = ec2.create_security_group().vpc_id(vpc).group_name(design.id.name_of(&part.to_string()));
                 call!(request.description(design.id.tag()).tag_specifications(own(ResourceType::SecurityGroup)))?
                     .group_id
@@ -120,8 +121,9 @@ impl Session {
             Part::Interface(slot) => {
                 let request = ec2.create_network_interface().subnet_id(found.id(Part::Subnet(design.zone_of(slot))));
                 let request = request.set_private_ip_address(self.state.addresses.get(&part.to_string()).cloned());
-                let request =
-                    request.groups(found.id(Part::NodeFirewall)).description(format!("{}/{part}", design.id.name));
+                let request = request
+                    .groups(found.id(Part::ControlPlaneFirewall))
+                    .description(format!("{}/{part}", design.id.name));
                 let made = call!(request.tag_specifications(own(ResourceType::NetworkInterface)))?.network_interface;
                 return Ok(made.map(|it| (it.network_interface_id, it.private_ip_address)).unwrap_or_default());
             }
@@ -196,6 +198,14 @@ impl Session {
             Link::Revoke(group, rule) => {
                 let request = ec2.revoke_security_group_ingress().group_id(found.id(*group));
                 call!(request.ip_permissions(permission(rule.clone()))).map(drop)
+            }
+            Link::JoinControlPlanes(slot) | Link::LeaveWorkers(slot) => {
+                let interface = found.id(Part::Interface(*slot));
+                let mut groups = found.firewalls.get(interface).cloned().unwrap_or_default();
+                groups.insert(found.id(Part::ControlPlaneFirewall).into());
+                groups.retain(|group| *step == Link::JoinControlPlanes(*slot) || group != found.id(Part::NodeFirewall));
+                let request = ec2.modify_network_interface_attribute().network_interface_id(interface);
+                call!(request.set_groups(Some(Vec::from_iter(groups)))).map(drop)
             }
             Link::CrossZones => {
                 let setting = elb::LoadBalancerAttribute::builder().key(CROSS_ZONE.0).value(CROSS_ZONE.1).build();

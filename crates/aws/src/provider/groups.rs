@@ -19,11 +19,11 @@ impl Session {
             (self.aws.ec2(), self.design.id.name_of(&launch.group.name), self.template_data(launch));
         if self.found.templates.contains_key(&launch.group.name) {
             let request = client.create_launch_template_version().launch_template_name(name).launch_template_data(data);
-            return Ok(call!(request.version_description(&launch.digest)).map(drop)?);
+            return Ok(call!(request.version_description(&launch.revision)).map(drop)?);
         }
         let tags = tagged(ResourceType::LaunchTemplate, self.design.tags(&launch.group.name));
         let request = client.create_launch_template().launch_template_name(name).launch_template_data(data);
-        Ok(call!(request.version_description(&launch.digest).tag_specifications(tags)).map(drop)?)
+        Ok(call!(request.version_description(&launch.revision).tag_specifications(tags)).map(drop)?)
     }
 
     fn template_data(&self, Launch { group, user_data, .. }: &Launch) -> RequestLaunchTemplateData {

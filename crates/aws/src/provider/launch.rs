@@ -3,16 +3,17 @@
 use std::fmt::Write;
 
 use careen_api::agent::{AGENT_CONFIG, AgentConfiguration, AgentFile, Attestation, AwsAttestation, VERIFIER_PORT};
-use careen_api::kubeadm::{Arg, Documents};
+use careen_api::kubeadm::{Arg, Documents, Taint};
 use careen_components::sha256;
-use careen_runtime::Result;
+use careen_runtime::{Context, Result};
 
-use super::assets::{Asset, FOR_ALL, FOR_CONTROL_PLANES, KEYS, file_in};
+use super::assets::{Asset, FOR_ALL, FOR_CONTROL_PLANES, KEYS, PROGRAM_LABEL, file_in};
 use super::design::{API_PORT, Design, Group, Part, Tags};
 use super::observe::{Found, LAUNCH_TAG};
 use super::state::State;
 use crate::attestation::TEMPLATE_TAG;
 
+const SCRIPT: &str = include_str!("user-data.sh");
 const KEYS_ON_INSTANCE: &str = "/run/careen-keys.tar";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,15 +25,28 @@ pub(super) struct Launch {
     pub user_data: String,
     /// It changes with anything that only a new instance can take.
     pub digest: String,
+    /// The digest, and what else only the template has.
+    pub revision: String,
+    pub build: Build,
+    pub assets: Vec<Asset>,
     /// The scaling group's, which its instances get too.
     pub tags: Tags,
+}
+
+/// A build of careen.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Build {
+    pub id: String,
+    pub script: String,
 }
 
 pub(super) struct Launcher<'a> {
     pub design: &'a Design,
     pub state: &'a State,
     pub found: &'a Found,
+    /// Those of the running build.
     pub assets: &'a [Asset],
+    pub updates_careen: bool,
 }
 
 /// Text that a shell takes as one word.
@@ -41,12 +55,58 @@ pub(super) fn quoted(text: &str) -> String {
 }
 
 impl Launcher<'_> {
-    pub(super) fn launch(&self, group: &Group) -> Result<Launch> {
+    pub(super) fn launches(&self) -> Result<Vec<Launch>> {
+        self.design.groups.iter().map(|group| self.launch(group)).collect()
+    }
+
+    pub(super) fn is_uploaded(&self, asset: &Asset) -> bool {
+        let is_known = self.state.facts.kubernetes_version.as_ref() == Some(&self.design.spec.kubernetes_version);
+        let digest =
+            self.state.assets.get(&asset.label()).filter(|_| is_known || !matches!(asset, Asset::Components(_)));
+        digest.is_some_and(|digest| self.found.objects.contains(&format!("{FOR_ALL}{digest}")))
+    }
+
+    /// A group keeps the build that it has for as long as nothing else about it changes.
+    fn launch(&self, group: &Group) -> Result<Launch> {
+        let own = self.assets.iter().find_map(|it| if let Asset::Program(id) = it { Some(id.as_str()) } else { None });
+        let own = own.context("careen is not among the assets")?;
+        let mut best = self.launch_of(group, Build { id: own.into(), script: SCRIPT.into() })?;
+        let use_of = |launch: &Launch| {
+            let is_template = self.found.templates.get(&group.name).is_some_and(|it| it.starts_with(&launch.digest));
+            (self.found.instances.iter().filter(|it| it.launch == launch.digest).count(), is_template)
+        };
+        let uploaded = self.state.assets.keys().filter_map(|label| label.strip_prefix(PROGRAM_LABEL));
+        for id in uploaded.filter(|id| *id != own && !self.updates_careen) {
+            // State of format 1 has no scripts.
+            let script = self.state.scripts.get(id).map_or(SCRIPT, String::as_str).into();
+            let other = self.launch_of(group, Build { id: id.into(), script })?;
+            let is_whole = other.assets.iter().all(|asset| self.assets.contains(asset) || self.is_uploaded(asset));
+            if is_whole && use_of(&other) > use_of(&best) {
+                best = other;
+            }
+        }
+        Ok(best)
+    }
+
+    /// A control plane that runs can be given its taint, so that alone does not change the digest.
+    fn launch_of(&self, group: &Group, build: Build) -> Result<Launch> {
+        let plain = self.render(group, build.clone())?;
+        if group.slot.is_none() || !self.design.taints_control_planes {
+            return Ok(plain);
+        }
+        let taints = group.taints.iter().cloned().chain([Taint::control_plane()]).collect();
+        let Launch { config, object, user_data, .. } = self.render(&Group { taints, ..group.clone() }, build)?;
+        Ok(Launch { config, object, user_data, revision: format!("{}-tainted", plain.digest), ..plain })
+    }
+
+    fn render(&self, group: &Group, build: Build) -> Result<Launch> {
         let Self { design, found, .. } = self;
-        let config = self.agent_file(group)?.to_yaml()?;
+        let needed = self.assets.iter().filter(|asset| group.slot.is_some() || !matches!(asset, Asset::OwnImage(_)));
+        let assets = Vec::from_iter(needed.map(|asset| asset.of_build(&build.id)));
+        let config = self.agent_file(group, &assets)?.to_yaml()?;
         let folder = if group.slot.is_some() { FOR_CONTROL_PLANES } else { FOR_ALL };
         let object = format!("{folder}{}", sha256(config.as_bytes()));
-        let user_data = self.user_data(group, &object, &config)?;
+        let user_data = self.variables(group, &assets, &object, &config)? + &build.script;
 
         let mut tags = design.tags(&group.name);
         if group.slot.is_none() {
@@ -63,17 +123,22 @@ impl Launcher<'_> {
             let autoscaler = |name: &str| format!("k8s.io/cluster-autoscaler/{name}");
             tags.extend([(autoscaler("enabled"), "true".into()), (autoscaler(&design.id.tag()), "owned".into())]);
         }
-        Ok(Launch { group: group.clone(), config, object, user_data, digest, tags })
+        Ok(Launch {
+            group: group.clone(),
+            config,
+            object,
+            user_data,
+            revision: digest.clone(),
+            digest,
+            build,
+            assets,
+            tags,
+        })
     }
 
-    fn assets_of(&self, group: &Group) -> impl Iterator<Item = &Asset> {
-        let is_control_plane = group.slot.is_some();
-        self.assets.iter().filter(move |asset| is_control_plane || !matches!(asset, Asset::OwnImage(_)))
-    }
-
-    fn agent_file(&self, group: &Group) -> Result<AgentFile> {
+    fn agent_file(&self, group: &Group, assets: &[Asset]) -> Result<AgentFile> {
         let (design, found, spec) = (self.design, self.found, &self.design.spec);
-        let images = self.assets_of(group).filter(|it| matches!(it, Asset::OwnImage(_) | Asset::Archive(..)));
+        let images = assets.iter().filter(|it| matches!(it, Asset::OwnImage(_) | Asset::Archive(..)));
         let mut agent = AgentConfiguration {
             kubernetes_version: Some(spec.kubernetes_version.clone()),
             patches: spec.patches.clone(),
@@ -135,12 +200,13 @@ impl Launcher<'_> {
         Documents { init: Some(init), cluster: Some(cluster), kubelet, kube_proxy, ..Documents::default() }
     }
 
-    fn user_data(&self, group: &Group, config_object: &str, config: &str) -> Result<String> {
+    /// The start of the user-data.
+    fn variables(&self, group: &Group, assets: &[Asset], config_object: &str, config: &str) -> Result<String> {
         let Design { id, place, aws, spec, .. } = self.design;
         let mut downloads = vec![(config_object.to_owned(), sha256(config.as_bytes()), AGENT_CONFIG.to_owned())];
         let mut environment = aws.environment.clone();
         environment.insert("AWS_REGION".into(), aws.region.clone());
-        for asset in self.assets_of(group) {
+        for asset in assets {
             let digest = self.state.assets.get(&asset.label()).cloned().unwrap_or_default();
             downloads.push((format!("{FOR_ALL}{digest}"), digest, asset.path()));
             if matches!(asset, Asset::Components(_)) {
@@ -169,6 +235,6 @@ impl Launcher<'_> {
         ] {
             writeln!(text, "{name}={}", quoted(&value))?;
         }
-        Ok(text + include_str!("user-data.sh"))
+        Ok(text)
     }
 }

@@ -8,7 +8,9 @@
 mod addons;
 mod assets;
 mod design;
+mod down;
 mod etcd;
+mod firewalls;
 mod groundwork;
 mod groups;
 mod launch;
@@ -16,6 +18,7 @@ mod nodes;
 mod observe;
 mod plan;
 mod remote;
+mod retirement;
 mod session;
 mod ssm;
 mod state;
@@ -24,20 +27,17 @@ mod volume;
 
 use std::path::Path;
 
-use careen_api::cluster::{AwsSpec, ClusterFile, Facts};
+use careen_api::cluster::{AwsSpec, ClusterFile};
 use careen_cluster::cloud::{Cloud, Options, Output, Task};
-use careen_cluster::{ClusterFolder, Goal};
+use careen_cluster::{ClusterFolder, Consent};
 use careen_components::sha256;
 use careen_runtime::{Context, Reporter, Result};
 
 use self::design::Identity;
 use self::session::Session;
-use self::state::{STATE, State};
 use self::store::Store;
 pub use self::volume::attach_volume;
 use crate::Aws;
-use crate::calls::{call, if_there};
-use crate::janitor::delete_cluster;
 
 /// It takes its credentials from where the AWS CLI does.
 pub struct AwsProvider;
@@ -66,7 +66,7 @@ impl Site {
         options: &Options,
         reporter: &Reporter,
     ) -> Result<bool> {
-        let observe = |_| Session::observe(self, file);
+        let observe = |_| Session::observe(self, file, options.consent);
         let mut session = reporter.step("observe", "Reading the account", observe).await?;
         let (is_settled, _lock) = (session.is_settled()?, folder.lock(reporter).await?);
         let outcome = if is_settled {
@@ -75,10 +75,11 @@ impl Site {
             // First, so that `down` can find even the lock.
             session.record_in(folder)?;
             let work = async {
-                let mut has_changed = false;
+                let (mut has_changed, mut consent) = (false, options.consent);
                 loop {
-                    let mut session = Session::observe(self, file).await?;
+                    let mut session = Session::observe(self, file, consent).await?;
                     has_changed |= session.converge(folder, options, reporter).await?;
+                    consent = session.consent;
                     if session.state.etcd.is_none() {
                         return Ok(has_changed);
                     }
@@ -92,38 +93,6 @@ impl Site {
         );
         outcome.map_err(|failure| failure.hint(hint))
     }
-
-    /// The state goes last, so that whatever is left can still be brought up or down.
-    async fn down(&self, file: &ClusterFile, reporter: &Reporter) -> Result<()> {
-        if let Some((state, mut version)) = self.store.read_json::<State>(STATE).await?.filter(|(it, _)| it.finished) {
-            State { finished: false, ..state }.save(&self.store, &mut version).await?;
-        }
-        delete_cluster(&self.aws, &self.id.tag(), reporter).await?;
-        // Only now, since a table that has lost its tag is not looked at again.
-        self.leave_shared_tables(file).await?;
-        for object in self.store.list().await?.iter().map(String::as_str).chain([STATE]) {
-            self.store.delete(object).await?;
-        }
-        Ok(())
-    }
-
-    /// With the instances gone, the routes to their pods are blackholes. Any other is someone else's.
-    async fn leave_shared_tables(&self, file: &ClusterFile) -> Result<()> {
-        let Some(vpc) = &self.spec.vpc.id else { return Ok(()) };
-        let (ec2, tag, pods) =
-            (self.aws.ec2(), self.id.kubernetes_tag(), Goal::new(file.clone(), Facts::default())?.spec.pod_subnet);
-        let tables = observe::tables_of(&self.aws, vpc, &self.spec.vpc.subnets).await?;
-        for table in tables.iter().filter(|table| table.tags().iter().any(|it| it.key() == Some(&tag))) {
-            let id = table.route_table_id().unwrap_or_default();
-            let dead = table.routes().iter().filter(|route| route.state().is_some_and(|it| it.as_str() == "blackhole"));
-            let is_ours = |range: &&str| range.parse::<ipnet::Ipv4Net>().is_ok_and(|range| pods.contains(&range));
-            for range in dead.filter_map(|route| route.destination_cidr_block()).filter(is_ours) {
-                if_there(call!(ec2.delete_route().route_table_id(id).destination_cidr_block(range)))?;
-            }
-            call!(ec2.delete_tags().resources(id).tags(aws_sdk_ec2::types::Tag::builder().key(&tag).build()))?;
-        }
-        Ok(())
-    }
 }
 
 /// One process at a time works on a folder, and a reboot ends it.
@@ -134,8 +103,14 @@ fn holder(folder: &ClusterFolder) -> String {
 }
 
 impl Cloud for AwsProvider {
-    fn plan<'a>(&'a self, file: &'a ClusterFile) -> Task<'a, Vec<String>> {
-        Box::pin(async { Session::observe(&Site::of(file).await?, file).await?.plan() })
+    fn plan<'a>(&'a self, file: &'a ClusterFile, consent: Consent, reporter: &'a Reporter) -> Task<'a, Vec<String>> {
+        Box::pin(async move {
+            let session = Session::observe(&Site::of(file).await?, file, consent).await?;
+            let plan = session.plan()?;
+            let losses = session.losses(reporter).await?;
+            losses.into_iter().filter(|line| !plan.contains(line)).for_each(|line| reporter.warn(line));
+            Ok(plan)
+        })
     }
 
     fn up<'a>(
@@ -150,17 +125,21 @@ impl Cloud for AwsProvider {
 
     fn kubeconfig<'a>(&'a self, file: &'a ClusterFile) -> Task<'a, Option<String>> {
         Box::pin(async {
-            let session = Session::observe(&Site::of(file).await?, file).await?;
+            let session = Session::observe(&Site::of(file).await?, file, Consent::THROWAWAY).await?;
             session.state.finished.then(|| session.new_kubeconfig()).transpose()
         })
     }
 
-    fn down<'a>(&'a self, folder: &'a ClusterFolder, file: &'a ClusterFile, reporter: &'a Reporter) -> Task<'a, ()> {
-        Box::pin(async {
+    fn down<'a>(
+        &'a self,
+        folder: &'a ClusterFolder,
+        file: &'a ClusterFile,
+        consent: Consent,
+        reporter: &'a Reporter,
+    ) -> Task<'a, bool> {
+        Box::pin(async move {
             let site = Site::of(file).await?;
-            let work =
-                reporter.step("down", format!("Removing {}", site.id.name), async |step| site.down(file, &step).await);
-            site.store.locked(&holder(folder), reporter, Box::pin(work)).await
+            site.store.locked(&holder(folder), reporter, Box::pin(site.down(file, consent, reporter))).await
         })
     }
 

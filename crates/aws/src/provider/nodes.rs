@@ -1,7 +1,9 @@
-//! Waiting for instances to be nodes, and taking them out of service one at a time.
+//! Waiting for instances to be nodes.
 
 use std::time::Duration;
 
+use careen_api::cluster::{NodeSpec, Role};
+use careen_api::kubeadm::Taint;
 use careen_cluster::cloud::{self, is_control_plane, not_ready_because};
 use careen_runtime::{Check, Context, Failure, Reporter, Result, Wait};
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -10,15 +12,14 @@ use kube::{Api, Client, ResourceExt};
 use tokio::time::{sleep, timeout};
 
 use super::design::Group;
-use super::launch::quoted;
 use super::observe::{self, Instance};
+use super::remote;
 use super::session::{POLL_PAUSE, Session};
-use super::{remote, ssm};
 use crate::calls::{Text, call};
 use crate::cloud::UNINITIALIZED;
 use crate::error::{NO_CAPACITY, NO_QUOTA};
 
-const API_PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const API_PATIENCE: Duration = Duration::from_secs(10);
 /// An instance boots, downloads and joins, and a load balancer finds it healthy. Each may take the user's timeout.
 const STAGES: u32 = 3;
 
@@ -38,7 +39,7 @@ pub(super) struct Fleet<'a> {
 }
 
 impl Fleet<'_> {
-    async fn nodes(&self) -> Result<Vec<Node>> {
+    pub(super) async fn nodes(&self) -> Result<Vec<Node>> {
         let listed = timeout(API_PATIENCE, Api::<Node>::all(self.client.clone()).list(&Default::default())).await;
         Ok(listed.context("no answer").and_then(|it| Ok(it?)).context("the API server is not available")?.items)
     }
@@ -136,7 +137,7 @@ impl Fleet<'_> {
         let Session { aws, design, .. } = self.session;
         let (nodes, terminated) = futures::try_join!(self.nodes(), observe::terminated(aws, &design.id))?;
         for node in nodes.iter().filter(|node| terminated.iter().any(|it| it.id == node.name_any())) {
-            cloud::delete_node(self.client, &node.name_any(), self.reporter).await?;
+            cloud::delete_node(self.client, &node.name_any()).await?;
         }
         Ok(())
     }
@@ -170,46 +171,23 @@ impl Fleet<'_> {
         }
     }
 
-    /// With `least`, its group shrinks. Otherwise this waits for the instance that takes its place.
-    pub(super) async fn take_out(&self, instance: &Instance, least: Option<i32>) -> Result<()> {
-        let (session, id) = (self.session, &instance.id);
-        let group = session.design.groups.iter().find(|group| group.name == instance.group);
-        // A cluster that was never usable has nothing to keep in service, and may be waiting for this very change.
-        if !session.state.finished {
-            return session.terminate(id, &instance.group, least).await;
-        }
-        let is_control_plane = group.is_some_and(|group| group.slot.is_some());
-        let others = session.design.groups.iter().filter(|it| it.slot.is_some() && it.name != instance.group);
-        let waited = self.await_groups(&Vec::from_iter(others.cloned()), Stage::Ready, "").await;
-        waited.with_context(|| format!("{id} stays until the control planes are healthy"))?;
-        let nodes = self.nodes().await.unwrap_or_default();
-        if nodes.iter().any(|node| node.name_any() == *id && not_ready_because(node).is_none()) {
-            if is_control_plane {
-                self.back_up(id).await;
-            }
-            // A lone node's pods have nowhere to go.
-            if nodes.len() > 1
-                && let Err(failure) = cloud::drain(self.client, id, self.timeout).await
-            {
-                drop(cloud::uncordon(self.client, id).await);
-                return Err(failure.within(format!("could not drain {id}")));
+    /// For the control planes that run already. A new one has it from its template.
+    pub(super) async fn set_control_plane_taint(&self, is_wanted: bool) -> Result<()> {
+        let taint = Taint::control_plane();
+        for node in self.nodes().await?.iter().filter(|node| is_control_plane(node)) {
+            let with = |is_tainted: bool| NodeSpec {
+                name: node.name_any(),
+                role: Role::ControlPlane,
+                labels: [].into(),
+                taints: Vec::from_iter(is_tainted.then(|| taint.clone())),
+                kubelet_extra_args: Vec::new(),
+            };
+            let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+            if taints.any(|own| own.key == taint.key) != is_wanted {
+                cloud::configure_node(self.client, Some(&with(!is_wanted)), &with(is_wanted), None, self.timeout)
+                    .await?;
             }
         }
-        session.terminate(id, &instance.group, least).await?;
-        if let Some(group) = group.filter(|_| least.is_none()) {
-            self.await_groups(std::slice::from_ref(group), Stage::Ready, id).await?;
-        }
-        cloud::delete_node(self.client, id, self.reporter).await
-    }
-
-    /// Onto etcd's volume, which the next instance has too.
-    async fn back_up(&self, id: &str) {
-        let Some(etcd) = &self.session.design.spec.cluster.etcd.local else { return };
-        let path = etcd.data_dir.join("before-roll.backup");
-        let script =
-            format!("/usr/local/bin/careen backup save {} >log 2>&1 || exit 1", quoted(&path.display().to_string()));
-        if let Err(failure) = ssm::collect(&self.session.aws, id, &script).await {
-            self.reporter.warn(format!("{id} is replaced without a backup: {failure}"));
-        }
+        Ok(())
     }
 }

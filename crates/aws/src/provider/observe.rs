@@ -8,10 +8,11 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::assets::KEYS;
-use super::design::{API_PORT, Design, Identity, PART_TAG, Part, Tags};
+use super::design::{API_PORT, Design, Identity, Part, Tags};
 use super::store::Store;
 use crate::Aws;
 use crate::calls::{Text, all, call, filter, if_there, sources_of};
+use crate::janitor::PART_TAG;
 
 /// On an instance: the digest of all that it was launched with.
 pub(super) const LAUNCH_TAG: &str = "careen.dev/launch";
@@ -38,13 +39,15 @@ pub(super) struct Found {
     pub unshared_tables: Vec<String>,
     /// By the group's id.
     pub rules: BTreeMap<String, BTreeSet<Rule>>,
+    /// The ids of each interface's security groups, by its own.
+    pub firewalls: BTreeMap<String, BTreeSet<String>>,
     pub is_cross_zone: bool,
     pub hides_clients: bool,
     pub has_listener: bool,
     pub targets: BTreeSet<String>,
     /// A worker's, then a control plane's.
     pub roles: [Role; 2],
-    /// The digest in each group's latest version.
+    /// The revision of each group's latest version.
     pub templates: BTreeMap<String, String>,
     pub groups: BTreeMap<String, Scaling>,
     pub instances: Vec<Instance>,
@@ -228,6 +231,8 @@ impl Found {
         }
         for it in all!(ec2.describe_network_interfaces().filters(owned(id)))? {
             self.note(tag(it.tag_set(), PART_TAG), it.network_interface_id(), it.private_ip_address());
+            let groups = it.groups().iter().map(|group| group.group_id().text().to_owned());
+            self.firewalls.insert(it.network_interface_id().text().to_owned(), groups.collect());
         }
         for it in all!(ec2.describe_volumes().filters(owned(id)))? {
             if !matches!(it.state(), Some(VolumeState::Deleting | VolumeState::Deleted | VolumeState::Error)) {

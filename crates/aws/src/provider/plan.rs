@@ -6,7 +6,8 @@ use std::fmt;
 use careen_runtime::{Failure, Result};
 
 use super::assets::{Asset, FOR_ALL, KEYS};
-use super::design::{API_PORT, Design, Part};
+use super::design::{Design, Part};
+use super::firewalls::{self, Ports, Source};
 use super::launch::{Launch, Launcher};
 use super::observe::{Found, Instance, Rule, Scaling};
 
@@ -14,6 +15,7 @@ use super::observe::{Found, Instance, Rule, Scaling};
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Groundwork {
     Upload(Asset),
+    Rewrite(String),
     MakeKeys,
     Create(Part),
     Connect(Link),
@@ -25,11 +27,20 @@ pub(super) enum Groundwork {
 pub(super) enum Link {
     NameHosts,
     AttachGateway,
-    Associate { subnet: Part, table: Part },
-    RouteOut { table: Part, by: Part },
+    Associate {
+        subnet: Part,
+        table: Part,
+    },
+    RouteOut {
+        table: Part,
+        by: Part,
+    },
     ShareTable(String),
-    Allow(Part, Source, Option<i32>),
+    Allow(Part, Source, Ports),
     Revoke(Part, Rule),
+    /// These two are about the security groups of a control plane's interface.
+    JoinControlPlanes(usize),
+    LeaveWorkers(usize),
     CrossZones,
     HideClients,
     Register(usize),
@@ -45,13 +56,6 @@ pub(super) enum RoleStep {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Source {
-    Range(String),
-    Group(Part),
-    AddressOf(Part),
-}
-
-#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Change {
     Configure(Box<Launch>),
     Template(Box<Launch>),
@@ -63,30 +67,28 @@ pub(super) enum Change {
     Prune(String),
 }
 
-impl Source {
-    pub(super) fn rule(&self, port: Option<i32>, found: &Found) -> Rule {
-        let source = match self {
-            Self::Range(range) => range.clone(),
-            Self::Group(part) => found.id(*part).into(),
-            Self::AddressOf(part) => format!("{}/32", found.address(*part)),
-        };
-        Rule { source, ports: port.map(|port| ("tcp".into(), port, port)) }
+impl Change {
+    /// The instance that it ends.
+    pub(super) fn victim(&self) -> Option<&Instance> {
+        if let Self::Replace(instance) | Self::Retire(instance, _) = self { Some(instance) } else { None }
     }
 }
 
-pub(super) fn groundwork(Launcher { design, state, found, assets }: &Launcher<'_>) -> Result<Vec<Groundwork>> {
+pub(super) fn uploads(launcher: &Launcher<'_>) -> Result<Vec<Groundwork>> {
+    let used = BTreeSet::from_iter(launcher.launches()?.into_iter().flat_map(|launch| launch.assets));
+    let missing = launcher.assets.iter().filter(|asset| used.contains(asset) && !launcher.is_uploaded(asset));
+    Ok(missing.cloned().map(Groundwork::Upload).collect())
+}
+
+pub(super) fn groundwork(launcher: &Launcher<'_>) -> Result<Vec<Groundwork>> {
     use Groundwork::*;
     use Link::*;
     use RoleStep::*;
+    let Launcher { design, state, found, .. } = launcher;
     if state.finished {
         require_what_holds_data(design, found)?;
     }
-    let is_there = |asset: &&Asset| {
-        let is_known = state.facts.kubernetes_version.as_ref() == Some(&design.spec.kubernetes_version);
-        let digest = state.assets.get(&asset.label()).filter(|_| is_known || !matches!(asset, Asset::Components(_)));
-        digest.is_some_and(|digest| found.objects.contains(&format!("{FOR_ALL}{digest}")))
-    };
-    let mut steps: Vec<_> = assets.iter().filter(|asset| !is_there(asset)).cloned().map(Upload).collect();
+    let mut steps = uploads(launcher)?;
     steps.extend(found.keys.is_none().then_some(MakeKeys));
     // Roles come early, because IAM takes a while to tell EC2 of them.
     for (is_control_plane, role) in [false, true].into_iter().zip(&found.roles) {
@@ -115,8 +117,10 @@ pub(super) fn groundwork(Launcher { design, state, found, assets }: &Launcher<'_
             steps.extend((!is_linked).then_some(Connect(Associate { subnet, table })));
         }
     }
-    steps.extend([Part::ApiFirewall, Part::NodeFirewall].into_iter().filter_map(create));
-    steps.extend(firewalls(design, found).into_iter().map(Connect));
+    steps.extend([Part::ApiFirewall, Part::NodeFirewall, Part::ControlPlaneFirewall].into_iter().filter_map(create));
+    steps.extend(firewalls::steps(design, found).into_iter().map(Connect));
+    // After the roles, which may need the bucket's key for it.
+    steps.extend(found.objects.iter().filter(|_| !state.has_bucket_encryption).cloned().map(Rewrite));
     steps.extend(design.slots().flat_map(|slot| [Part::Interface(slot), Part::Volume(slot)]).filter_map(create));
     steps.extend(create(Part::Targets).into_iter().chain((!found.hides_clients).then_some(Connect(HideClients))));
     steps.extend(create(Part::Balancer).into_iter().chain((!found.is_cross_zone).then_some(Connect(CrossZones))));
@@ -151,48 +155,20 @@ fn require_what_holds_data(design: &Design, found: &Found) -> Result<()> {
     })
 }
 
-/// Nothing reaches an instance from outside, but for the load balancers.
-fn firewalls(design: &Design, found: &Found) -> Vec<Link> {
-    let clients = design.aws.api.allow_from.iter().filter_map(|range| range.parse::<ipnet::Ipv4Net>().ok());
-    let mut to_api: Vec<_> = clients.map(|range| Source::Range(range.trunc().to_string())).collect();
-    if design.aws.api.internal {
-        to_api.push(Source::Group(Part::NodeFirewall));
-    } else if design.has_own_vpc() {
-        to_api.extend((0..design.zones.len()).map(|zone| Source::AddressOf(Part::NatAddress(zone))));
-    }
-    let to_nodes = vec![
-        (Source::Group(Part::NodeFirewall), None),
-        (Source::Range(design.spec.pod_subnet.to_string()), None),
-        (Source::Group(Part::ApiFirewall), Some(API_PORT)),
-    ];
-    let to_api = to_api.into_iter().map(|source| (source, Some(API_PORT))).collect();
-    let mut steps = Vec::new();
-    for (group, wanted) in [(Part::ApiFirewall, to_api), (Part::NodeFirewall, to_nodes)] {
-        let existing = found.rules.get(found.id(group)).cloned().unwrap_or_default();
-        let rules: BTreeSet<_> = wanted.iter().map(|(source, port)| source.rule(*port, found)).collect();
-        for (source, port) in wanted.into_iter().filter(|(source, port)| !existing.contains(&source.rule(*port, found)))
-        {
-            let step = Link::Allow(group, source, port);
-            steps.extend((!steps.contains(&step)).then_some(step));
-        }
-        steps.extend(existing.difference(&rules).map(|rule| Link::Revoke(group, rule.clone())));
-    }
-    steps
-}
-
 /// Control planes come first, and a group's template changes only in its turn: no kubelet may be newer than they are.
 pub(super) fn machines(launcher: &Launcher<'_>) -> Result<Vec<Change>> {
-    let Launcher { design, state, found, assets } = launcher;
+    let (Launcher { design, state, found, .. }, launches) = (launcher, launcher.launches()?);
     let members = |group: &str| Vec::from_iter(found.instances.iter().filter(|it| it.group == group).cloned());
-    let uploads = assets.iter().filter_map(|asset| Some(format!("{FOR_ALL}{}", state.assets.get(&asset.label())?)));
+    let assets = launches.iter().flat_map(|launch| &launch.assets);
+    let uploads = assets.filter_map(|asset| Some(format!("{FOR_ALL}{}", state.assets.get(&asset.label())?)));
     let (mut steps, mut needed) = (Vec::new(), BTreeSet::from_iter(uploads.chain([KEYS.to_owned()])));
-    for group in &design.groups {
-        let (launch, scaling) = (Box::new(launcher.launch(group)?), found.groups.get(&group.name));
+    for (group, launch) in design.groups.iter().zip(launches) {
+        let (launch, scaling) = (Box::new(launch), found.groups.get(&group.name));
         if needed.insert(launch.object.clone()) && !found.objects.contains(&launch.object) {
             steps.push(Change::Configure(launch.clone()));
         }
         steps.extend(
-            (found.templates.get(&group.name) != Some(&launch.digest)).then(|| Change::Template(launch.clone())),
+            (found.templates.get(&group.name) != Some(&launch.revision)).then(|| Change::Template(launch.clone())),
         );
         let mut instances = members(&group.name);
         instances.sort_by_key(|it| it.launch == launch.digest);
@@ -237,6 +213,7 @@ impl fmt::Display for Groundwork {
         let whose = |is_control_plane: &bool| if *is_control_plane { "the control planes'" } else { "the workers'" };
         formatter.write_str(&match self {
             Self::Upload(asset) => format!("upload {}", asset.label()),
+            Self::Rewrite(object) => format!("store {object} again, under the bucket's own encryption"),
             Self::MakeKeys => "make the cluster's keys".into(),
             Self::Create(part) => format!("create {part}"),
             Self::Connect(link) => link.to_string(),
@@ -256,8 +233,21 @@ impl fmt::Display for Link {
             Self::Associate { subnet, table } => format!("give {subnet} the {table}"),
             Self::RouteOut { table, by } => format!("lead {table} out by {by}"),
             Self::ShareTable(id) => format!("tag {id} as shared, for the pods' routes"),
-            Self::Allow(group, Source::Range(range), _) => format!("let {range} into {group}"),
-            Self::Allow(group, Source::Group(part) | Source::AddressOf(part), _) => format!("let {part} into {group}"),
+            Self::Allow(group, source, ports) => {
+                let source = match source {
+                    Source::Range(range) => range.clone(),
+                    Source::Group(part) | Source::AddressOf(part) => part.to_string(),
+                };
+                match ports {
+                    None => format!("let {source} into {group}"),
+                    Some((protocol, -1, _)) => format!("let {source} into {group}, by protocol {protocol}"),
+                    Some((protocol, first, last)) => format!("let {source} into {group}, on {protocol} {first}-{last}"),
+                }
+            }
+            Self::JoinControlPlanes(slot) => {
+                format!("put {} in {}", Part::Interface(*slot), Part::ControlPlaneFirewall)
+            }
+            Self::LeaveWorkers(slot) => format!("take {} out of {}", Part::Interface(*slot), Part::NodeFirewall),
             Self::Revoke(group, rule) => format!("take a rule for {} out of {group}", rule.source),
             Self::CrossZones => format!("let {} cross zones", Part::Balancer),
             Self::HideClients => format!("turn off client addresses in {}", Part::Targets),

@@ -5,8 +5,8 @@ use std::time::Duration;
 use careen_addons::{FoundingAddons, Waiting};
 use careen_api::cluster::ClusterFile;
 use careen_api::yaml;
-use careen_cluster::cloud::Options;
-use careen_cluster::{ClusterFolder, Record, kubeconfig};
+use careen_cluster::cloud::{self, Options};
+use careen_cluster::{ClusterFolder, Consent, Goal, Record, kubeconfig};
 use careen_components::Cache;
 use careen_node::certs;
 use careen_pki::{Authority, Certificate, Kubeconfig, PrivateKey};
@@ -16,12 +16,12 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::assets::{Asset, file_in};
-use super::design::{API_PORT, Design, Part};
+use super::design::{API_PORT, Design, Part, taints_control_planes};
 use super::launch::Launcher;
 use super::nodes::{Fleet, Stage};
 use super::observe::Found;
-use super::plan::{self, Change};
-use super::state::{STATE, State};
+use super::plan::{self, Change, Groundwork};
+use super::state::{STATE, State, with_api_clients};
 use super::store::{Store, Version};
 use super::{Site, addons};
 use crate::Aws;
@@ -41,6 +41,9 @@ pub(super) struct Session {
     pub began: Timestamp,
     file: ClusterFile,
     assets: Vec<Asset>,
+    /// It asks no more once the user has agreed.
+    pub consent: Consent,
+    has_shown_losses: bool,
     /// The state as S3 has it.
     stored: (Option<State>, Version),
 }
@@ -68,9 +71,10 @@ fn is_lag(failure: &Failure) -> bool {
 
 impl Session {
     /// It changes nothing.
-    pub(super) async fn observe(site: &Site, file: &ClusterFile) -> Result<Self> {
+    pub(super) async fn observe(site: &Site, file: &ClusterFile, consent: Consent) -> Result<Self> {
         let Site { aws, store, id, spec } = site;
         let (old, version) = store.read_json::<State>(STATE).await?.unzip();
+        let file = &with_api_clients(file, old.as_ref())?;
         let state = State::toward(old.as_ref(), file, spec, aws).await?;
         let design = Design::new(file, &state, id.clone(), store.place.clone())?;
         let mut found = Found::observe(aws, store, &design).await?;
@@ -88,12 +92,15 @@ impl Session {
             state,
             found,
             file,
+            consent,
+            has_shown_losses: false,
             stored,
         })
     }
 
     fn launcher(&self) -> Launcher<'_> {
-        Launcher { design: &self.design, state: &self.state, found: &self.found, assets: &self.assets }
+        let Self { design, state, found, assets, consent, .. } = self;
+        Launcher { design, state, found, assets, updates_careen: consent.updates_careen }
     }
 
     pub(super) fn plan(&self) -> Result<Vec<String>> {
@@ -104,15 +111,46 @@ impl Session {
 
     /// Whether nothing is left to change or to store.
     pub(super) fn is_settled(&self) -> Result<bool> {
-        Ok(self.plan()?.is_empty() && self.stored.0.as_ref() == Some(&self.final_state()))
+        Ok(self.plan()?.is_empty() && self.stored.0.as_ref() == Some(&self.final_state()?))
     }
 
-    fn final_state(&self) -> State {
-        let mut state = State { finished: true, creating: None, ..self.state.clone() };
+    fn final_state(&self) -> Result<State> {
+        let mut state = State { finished: true, creating: None, has_bucket_encryption: true, ..self.state.clone() };
         state.file = ClusterFile { addons: Vec::new(), ..self.file.clone() };
-        state.assets.retain(|label, _| self.assets.iter().any(|asset| asset.label() == *label));
+        let launches = self.launcher().launches()?;
+        state.assets.retain(|label, _| launches.iter().flat_map(|it| &it.assets).any(|asset| asset.label() == *label));
+        state.scripts = launches.into_iter().map(|launch| (launch.build.id, launch.build.script)).collect();
+        state.unproven.clear();
+        state.disposable_volumes.clear();
         state.end_etcd_round();
-        state
+        Ok(state)
+    }
+
+    /// The instances that would go and what goes with them, a line for each.
+    pub(super) async fn losses(&self, reporter: &Reporter) -> Result<Vec<String>> {
+        let changes = plan::machines(&self.launcher())?;
+        let ending = || changes.iter().filter_map(|change| Some((change.victim()?.id.clone(), change.to_string())));
+        let (ids, mut lines): (Vec<_>, Vec<_>) = ending().filter(|_| self.state.finished).unzip();
+        if !ids.is_empty() {
+            let fleet = Fleet { session: self, client: &self.client().await?, timeout: Duration::ZERO, reporter };
+            lines.extend(fleet.losses(&ids, self.consent).await?);
+        }
+        Ok(lines)
+    }
+
+    async fn obtain_consent(&mut self, reporter: &Reporter) -> Result<()> {
+        let losses = if self.has_shown_losses { Vec::new() } else { self.losses(reporter).await? };
+        if !losses.is_empty() {
+            self.consent.ask.take_if(|_| self.design.aws.lifetime.is_some());
+            self.consent.obtain(&format!("This would:\n  {}", losses.join("\n  ")), reporter)?;
+            (self.consent.ask, self.has_shown_losses) = (None, true);
+        }
+        Ok(())
+    }
+
+    /// An administrator's, which does not retry by itself.
+    pub(super) async fn client(&self) -> Result<kube::Client> {
+        direct_client_without_retries(&by_fixed_name(&self.new_kubeconfig()?)?).await
     }
 
     pub(super) async fn save(&mut self) -> Result<()> {
@@ -127,7 +165,16 @@ impl Session {
     /// So that `down` and the other commands find the cluster.
     pub(super) fn record_in(&self, folder: &ClusterFolder) -> Result<()> {
         let State { created, finished, file, facts, .. } = self.state.clone();
-        folder.save(&Record { created, finished, file, facts, nodes: Vec::new(), snapshot: None, roll: None })
+        folder.save(&Record {
+            created,
+            finished,
+            file,
+            facts,
+            nodes: Vec::new(),
+            applied: [].into(),
+            snapshot: None,
+            roll: None,
+        })
     }
 
     pub(super) fn new_kubeconfig(&self) -> Result<String> {
@@ -171,34 +218,68 @@ impl Session {
         reporter: &Reporter,
     ) -> Result<bool> {
         let (has_plan, cache) = (!self.plan()?.is_empty(), Cache::new(options.components.clone()));
+        self.obtain_consent(reporter).await?;
         self.record_in(folder)?;
         self.save().await?;
-        for (number, work) in plan::groundwork(&self.launcher())?.iter().enumerate() {
-            let step = reporter.start(&format!("groundwork-{number}"), capitalised(work));
-            despite_lag!(self.lay(work, &cache, &step)).with_context(|| format!("could not {work}"))?;
-            step.finish();
-        }
-        // The components have told which etcd and CoreDNS they have.
+        self.lay_all("groundwork", plan::groundwork(&self.launcher())?, &cache, reporter).await?;
+        self.state.has_bucket_encryption = true;
+        // The components have told which etcd and CoreDNS they have, and that may change more groups.
         self.advance_etcd(reporter).await?;
         self.design = Design::new(&self.file, &self.state, self.design.id.clone(), self.store.place.clone())?;
+        self.obtain_consent(reporter).await?;
+        self.lay_all("upload", plan::uploads(&self.launcher())?, &cache, reporter).await?;
         let admin = self.kubeconfig_in(folder)?;
         let client = &direct_client_without_retries(&by_fixed_name(&admin)?).await?;
+        self.change_machines(client, options.timeout, reporter).await?;
         let fleet = Fleet { session: self, client, timeout: options.timeout, reporter };
-        for (number, change) in plan::machines(&self.launcher())?.iter().enumerate() {
-            let step = reporter.start(&format!("machines-{number}"), capitalised(change));
-            despite_lag!(self.change(change, &fleet)).with_context(|| format!("could not {change}"))?;
-            step.finish();
-        }
         let groups = &self.design.groups;
         let serving = |_| fleet.await_groups(&groups[self.design.slots()], Stage::Serving, "");
         reporter.step("api-server", "Waiting for the API server", serving).await?;
         fleet.forget_terminated().await?;
         let has_new_addons = self.install_addons(&admin, options.timeout, reporter).await?;
         reporter.step("nodes", "Waiting for the nodes", |_| fleet.await_groups(groups, Stage::Ready, "")).await?;
+        cloud::uncordon_all(client).await?;
+        if self.design.taints_control_planes {
+            fleet.set_control_plane_taint(true).await?;
+        }
         reporter.step("usable", "Waiting until pods can run and use DNS", |_| fleet.await_dns()).await?;
-        self.state = self.final_state();
+        self.state = self.final_state()?;
         self.save().await?;
         self.record_in(folder).map(|()| has_plan || has_new_addons)
+    }
+
+    async fn lay_all(&mut self, name: &str, steps: Vec<Groundwork>, cache: &Cache, reporter: &Reporter) -> Result<()> {
+        for (number, work) in steps.iter().enumerate() {
+            let step = reporter.start(&format!("{name}-{number}"), capitalised(work));
+            despite_lag!(self.lay(work, cache, &step)).with_context(|| format!("could not {work}"))?;
+            step.finish();
+        }
+        Ok(())
+    }
+
+    async fn change_machines(&mut self, client: &kube::Client, timeout: Duration, reporter: &Reporter) -> Result<()> {
+        let was_tainted = taints_control_planes(&Goal::new(self.state.file.clone(), self.state.facts.clone())?.spec);
+        let has_workers = self.design.groups.iter().any(|group| group.slot.is_none() && group.least > 0);
+        // The last workers' pods need somewhere to go.
+        if self.state.finished && was_tainted && !has_workers {
+            Fleet { session: self, client, timeout, reporter }.set_control_plane_taint(false).await?;
+        }
+        for (number, change) in plan::machines(&self.launcher())?.iter().enumerate() {
+            let step = reporter.start(&format!("machines-{number}"), capitalised(change));
+            if let Change::Template(launch) = change {
+                let is_new = self.found.instances.iter().all(|it| it.launch != launch.digest);
+                self.state.unproven.extend(launch.group.slot.filter(|_| is_new).map(|_| launch.digest.clone()));
+                self.state.scripts.insert(launch.build.id.clone(), launch.build.script.clone());
+            }
+            self.save().await?;
+            let fleet = Fleet { session: self, client, timeout, reporter };
+            despite_lag!(self.change(change, &fleet)).with_context(|| format!("could not {change}"))?;
+            if matches!(change, Change::Replace(_)) {
+                self.state.unproven.clear();
+            }
+            step.finish();
+        }
+        self.save().await
     }
 
     async fn change(&self, change: &Change, fleet: &Fleet<'_>) -> Result<()> {
@@ -208,8 +289,8 @@ impl Session {
             }
             Change::Template(launch) => self.write_template(launch).await,
             Change::Scale(launch) => self.scale(launch).await,
-            Change::Replace(instance) => fleet.take_out(instance, None).await,
-            Change::Retire(instance, least) => fleet.take_out(instance, Some(*least)).await,
+            Change::Replace(instance) => fleet.take_out(instance, None, self.consent).await,
+            Change::Retire(instance, least) => fleet.take_out(instance, Some(*least), self.consent).await,
             Change::RemoveGroup(name) => self.remove_group(name).await,
             Change::Prune(object) => self.store.delete(object).await,
         }

@@ -1,6 +1,6 @@
 //! `cluster.json` in S3: what was chosen once, and what cannot be read back from the account.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use careen_api::cluster::{AwsSpec, ClusterFile, Facts, FullSpec, MOST_ZONES};
 use careen_cluster::{Goal, cloud};
@@ -36,6 +36,18 @@ pub(super) struct State {
     pub addresses: BTreeMap<String, String>,
     /// What may have just been made by a call that EC2 would carry out twice.
     pub creating: Option<String>,
+    /// The boot script of each build of careen that instances run, by the build's id.
+    #[serde(default)]
+    pub scripts: BTreeMap<String, String>,
+    /// No object is left that was stored with S3's own key, whatever the bucket says.
+    #[serde(default)]
+    pub has_bucket_encryption: bool,
+    /// The launch digests of control planes that have not been ready yet.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unproven: BTreeSet<String>,
+    /// The claims' volumes whose reclaim policy is `Delete`. `down` notes them while the cluster can still be asked.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub disposable_volumes: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +59,17 @@ pub(super) struct MachineImage {
     pub named: Option<String>,
 }
 
+/// `file`, with the clients of its API spelt out.
+pub(super) fn with_api_clients(file: &ClusterFile, old: Option<&State>) -> Result<ClusterFile> {
+    let mut file = file.clone();
+    if let Some(AwsSpec { api, .. }) = file.spec.provider.aws.as_deref_mut().filter(|aws| aws.api.allow_from.is_none())
+    {
+        let stored = old.and_then(|old| old.file.spec.provider.aws.as_ref()?.api.allow_from.clone());
+        api.allow_from = Some(stored.map_or_else(|| api.clients_when_new(), Ok).map_err(Failure::bad_input)?);
+    }
+    Ok(file)
+}
+
 impl State {
     /// The state to go on with. It changes nothing, and refuses what a cluster that exists cannot take.
     pub(super) async fn toward(old: Option<&Self>, file: &ClusterFile, wanted: &AwsSpec, aws: &Aws) -> Result<Self> {
@@ -55,7 +78,10 @@ impl State {
                 old.require_changeable(&Goal::new(file.clone(), old.facts.clone())?.spec)?;
                 old.clone()
             }
-            None => Self { created: Timestamp::now(), zones: zones(wanted, aws).await?, ..Self::default() },
+            None => {
+                let zones = zones(wanted, aws).await?;
+                Self { created: Timestamp::now(), zones, has_bucket_encryption: true, ..Self::default() }
+            }
         };
         if !state.finished {
             state.file = file.clone();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use aws_sdk_s3::types::ServerSideEncryption;
+use aws_sdk_s3::types::MetadataDirective;
 use careen_runtime::files::versioned;
 use careen_runtime::{Context, Failure, Reporter, Result};
 use jiff::Timestamp;
@@ -17,7 +17,9 @@ use tokio::time::{Instant, sleep};
 use crate::calls::{call, if_there};
 use crate::{Aws, AwsResult, s3};
 
-pub(super) const FORMAT: u64 = 1;
+/// Of `cluster.json`. Format 1 lacks only fields that have defaults; a careen that knows no other would undo them.
+pub(super) const FORMAT: u64 = 2;
+const LOCK_FORMAT: u64 = 1;
 const LOCK: &str = "lock.json";
 const RENEWAL: Duration = Duration::from_secs(15);
 /// A lock that has been watched for this long without a renewal has lost its holder. No clocks are compared.
@@ -74,8 +76,8 @@ impl Store {
         let Some((bytes, version)) = self.read(name).await? else { return Ok(None) };
         let parse = || {
             let value: Value = serde_json::from_slice(&bytes)?;
-            if value["format"] != FORMAT {
-                let problem = format!("it has format {}, and this careen reads {FORMAT}", value["format"]);
+            if !value["format"].as_u64().is_some_and(|format| (1..=FORMAT).contains(&format)) {
+                let problem = format!("it has format {}, and this careen reads up to {FORMAT}", value["format"]);
                 return Err(Failure::new(problem).hint("use the careen that wrote it"));
             }
             Ok(serde_json::from_value(value)?)
@@ -90,12 +92,18 @@ impl Store {
             request = request.set_if_none_match(version.is_none().then(|| "*".into())).set_if_match(version.clone());
         }
         let request = request.bucket(&self.place.bucket).key(self.key(name)).body(content.into());
-        // Named, because under a bucket's own KMS key the instances' roles could read nothing.
-        let request = request.server_side_encryption(ServerSideEncryption::Aes256);
         match call!(request.customize().config_override(config)) {
             Err(error) if s3::is_conflict(&error) || error.code() == Some("NoSuchKey") => Ok(None),
             written => Ok(written.with_context(|| format!("could not write {}", self.url(name)))?.e_tag),
         }
+    }
+
+    /// Stores the object again, under the bucket's own encryption.
+    pub(super) async fn rewrite(&self, name: &str) -> Result<()> {
+        let (bucket, key) = (&self.place.bucket, self.key(name));
+        let request = self.client.copy_object().bucket(bucket).copy_source(format!("{bucket}/{key}")).key(key);
+        // S3 refuses a copy onto itself that names no change.
+        Ok(call!(request.metadata_directive(MetadataDirective::Replace)).map(drop)?)
     }
 
     /// Only in the folders that careen writes to, since another cluster's place may be below this one's.
@@ -137,7 +145,7 @@ impl Store {
     }
 
     async fn sign(&self, holder: &str, replacing: &Version) -> Result<Version> {
-        let content = versioned(FORMAT, &json!({"holder": holder, "renewed": Timestamp::now()}))?;
+        let content = versioned(LOCK_FORMAT, &json!({"holder": holder, "renewed": Timestamp::now()}))?;
         self.write(LOCK, content.into(), Some(replacing)).await
     }
 

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 pub(crate) const REGION: &str = "us-east-1";
 const SERVICES: &str = "Auto Scaling,CloudFormation,EC2,ECR,EFS,EKS,Elastic Load Balancing,Elastic Load Balancing v2,\
-                        IAM,Route 53,S3,SQS,SSM,STS";
+                        IAM,Lambda,Route 53,S3,SQS,SSM,STS";
 
 /// It ends when its standard input does, which is when this process does, however it ends.
 struct Server {

@@ -198,10 +198,12 @@ fn each_kind_of_service_is_made_changed_and_deleted_and_leaves_the_account_as_it
         assert_has(&served["status"]["loadBalancer"]["ingress"][0]["hostname"], "amazonaws.com");
 
         let without = |given: &Value| Value::from_iter(given.as_object().unwrap().keys().map(|key| (key, Value::Null)));
+        let is_internal = annotations["internal"].is_string();
         let mut undone = without(&changes);
         (undone["ports"], undone["ipFamilyPolicy"]) = (plain()["ports"].take(), "SingleStack".into());
         cloud.change_service(without(&annotations), undone);
-        cloud.until_inventory(&PLAIN);
+        let balancer = if is_internal { "balancer network internal ipv4 private" } else { PLAIN[0] };
+        cloud.until_inventory(&[&[balancer], &PLAIN[1..]].concat());
         cloud.change_service(annotations, spec);
         cloud.until_inventory(&expected);
         // Its network interfaces outlast a load balancer.
@@ -212,7 +214,7 @@ fn each_kind_of_service_is_made_changed_and_deleted_and_leaves_the_account_as_it
 }
 
 #[test]
-fn fixed_addresses_and_access_logs_reach_aws_and_go_with_their_annotations() {
+fn fixed_addresses_and_access_logs_reach_aws_and_no_annotation_deletes_a_load_balancer() {
     let cloud = Cloud::new("");
     cloud.add_node("a", json!({}));
     let allocation = cloud.account.call("ec2:AllocateAddress", json!({"Domain": "vpc"}))["AllocationId"].take();
@@ -237,12 +239,20 @@ fn fixed_addresses_and_access_logs_reach_aws_and_go_with_their_annotations() {
     cloud.change_service(json!({"access-log-enabled": null}), json!({}));
     until_logs(json!(["false", "logs", "web"]));
 
+    cloud.account.take_calls();
     let inside = json!({"eip-allocations": null, "internal": "true", "private-ipv4-addresses": "10.0.1.200"});
     cloud.change_service(inside, json!({}));
+    assert_has(cloud.until_event("web", "LoadBalancerNotReplaced"), "ClusterIP and back");
+    // It goes on following its other settings.
+    cloud.change_service(json!({"type": "external", "access-log-enabled": "true"}), json!({}));
+    until_logs(json!(["true", "logs", "web"]));
+    let ends_it = |name: &str| name.contains(":Delete") || name.contains("SetSubnets");
+    assert_eq!(cloud.account.take_calls().into_iter().find(|call| ends_it(&call.name)), None);
+
+    cloud.change_service(json!({"type": null}), json!({"type": "NodePort"}));
+    cloud.until_inventory(&[]);
+    cloud.change_service(json!({}), json!({"type": "LoadBalancer"}));
     until_mappings(json!({"1.SubnetId": cloud.subnets[1], "1.PrivateIPv4Address": "10.0.1.200"}));
-    cloud.change_service(json!({"internal": null, "private-ipv4-addresses": null}), json!({}));
-    until_mappings(json!({"1.SubnetId": cloud.subnets[0]}));
-    cloud.until_inventory(&PLAIN);
 }
 
 #[test]
@@ -270,11 +280,6 @@ fn a_leader_that_is_killed_at_any_step_leaves_no_duplicate_and_no_leak() {
     kill_at(&making, &|| drop(cloud.create_service("web", json!({}), plain())));
     cloud.admin.until_object(&format!("{SERVICES}/web"), |it| it["status"]["loadBalancer"]["ingress"].is_array());
     cloud.until_inventory(&PLAIN);
-
-    kill_at(&["elbv2:DeleteLoadBalancer", "elbv2:CreateLoadBalancer"], &|| {
-        cloud.change_service(json!({"internal": "true"}), json!({}))
-    });
-    cloud.until_inventory(&[&["balancer network internal ipv4 private"], &PLAIN[1..]].concat());
 
     kill_at(&["elbv2:DeleteListener", "elbv2:DeleteLoadBalancer"], &|| cloud.admin.delete(&format!("{SERVICES}/web")));
     cloud.admin.until_object(&format!("{SERVICES}/web"), Value::is_null);

@@ -48,3 +48,18 @@ async fn a_sweep_prints_a_table_or_json_and_its_exit_code_tells_of_a_failed_list
         assert_eq!(sweep(&account, flags).0, 2, "{flags:?}");
     }
 }
+
+#[test]
+#[ignore = "slow"]
+fn the_last_release_s_state_is_read() {
+    let (account, state) = (rig::Account::new(), tempfile::NamedTempFile::new().unwrap());
+    let vpc = account.call("ec2:CreateVpc", serde_json::json!({"CidrBlock": "10.0.0.0/16"}))["Vpc"]["VpcId"].take();
+    let flags = ["--path", state.path().to_str().unwrap(), "--delete", "--account", &account.id, "-o", "json"];
+    let mut old = Command::new(crate::support::installed("CAREEN_TEST_TOOLS").join("last-release/careen"));
+    crate::support::succeeds(account.configure(old.args(["aws", "sweep"]).args(flags)), b"");
+    let marks: Value = serde_json::from_slice(&std::fs::read(&state).unwrap()).unwrap();
+    let mark = &marks[format!("careen:{}/us-east-1/vpc/{}", account.id, vpc.as_str().unwrap())];
+    let report: Value = serde_json::from_str(&sweep(&account, &flags).1).unwrap();
+    let row = report["resources"].as_array().unwrap().iter().find(|row| row["id"] == vpc).unwrap();
+    assert!(mark.is_string() && row["firstSeen"] == *mark, "{row} {marks}");
+}

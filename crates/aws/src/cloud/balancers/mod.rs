@@ -98,13 +98,19 @@ fn has_class(service: &Service) -> bool {
     service.spec.as_ref().is_some_and(|spec| spec.load_balancer_class.is_some())
 }
 
+fn is_another_s(service: &Service) -> bool {
+    let kind = service.annotations().get(&format!("{PREFIX}type"));
+    kind.is_some_and(|kind| ["external", "nlb-ip"].contains(&kind.trim()))
+}
+
+/// No annotation counts here, so that none can have a load balancer deleted.
+fn is_balanced(service: &Service) -> bool {
+    let has_the_type = service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"));
+    has_the_type && !has_class(service) && service.metadata.deletion_timestamp.is_none()
+}
+
 fn wants_balancer(service: &Service) -> bool {
-    let is_another_s = service
-        .annotations()
-        .get(&format!("{PREFIX}type"))
-        .is_some_and(|kind| ["external", "nlb-ip"].contains(&kind.trim()));
-    let is_balanced = service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"));
-    is_balanced && !is_another_s && !has_class(service) && service.metadata.deletion_timestamp.is_none()
+    is_balanced(service) && !is_another_s(service)
 }
 
 /// Another controller may use the same finalizer for a Service of its class.
@@ -165,7 +171,7 @@ impl Turn<'_> {
             cloud.event(&self.subject, true, "ClassicLoadBalancer", &why).await;
             return Ok(Some("Classic"));
         }
-        if !wants_balancer(self.service) {
+        if !is_balanced(self.service) || (is_another_s(self.service) && found.balancer.is_none()) {
             self.remove(found).await?;
             return self.set_finalizer(false).await.map(|()| None);
         }
@@ -175,11 +181,24 @@ impl Turn<'_> {
             cloud.event(&self.subject, true, "UnsupportedSettings", &what).await;
         }
         self.set_finalizer(true).await?;
+        let is_outdated = found.balancer.as_ref().is_some_and(|it| plan::has_other_fixed_settings(it, &wanted));
         let host_name = self.ensure(&wanted, found).await?;
+        let is_handed_over = is_another_s(self.service);
+        if is_outdated || is_handed_over {
+            let why = format!(
+                "Only a new load balancer can take another scheme, fixed addresses or controller, so {host_name} keeps \
+                 its own. Make a new Service and move to it, or change this one's type to ClusterIP and back"
+            );
+            cloud.event(&self.subject, true, "LoadBalancerNotReplaced", &why).await;
+        }
         let status = json!({"loadBalancer": {"ingress": [{"hostname": host_name}]}});
-        if json!(self.service.status)["loadBalancer"] != status["loadBalancer"] {
+        // The other controller writes it too.
+        if !is_handed_over && json!(self.service.status)["loadBalancer"] != status["loadBalancer"] {
             let patch = Patch::Merge(json!({"metadata": {"uid": self.subject.uid}, "status": status}));
             self.api.patch_status(self.subject.name, &PatchParams::default(), &patch).await?;
+        }
+        if is_outdated || is_handed_over {
+            return Ok(Some("Outdated"));
         }
         // It names the version, so that each change has an event of its own.
         let digest = careen_components::sha256(format!("{wanted:?}").as_bytes());
@@ -235,9 +254,11 @@ impl Turn<'_> {
             targets,
             sets_node_rules: !cloud.config.leaves_node_rules,
         };
-        let same_kind = found.balancer.iter().filter(|it| it.settings.is_internal == wanted.balancer.is_internal);
-        goal.subnets =
-            subnets::choose(cloud, vpc, wanted, &same_kind.flat_map(|it| it.subnets.clone()).collect()).await?;
+        let own_subnets = found.balancer.iter().flat_map(|it| it.subnets.clone()).collect();
+        goal.subnets = match found.balancer.as_ref().is_some_and(|it| plan::has_other_fixed_settings(it, wanted)) {
+            true => subnets::by_id(cloud, &own_subnets).await?,
+            false => subnets::choose(cloud, vpc, wanted, &own_subnets).await?,
+        };
         for _ in 0..MOST_ROUNDS {
             let steps = plan::plan(&goal, &found);
             if let Some(balancer) = found.balancer.as_ref().filter(|_| steps.is_empty()) {

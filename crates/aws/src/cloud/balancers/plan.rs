@@ -73,15 +73,15 @@ fn is_for(name: &str, description: &str) -> bool {
     description.split_once('=').is_some_and(|(kind, own)| own == name && [CLIENT_RULE, HEALTH_RULE].contains(&kind))
 }
 
+/// Whether the Service asks for what only a new load balancer can have. One that upstream made has no digest of that.
+pub(super) fn has_other_fixed_settings(found: &FoundBalancer, wanted: &Wanted) -> bool {
+    let digest = found.settings.tags.get(FIXED_SETTINGS);
+    found.settings.is_internal != wanted.balancer.is_internal
+        || digest.is_some_and(|own| Some(own) != wanted.balancer.tags.get(FIXED_SETTINGS))
+}
+
 pub(super) fn plan<'a>(goal: &'a Goal<'a>, found: &'a Found) -> Vec<Step<'a>> {
     let (wanted, mut steps) = (goal.wanted, Vec::new());
-    // One that upstream made is taken as it is, since upstream ignored later changes to these settings.
-    let has_other = |it: &&FoundBalancer| {
-        it.settings.tags.get(FIXED_SETTINGS).is_some_and(|own| Some(own) != wanted.balancer.tags.get(FIXED_SETTINGS))
-    };
-    if let Some(outdated) = found.balancer.as_ref().filter(has_other) {
-        return vec![Step::DeleteBalancer(&outdated.arn)];
-    }
     // One that was made without a security group can never get one.
     let is_open = found.balancer.as_ref().is_some_and(|it| it.groups.is_empty());
     let own_group = found.own_groups.first().filter(|_| wanted.groups.is_empty() && !is_open);
@@ -165,7 +165,7 @@ fn converge_balancer<'a>(
     let stack =
         (found.settings.is_dual_stack != wanted.is_dual_stack).then_some(Step::SetDualStack(arn, wanted.is_dual_stack));
     let moves = found.subnets != goal.subnets.iter().map(|(id, _)| id.clone()).collect();
-    let subnets = (moves && found.settings.is_internal == wanted.is_internal).then_some(Step::SetSubnets(arn, goal));
+    let subnets = (moves && !has_other_fixed_settings(found, goal.wanted)).then_some(Step::SetSubnets(arn, goal));
     steps.extend(if wanted.is_dual_stack { [subnets, stack] } else { [stack, subnets] }.into_iter().flatten());
     // Together, because access logs are refused without their bucket.
     steps.extend(

@@ -16,12 +16,19 @@ fn tag<'a>(subnet: &'a Subnet, key: &str) -> Option<&'a str> {
     subnet.tags().iter().find(|tag| tag.key() == Some(key)).map(|tag| tag.value().unwrap_or_default())
 }
 
+fn entry(subnet: &Subnet) -> (String, String) {
+    (subnet.subnet_id().unwrap_or_default().to_owned(), subnet.cidr_block().unwrap_or_default().to_owned())
+}
+
+pub(super) async fn by_id(cloud: &Cloud, ids: &BTreeSet<String>) -> Result<Chosen> {
+    Ok(all!(cloud.ec2.describe_subnets().filters(filter("subnet-id", ids)))?.iter().map(entry).collect())
+}
+
 /// One for each zone. Those in `current` stay for as long as they qualify.
 pub(super) async fn choose(cloud: &Cloud, vpc: &str, wanted: &Wanted, current: &BTreeSet<String>) -> Result<Chosen> {
     let in_vpc = filter("vpc-id", [vpc]);
     let subnets = all!(cloud.ec2.describe_subnets().filters(in_vpc.clone()))?;
     let id = |subnet: &Subnet| subnet.subnet_id().unwrap_or_default().to_owned();
-    let entry = |subnet: &Subnet| (id(subnet), subnet.cidr_block().unwrap_or_default().to_owned());
     if !wanted.subnets.is_empty() {
         let find = |name: &String| match subnets
             .iter()

@@ -84,7 +84,7 @@ impl Kind for TargetGroup {
     const IN_STACKS: &str = "AWS::ElasticLoadBalancingV2::TargetGroup";
 
     fn missing_flag(selection: &Selection) -> Option<&'static str> {
-        (!selection.target_groups).then_some("--enable-target-group-clean")
+        (!selection.target_groups && !selection.expired_clusters).then_some("--enable-target-group-clean")
     }
 
     async fn list(query: &Query<'_>) -> Listed {

@@ -6,6 +6,7 @@ mod dns;
 mod eks;
 mod gateways;
 mod iam;
+mod lambda;
 mod network;
 mod stacks;
 mod storage;
@@ -16,7 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 pub(super) use self::compute::Instance;
 pub(super) use self::iam::Role;
 pub(super) use self::stacks::Stack;
-pub(super) use self::storage::Bucket;
+pub(super) use self::storage::{Bucket, Snapshot, Volume};
 use super::Selection;
 use super::resource::Resource;
 use crate::calls::{all, call, if_there, is_absence};
@@ -105,7 +106,7 @@ pub(super) const fn any<K: Kind + 'static>() -> AnyKind {
 }
 
 /// In the order of the report. The order of deletion comes from the links between resources.
-pub(super) static ALL: [AnyKind; 30] = [
+pub(super) static ALL: [AnyKind; 31] = [
     any::<Stack>(),
     any::<eks::EksCluster>(),
     any::<balancers::ClassicBalancer>(),
@@ -117,8 +118,8 @@ pub(super) static ALL: [AnyKind; 30] = [
     any::<Instance>(),
     any::<compute::KeyPair>(),
     any::<storage::FileSystem>(),
-    any::<storage::Volume>(),
-    any::<storage::Snapshot>(),
+    any::<Volume>(),
+    any::<Snapshot>(),
     any::<gateways::Endpoint>(),
     any::<gateways::NatGateway>(),
     any::<network::Interface>(),
@@ -132,6 +133,7 @@ pub(super) static ALL: [AnyKind; 30] = [
     any::<storage::Queue>(),
     any::<Bucket>(),
     any::<storage::Image>(),
+    any::<lambda::Function>(),
     any::<iam::Profile>(),
     any::<Role>(),
     any::<iam::IdentityProvider>(),
@@ -142,7 +144,7 @@ impl AnyKind {
     /// Whether a cluster of careen's, or one of its controllers, makes such things.
     pub(super) fn is_in_clusters(&self) -> bool {
         let makers = ["AWS::EC2::", "AWS::AutoScaling::AutoScalingGroup", "AWS::ElasticLoadBalancing"];
-        let by_name = [storage::Snapshot::NAME, iam::Profile::NAME, Role::NAME];
+        let by_name = [Snapshot::NAME, iam::Profile::NAME, Role::NAME];
         makers.iter().any(|start| self.in_stacks.starts_with(start)) || by_name.contains(&self.name)
     }
 

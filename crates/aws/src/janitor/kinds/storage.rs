@@ -14,7 +14,7 @@ use crate::janitor::Selection;
 use crate::janitor::resource::{Resource, Text, tags};
 use crate::{Aws, AwsError};
 
-pub(super) struct Volume;
+pub(in crate::janitor) struct Volume;
 
 impl Kind for Volume {
     const NAME: &str = "volume";
@@ -47,7 +47,7 @@ impl Kind for Volume {
     }
 }
 
-pub(super) struct Snapshot;
+pub(in crate::janitor) struct Snapshot;
 
 impl Kind for Snapshot {
     const NAME: &str = "snapshot";

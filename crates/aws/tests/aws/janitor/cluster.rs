@@ -2,6 +2,7 @@
 
 use careen_aws::sdk::{autoscaling, ec2, elb};
 use careen_aws::{Aws, AwsResult, Outcome};
+use serde_json::json;
 
 use super::{IMAGE, create_role, create_vpc, delete, make, reason, tag, with};
 use crate::rig::Account;
@@ -169,5 +170,41 @@ async fn a_protected_instance_keeps_all_that_it_depends_on_and_no_more() {
     assert_eq!(
         group.security_groups()[0].ip_permissions().iter().flat_map(|rule| rule.user_id_group_pairs()).count(),
         2
+    );
+}
+
+#[tokio::test]
+async fn only_expired_clusters_go_and_with_all_that_their_controllers_made() {
+    let account = Account::new();
+    let (aws, mut made) = (account.aws(), Vec::new());
+    for (name, expiry) in [("over", "2001-01-01T00:00:00Z"), ("lasting", "2999-01-01T00:00:00Z")] {
+        let vpc = create_vpc(&aws).await;
+        let own =
+            json!([{"Key": "careen.dev/cluster", "Value": name}, {"Key": "careen.dev/expires-at", "Value": expiry}]);
+        let subnet =
+            account.call("ec2:CreateSubnet", json!({"VpcId": vpc, "CidrBlock": "10.0.0.0/24"}))["Subnet"]["SubnetId"]
+                .take();
+        account.call("ec2:CreateTags", json!({"Resources": [vpc, subnet], "Tags": own}));
+        let tags = json!([{"Key": format!("kubernetes.io/cluster/{name}"), "Value": "owned"}]);
+        account.call(
+            "elbv2:CreateLoadBalancer",
+            json!({"Name": name, "Type": "network", "Subnets": [subnet], "Tags": tags}),
+        );
+        account.call(
+            "elbv2:CreateTargetGroup",
+            json!({"Name": name, "Protocol": "TCP", "Port": 1, "VpcId": vpc, "Tags": tags}),
+        );
+        made.push(vpc);
+    }
+    // The proxy makes it two days old.
+    create_role(&aws, "old").await;
+    let report = delete(&account, "--expired-clusters").await;
+    report.verdict().unwrap();
+    let deleted = with(&report, Outcome::Deleted);
+    let kinds = Vec::from_iter(deleted.iter().map(|line| line.split(' ').next().unwrap()));
+    assert_eq!(kinds, ["load-balancer", "target-group", "subnet", "vpc"]);
+    assert_eq!(
+        (&deleted[3], reason(&report, "old")),
+        (&format!("vpc {}", made[0]), "it is part of no expired cluster")
     );
 }

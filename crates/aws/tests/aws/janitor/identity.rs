@@ -92,3 +92,21 @@ async fn a_role_that_is_recreated_during_a_sweep_stays() {
     assert_eq!(reason(&report, "racer"), "it has been replaced or restarted since it was listed");
     make!(account.aws().iam().get_role().role_name("racer"));
 }
+
+#[tokio::test]
+async fn a_role_that_a_lambda_function_uses_stays() {
+    let account = Account::new();
+    let aws = account.aws();
+    let trust = serde_json::json!({"Version": "2012-10-17", "Statement": [
+        {"Effect": "Allow", "Principal": {"Service": "lambda.amazonaws.com"}, "Action": "sts:AssumeRole"},
+    ]});
+    let role = make!(aws.iam().create_role().role_name("weekly").assume_role_policy_document(trust.to_string()));
+    let code = careen_aws::sdk::lambda::types::FunctionCode::builder().image_uri("example/report:1").build();
+    let function = aws.lambda().create_function().function_name("report").package_type("Image".into()).code(code);
+    make!(function.role(role.role.unwrap().arn));
+    create_role(&aws, "idle").await;
+    let report = delete(&account, "--all").await;
+    report.verdict().unwrap();
+    assert_eq!(with(&report, Outcome::Deleted), ["role idle"]);
+    assert_eq!(reason(&report, "weekly"), "it stays with lambda-function report");
+}

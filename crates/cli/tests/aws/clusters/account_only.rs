@@ -4,17 +4,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::{CHANGE, NAME, Site};
+use super::{CHANGE, NAME, Site, tag};
 use crate::cloud::text;
 
-const UP: &str = "up -f cluster.yaml --timeout 1s";
-const BUILT: &[&str] = &["timed out", "the API server"];
+pub(super) const UP: &str = "up -f cluster.yaml --timeout 1s";
+pub(super) const BUILT: &[&str] = &["timed out", "the API server"];
 const DOWN: &str = "down aws-test";
-
-fn tag(resource: &Value, key: &str) -> Value {
-    let mut tags = resource["Tags"].as_array().into_iter().flatten();
-    tags.find(|tag| tag["Key"] == key).map(|tag| tag["Value"].clone()).unwrap_or_default()
-}
 
 #[test]
 #[ignore = "slow"]
@@ -41,7 +36,7 @@ fn up_is_killed_at_each_step_and_makes_one_of_everything_and_down_leaves_nothing
     // Interfaces: five instances, two NAT gateways and the load balancer's two. Volumes: five roots and three for etcd.
     let expected = "Addresses 2, AutoScalingGroups 4, InstanceProfiles 2, InternetGateways 1, LaunchTemplates 4, \
         LoadBalancers 1, NatGateways 2, NetworkInterfaces 9, Objects 9, Reservations 5, Roles 2, RouteTables 4, \
-        SecurityGroups 3, Subnets 4, TargetGroups 1, Volumes 8, Vpcs 1";
+        SecurityGroups 4, Subnets 4, TargetGroups 1, Volumes 8, Vpcs 1";
     assert_eq!(made.join(", "), expected);
 
     let groups = site.list("autoscaling:DescribeAutoScalingGroups", "AutoScalingGroups");
@@ -62,13 +57,10 @@ fn up_is_killed_at_each_step_and_makes_one_of_everything_and_down_leaves_nothing
     }
 
     // Drift.
-    let part = |call, list, name: &str| {
-        site.list(call, list).into_iter().find(|it| tag(it, "careen.dev/part") == name).unwrap()
-    };
-    let firewall = part("ec2:DescribeSecurityGroups", "SecurityGroups", "node-security-group");
+    let firewall = site.part("ec2:DescribeSecurityGroups", "SecurityGroups", "node-security-group");
     let ssh = json!({"GroupId": firewall["GroupId"], "IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "CidrIp": "0.0.0.0/0"});
     account.call("ec2:AuthorizeSecurityGroupIngress", ssh);
-    let table = part("ec2:DescribeRouteTables", "RouteTables", "route-table-2")["RouteTableId"].take();
+    let table = site.part("ec2:DescribeRouteTables", "RouteTables", "route-table-2")["RouteTableId"].take();
     account.call("ec2:DeleteRoute", json!({"RouteTableId": table, "DestinationCidrBlock": "0.0.0.0/0"}));
     account.call(
         "iam:DeleteRolePolicy",
@@ -87,9 +79,7 @@ fn up_is_killed_at_each_step_and_makes_one_of_everything_and_down_leaves_nothing
 
     // What the cluster's controllers made goes too, and a stranger's interface is named and stays.
     let owned = json!([{"Key": format!("kubernetes.io/cluster/{}", text(&tag(&firewall, "careen.dev/cluster"))), "Value": "owned"}]);
-    let subnet = part("ec2:DescribeSubnets", "Subnets", "subnet-1")["SubnetId"].take();
-    let tags = json!([{"ResourceType": "volume", "Tags": owned}]);
-    account.call("ec2:CreateVolume", json!({"AvailabilityZone": "us-east-1a", "Size": 1, "TagSpecifications": tags}));
+    let subnet = site.part("ec2:DescribeSubnets", "Subnets", "subnet-1")["SubnetId"].take();
     account.call(
         "elbv2:CreateLoadBalancer",
         json!({"Name": "service", "Type": "network", "Subnets": [subnet], "Tags": owned}),
@@ -155,6 +145,6 @@ fn refusals_name_the_call_and_the_remedy_and_a_shared_vpc_is_left_as_it_was() {
     let route =
         json!({"RouteTableId": table["RouteTableId"], "DestinationCidrBlock": "10.244.0.0/24", "InstanceId": instance});
     account.call("ec2:CreateRoute", route);
-    site.careen(DOWN);
+    site.careen("down aws-test --yes");
     assert_eq!(site.inventory(), before);
 }

@@ -1,6 +1,7 @@
 //! Clusters with `provider.aws`.
 
 mod account_only;
+mod losses;
 mod with_machines;
 
 use std::collections::BTreeMap;
@@ -36,6 +37,11 @@ const LISTINGS: [(&str, &str, &str); 16] = [
     ("iam:ListInstanceProfiles", "InstanceProfiles", "InstanceProfileName"),
 ];
 
+fn tag(resource: &Value, key: &str) -> Value {
+    let mut tags = resource["Tags"].as_array().into_iter().flatten();
+    tags.find(|tag| tag["Key"] == key).map(|tag| tag["Value"].clone()).unwrap_or_default()
+}
+
 /// An account with a bucket, and a user who has only the policy `clusters`.
 struct Site {
     account: Account,
@@ -62,6 +68,7 @@ impl Site {
     /// Writes `cluster.yaml`.
     fn describe(&self, mut spec: Value, aws: Value) {
         spec["provider"]["aws"] = json!({"region": "us-east-1", "state": format!("s3://{}/clusters", self.bucket())});
+        spec["provider"]["aws"]["api"] = json!({"allowFrom": ["192.0.2.0/24"]});
         json_patch::merge(&mut spec["provider"]["aws"], &aws);
         let file =
             json!({"apiVersion": "careen.dev/v1alpha1", "kind": "Cluster", "metadata": {"name": NAME}, "spec": spec});
@@ -127,6 +134,18 @@ impl Site {
     fn list(&self, call: &str, list: &str) -> Vec<Value> {
         let is_gone = |it: &Value| it["State"] == "deleted" || it["Instances"][0]["State"]["Name"] == "terminated";
         self.account.call(call, json!({}))[list].as_array().unwrap().iter().filter(|it| !is_gone(it)).cloned().collect()
+    }
+
+    fn part(&self, call: &str, list: &str, name: &str) -> Value {
+        self.list(call, list).into_iter().find(|it| tag(it, "careen.dev/part") == name).unwrap()
+    }
+
+    /// A volume as the EBS driver would make it for the cluster.
+    fn claim_s_volume(&self) -> Value {
+        let firewall = self.part("ec2:DescribeSecurityGroups", "SecurityGroups", "node-security-group");
+        let tags = json!([{"Key": "careen.dev/cluster", "Value": tag(&firewall, "careen.dev/cluster")}]);
+        let volume = json!({"AvailabilityZone": "us-east-1a", "Size": 1, "TagSpecifications": [{"ResourceType": "volume", "Tags": tags}]});
+        self.account.call("ec2:CreateVolume", volume)
     }
 
     /// All that the account has, as boto3 lists it. Route tables are there whole.

@@ -5,9 +5,12 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::{CHANGE, Site};
+use crate::cloud::items;
 use crate::support::{installed, succeeds};
 
 pub(super) const AWS: &str = "http://192.0.2.254:4566";
+const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+const TAINTS: &str = "get nodes -o jsonpath={.items[*].spec.taints[*].key}";
 const BUSYBOX: &str = "docker.io/library/busybox:lab";
 
 fn site() -> Site {
@@ -74,7 +77,8 @@ fn three_control_planes_and_a_worker_are_rolled_to_the_next_minor() {
     }
 
     describe(&site, spec("1.34", "b"));
-    site.careen("up -f cluster.yaml");
+    site.account.note("ssm_down", json!([]));
+    site.careen("up -f cluster.yaml --yes");
     let listed = kubectl(&site, "get nodes --no-headers -L team");
     assert!(
         listed.lines().count() == 4 && listed.matches("v1.34.3").count() == 4 && listed.contains(" b\n"),
@@ -82,8 +86,69 @@ fn three_control_planes_and_a_worker_are_rolled_to_the_next_minor() {
     );
     assert!(before[1].split(' ').all(|old| !listed.contains(old)), "{listed}");
     assert_eq!(kubectl(&site, uid), before[0]);
-    site.careen("up aws-test --workers 0");
-    assert_eq!(kubectl(&site, nodes).split(' ').count(), 3);
+    assert_eq!(kubectl(&site, TAINTS), [CONTROL_PLANE; 3].join(" "));
+    site.careen("up aws-test --workers 0 --yes");
+    assert_eq!((kubectl(&site, nodes).split(' ').count(), kubectl(&site, TAINTS)), (3, String::new()));
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_cluster_of_the_last_release_keeps_its_instances_and_loses_nothing_unasked() {
+    let site = site();
+    let mut before = site.inventory();
+    let spec =
+        |team: &str| json!({"controlPlane": {"labels": {"team": team}}, "workers": [{"labels": {"team": team}}]});
+    let without_api = |team| {
+        describe(&site, spec(team));
+        let text = std::fs::read_to_string(site.path("cluster.yaml")).unwrap();
+        std::fs::write(site.path("cluster.yaml"), text.replace(r#""allowFrom":["192.0.2.0/24"]"#, "")).unwrap();
+    };
+    without_api("a");
+    let mut old = site.command(installed("CAREEN_TEST_TOOLS").join("last-release/careen"));
+    succeeds(old.args(["up", "-f", "cluster.yaml"]), b"");
+    let nodes = || kubectl(&site, "get nodes -o jsonpath={.items[*].metadata.name}");
+    let first = nodes();
+
+    site.careen("up -f cluster.yaml");
+    assert_eq!((nodes(), site.plan(), kubectl(&site, TAINTS).as_str()), (first.clone(), String::new(), CONTROL_PLANE));
+    let part = |name| site.part("ec2:DescribeSecurityGroups", "SecurityGroups", name);
+    assert!(part("api-security-group").to_string().contains("0.0.0.0/0"));
+    let interfaces = site.list("ec2:DescribeNetworkInterfaces", "NetworkInterfaces");
+    let interface = interfaces.iter().find(|it| it["Description"] == "aws-test/control-plane-interface-1").unwrap();
+    assert_eq!(
+        Vec::from_iter(items(&interface["Groups"]).map(|it| &it["GroupId"])),
+        [&part("control-plane-security-group")["GroupId"]]
+    );
+
+    kubectl(&site, &format!("run bare --image {BUSYBOX} -- sleep 1000"));
+    kubectl(&site, "wait pod/bare --for=condition=Ready --timeout=120s");
+    without_api("b");
+    site.fails("up -f cluster.yaml", &["drain and replace i-", "default/bare", "--yes"]);
+    site.account.note("ssm_down", first.split(' ').collect());
+    site.fails("up -f cluster.yaml --yes", &["for want of a backup"]);
+    site.account.note("ssm_down", json!([]));
+    // With no API server to ask, no instance may go.
+    let scripted =
+        |script: &str| succeeds(site.careen_command("exec aws-test control-plane-1 -- sh -c").arg(script), b"");
+    scripted("iptables -I INPUT -p tcp --dport 6443 -j REJECT");
+    site.fails("up -f cluster.yaml --yes --timeout 5s", &["cannot be drained"]);
+    scripted("iptables -D INPUT -p tcp --dport 6443 -j REJECT");
+    without_api("a");
+    site.careen("up -f cluster.yaml");
+    assert_eq!(nodes(), first);
+
+    for policy in ["Delete", "Retain"] {
+        let id = site.claim_s_volume()["VolumeId"].take();
+        let spec = json!({
+            "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "persistentVolumeReclaimPolicy": policy,
+            "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": id},
+        });
+        let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": id}, "spec": spec});
+        succeeds(site.command("kubectl").args(["create", "-f", "-"]), volume.to_string().as_bytes());
+        before.get_mut("Volumes").unwrap().extend((policy == "Retain").then(|| id.to_string()));
+    }
+    site.careen("down aws-test --yes");
+    assert_eq!(site.inventory(), before);
 }
 
 #[test]

@@ -72,12 +72,11 @@ pub fn read_file(path: &Path) -> Result<(Vec<Addon>, Vec<Problem>), Problems> {
     report.finish(addons)
 }
 
-/// Reads a file of Helm values. As in Helm, each of its documents is laid over those before it.
-pub fn read_values(path: &Path) -> Result<Vec<Value>, Problems> {
-    let name = path.display().to_string();
-    let values = crate::yaml::documents(&input::read_file(path)?);
-    match values.map_err(|error| Problem::in_file(&name, error.position, error.message))? {
-        values if values.iter().all(Value::is_object) => Ok(values),
+/// Reads a file of Helm values, and gives its text too. As in Helm, each of its documents is laid over those before it.
+pub fn read_values(path: &Path) -> Result<(String, Vec<Value>), Problems> {
+    let (name, text) = (path.display().to_string(), input::read_file(path)?);
+    match crate::yaml::documents(&text).map_err(|error| Problem::in_file(&name, error.position, error.message))? {
+        values if values.iter().all(Value::is_object) => Ok((text, values)),
         _ => Err(Problem::in_file(&name, None, "expected a map of values").into()),
     }
 }

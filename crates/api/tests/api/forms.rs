@@ -91,5 +91,5 @@ fn a_key_without_a_value_is_read_by_its_type() {
 fn every_document_of_a_values_file_counts() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "a: 1\n---\n---\nb: 2\n").unwrap();
-    assert_eq!(read_values(file.path()).unwrap(), [json!({"a": 1}), json!({"b": 2})]);
+    assert_eq!(read_values(file.path()).unwrap().1, [json!({"a": 1}), json!({"b": 2})]);
 }

@@ -13,6 +13,8 @@ use crate::{FetchPolicy, MAX_BYTES, bad_input};
 pub(super) struct Values {
     /// A later one holds over an earlier.
     pub documents: Vec<Value>,
+    /// The same, for Helm. It reads some YAML in its own way, such as the key `n`, and so gets a file as it was written.
+    texts: Vec<String>,
     /// Those of `--set-file` name the copies.
     assignments: Assignments,
     copies: Vec<Vec<u8>>,
@@ -20,11 +22,14 @@ pub(super) struct Values {
 
 impl Values {
     pub(super) fn read(settings: addon::Helm, policy: FetchPolicy) -> Result<Self> {
-        let mut documents = Vec::new();
+        let (mut documents, mut texts) = (Vec::new(), Vec::new());
         for file in &settings.values_files {
             policy.require_local_files("render.helm.valuesFiles")?;
-            documents.extend(read_values(file).map_err(bad_input)?);
+            let (text, values) = read_values(file).map_err(bad_input)?;
+            texts.push(text.trim_start_matches('\u{feff}').to_owned());
+            documents.extend(values);
         }
+        texts.extend(settings.values.is_object().then(|| settings.values.to_string()));
         documents.extend(Some(settings.values).filter(Value::is_object));
         documents.iter_mut().for_each(Value::sort_all_objects);
 
@@ -37,7 +42,7 @@ impl Values {
                 Ok(format!("file-{}", copies.len() - 1))
             })?;
         }
-        Ok(Self { documents, assignments, copies })
+        Ok(Self { documents, texts, assignments, copies })
     }
 
     /// For the digest of a chart's inputs. `None` without any.
@@ -49,9 +54,9 @@ impl Values {
     /// Helm's arguments, for when it runs in `folder`.
     pub(super) fn write_to(&self, folder: &Path) -> Result<Vec<String>> {
         let mut arguments = Vec::new();
-        for (index, values) in self.documents.iter().enumerate() {
-            fs_err::write(folder.join(format!("values-{index}.json")), values.to_string())?;
-            arguments.push(format!("--values=values-{index}.json"));
+        for (index, text) in self.texts.iter().enumerate() {
+            fs_err::write(folder.join(format!("values-{index}.yaml")), text)?;
+            arguments.push(format!("--values=values-{index}.yaml"));
         }
         for (index, content) in self.copies.iter().enumerate() {
             fs_err::write(folder.join(format!("file-{index}")), content)?;

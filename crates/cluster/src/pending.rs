@@ -21,11 +21,17 @@ pub struct Pending {
     /// The file's own are not serialised with it.
     addons: Vec<Addon>,
     pub snapshot: Option<String>,
+    /// In place of a file that could not be used, where it is. By now it may have been mended.
+    pub unread: Option<PathBuf>,
 }
 
 impl Pending {
     pub fn new(file: &ClusterFile, snapshot: Option<String>) -> Self {
-        Self { file: file.clone(), addons: file.addons.clone(), snapshot }
+        Self { file: file.clone(), addons: file.addons.clone(), snapshot, unread: None }
+    }
+
+    pub fn unread(path: PathBuf, snapshot: Option<String>) -> Self {
+        Self { unread: Some(path), snapshot, ..Self::default() }
     }
 
     pub fn file(&self) -> ClusterFile {

@@ -128,7 +128,7 @@ impl Root {
         reporter: &Reporter,
     ) -> Result<Plan> {
         if *self == Self::Own {
-            return perform(folder, operation, reporter).await;
+            return Box::pin(perform(folder, operation, reporter)).await;
         }
         let (mut command, entry) = match self {
             Self::Deputy => (Command::new(this_program()?), "deputy-call"),
@@ -163,7 +163,8 @@ async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Report
             let Convergence { change, supplies, timeout } = *convergence;
             let _lock = folder.lock(reporter).await?;
             let goal = change.map_or_else(|| Goal::running(folder), Change::into_goal)?;
-            let plan = converge(&Local::new(folder, &goal.spec, &supplies), folder, &goal, timeout, reporter).await?;
+            let provider = Local::new(folder, &goal.spec, &supplies);
+            let plan = Box::pin(converge(&provider, folder, &goal, timeout, reporter)).await?;
             Keeper::of(folder).rest().await;
             return Ok(plan);
         }

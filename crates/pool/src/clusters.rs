@@ -36,7 +36,7 @@ pub async fn up(
 ) -> Result<bool> {
     check_place(folder, &file, options.snapshot.as_deref())?;
     if file.spec.provider.aws.is_none() {
-        return local::up(home, folder, file, options, reporter).await;
+        return Box::pin(local::up(home, folder, file, options, reporter)).await;
     }
     let (aws, spec) = (cloud::aws()?, Goal::new(file.clone(), Facts::default())?.spec);
     let UpOptions { components, kubeconfig, timeout, consent, .. } = options;

@@ -1,5 +1,5 @@
-use careen_api::KubernetesVersion;
 use careen_api::cluster::{ClusterFile, Overrides};
+use careen_api::{KubernetesVersion, decode_text, yaml};
 use careen_cluster::{ClusterFolder, Consent, Home, Pending, cloud, kubeconfig};
 use careen_components::Settings;
 use careen_local::commands::{self as local, UpOptions};
@@ -13,9 +13,10 @@ use super::{question, read_cluster_file_with};
 use crate::args::{DEFAULT_CLUSTER, Output, Up};
 use crate::output::{self, Printer};
 
-pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
+pub(super) async fn run(mut arguments: Up, printer: &Printer) -> Result<()> {
     let reporter = &printer.reporter();
-    let (home, version) = (Home::from_env()?, arguments.version.kubernetes_version);
+    let (home, version) = (Home::from_env()?, arguments.version.kubernetes_version.take());
+    recall_unread_file(&home, &mut arguments, reporter)?;
     let name_for = |file: Option<&ClusterFile>| {
         arguments.name.clone().or_else(|| file?.name.clone()).unwrap_or_else(|| DEFAULT_CLUSTER.to_owned())
     };
@@ -25,8 +26,8 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
         (None, None) => running(&name_for(Some(file))),
         (flag, _) => flag.clone(),
     };
-    let given =
-        arguments.file.as_deref().map(|path| read_cluster_file_with(path, &version_for, reporter)).transpose()?;
+    let given = arguments.file.as_deref().map(|path| read_cluster_file_with(path, &version_for, reporter));
+    let given = given.transpose().inspect_err(|_| drop(remember_unread_file(&home, &arguments)))?;
     let (name, has_file) = (name_for(given.as_ref()), given.is_some());
     let folder = home.cluster(&name)?;
     let (base, snapshot) = match given {
@@ -70,7 +71,7 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
         home.set_pending(&folder, Some(&Pending::new(&file, options.snapshot.clone())))?;
     }
     let existed = folder.finished_record().is_ok();
-    let outcome = clusters::up(&home, &folder, file, options, reporter).await;
+    let outcome = Box::pin(clusters::up(&home, &folder, file, options, reporter)).await;
     match &outcome {
         Ok(_) => home.set_pending(&folder, None)?,
         // A file that the cluster refuses is not one to go on with.
@@ -92,6 +93,38 @@ pub(super) async fn run(arguments: Up, printer: &Printer) -> Result<()> {
     ));
     reporter.note(format!("Try: {}", first_command(&name, arguments.kubeconfig.as_deref())));
     output::data(&arguments.output, &clusters::status(&folder), String::new)
+}
+
+/// So that a plain `up NAME` does not make a default cluster in its place. A cluster that exists keeps its own file.
+fn remember_unread_file(home: &Home, arguments: &Up) -> Result<()> {
+    let Some(path) = arguments.file.as_deref().filter(|path| path.is_file() && !arguments.dry_run) else {
+        return Ok(());
+    };
+    let name = match &arguments.name {
+        Some(name) => name.clone(),
+        None => {
+            let documents = yaml::documents(&decode_text("", fs_err::read(path)?)?)?;
+            let mut clusters = documents.iter().filter(|document| document["kind"] == "Cluster");
+            let stated = clusters.find_map(|it| it["metadata"]["name"].as_str().or(it["name"].as_str()));
+            stated.unwrap_or(DEFAULT_CLUSTER).to_owned()
+        }
+    };
+    let (folder, pending) =
+        (home.cluster(&name)?, Pending::unread(std::path::absolute(path)?, arguments.snapshot.clone()));
+    if folder.finished_record().is_ok() { Ok(()) } else { home.set_pending(&folder, Some(&pending)) }
+}
+
+fn recall_unread_file(home: &Home, arguments: &mut Up, reporter: &Reporter) -> Result<()> {
+    if arguments.file.is_some() {
+        return Ok(());
+    }
+    let name = arguments.name.get_or_insert_with(|| DEFAULT_CLUSTER.into());
+    if let Some(Pending { unread: Some(path), snapshot, .. }) = home.pending(&home.cluster(name)?)? {
+        let path_shown = path.display();
+        reporter.note(format!("Going on with {path_shown}, as the last `up` failed. `careen down {name}` forgets it"));
+        (arguments.file, arguments.snapshot) = (Some(path), arguments.snapshot.take().or(snapshot));
+    }
+    Ok(())
 }
 
 /// The file and the snapshot that `up` goes by when it is given no file.

@@ -138,7 +138,10 @@ fn a_failed_up_goes_on_with_its_file_and_the_old_file_undoes_a_failed_roll() {
         sandbox.write("cluster.yaml", sandbox.read("cluster.yaml") + addon);
     };
     describe(json!([]));
-    sandbox.careen_fails(2, "up -f cluster.yaml");
+    assert!(sandbox.careen_fails(2, "up -f cluster.yaml").contains("late.yaml does not exist"));
+    sandbox.write("late.yaml", "kind: [");
+    assert!(sandbox.careen_fails(2, "up undo").contains("could not render late"));
+    std::fs::remove_file(sandbox.path("cluster.yaml")).unwrap();
     sandbox.write("late.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: late}}");
     sandbox.careen("up undo");
     sandbox.kubectl("get configmap late");

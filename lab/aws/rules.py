@@ -208,3 +208,14 @@ def a_session_s_signature_is_checked(call: Call, forward: Forward) -> Reply:
     signer = SigV4Auth(Credentials(call.key, session.secret_access_key), "sts", call.region)
     expected = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
     return forward() if expected == fields["Signature"] else call.error("SignatureDoesNotMatch", "It does not.", 403)
+
+
+@rule("ec2:ModifyNetworkInterfaceAttribute")
+def an_instance_s_groups_are_its_first_interface_s(call: Call, forward: Forward) -> Reply:
+    """Moto keeps a second list on the instance, and adds that to the interface's."""
+    reply = forward()
+    if reply.status == 200 and "SecurityGroupId.1" in call.params:
+        interface = call.backend("ec2").get_network_interface(call.params["NetworkInterfaceId"])
+        if interface.instance and interface.instance.nics[0] is interface:
+            interface.instance.security_groups = list(interface._group_set)
+    return reply

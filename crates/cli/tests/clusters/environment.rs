@@ -50,10 +50,10 @@ fn nothing_of_the_callers_reaches_a_node() {
     }
     let status =
         sandbox.on_node("desk", "control-plane-1", "cat /proc/$(pgrep -xo kubelet)/status; readlink /proc/1/cwd");
-    assert!(
-        ["Umask:\t0022\n", "SigIgn:\t0000000000000000\n", "\n/\n"].iter().all(|line| status.contains(line)),
-        "{status}"
-    );
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:\t")?, 16).ok());
+    // From signal 32 on they are glibc's own, which its posix_spawn sets.
+    assert_eq!(ignored.map(|mask| mask & 0x7fff_ffff), Some(0), "{status}");
+    assert!(status.contains("Umask:\t0022\n") && status.ends_with("\n/\n"), "{status}");
     let limits =
         succeeds(sandbox.kubectl_command("exec web -- sh -c").arg("ulimit -s; ulimit -v; ulimit -t; ulimit -n"), b"");
     let files = limits.strip_prefix("8192\nunlimited\nunlimited\n").unwrap_or_else(|| panic!("{limits}"));

@@ -1,6 +1,6 @@
 """Serves what mirror-install built as upstream's hosts would, under any version: mirror.py DIR PORT [--trouble N].
 
-http://127.0.0.1:PORT is for both CAREEN_MIRROR and CAREEN_REGISTRY_MIRROR. It redirects to a second host for all
+http://127.0.0.1:PORT is for both CAREEN_MIRROR and CAREEN_REGISTRY_MIRROR. It redirects to a second host for public
 content, and its tokens last five seconds. Images under private/ need the login me:s3cret. As a proxy, it refuses every
 tunnel. Each request is a line on standard output.
 """
@@ -67,6 +67,9 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(401, b"{}", {"WWW-Authenticate": challenge})
         elif body is None:
             self.answer(404, b"not found")
+        elif path.startswith("/v2/private/"):
+            # Nodes pull these, and reach only the loopback address that was declared to them.
+            self.answer(200, body)
         else:
             self.answer(307, b"", {"Location": f"http://{STORAGE}:{port}{path}?signature=s3cret"})
 

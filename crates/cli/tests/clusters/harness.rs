@@ -48,7 +48,10 @@ impl Sandbox {
     pub(crate) fn on_private_host() -> Self {
         let mut sandbox = Self::new();
         sandbox.write("resolv.conf", "nameserver 127.0.0.53\nsearch test\n");
-        let host = Background::start(sandbox.command("unshare").args(["--net", "--mount", "sh", "-ec", PRIVATE_HOST]));
+        let mut unshare = sandbox.command("unshare");
+        // With that variable it would count among the processes of a cluster.
+        unshare.env_remove("CAREEN_HOME").args(["--net", "--mount", "sh", "-ec", PRIVATE_HOST]);
+        let host = Background::start(&mut unshare);
         eventually("the private host", || sandbox.path("ready").metadata().map_err(|error| error.to_string()));
         sandbox.private_host = Some(host);
         sandbox

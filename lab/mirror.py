@@ -85,8 +85,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def image_part(self, path: str) -> bytes | None:
         found = re.fullmatch(r"/v2/(?:private/|coredns/)?([\w-]+)/(?:manifests|blobs)/((sha256:)?[\w.-]+)", path)
-        file = found and (self.content / "blobs" / found[2] if found[3] else self.content / "lists" / found[1])
-        return file.read_bytes() if file and file.is_file() else None
+        if not found or not (image_list := self.content / "lists" / found[1]).is_file():
+            return None
+        is_list = not found[3] or found[2] == f"sha256:{checksum(image_list)}"
+        file = image_list if is_list else self.content / "blobs" / found[2]
+        return file.read_bytes() if file.is_file() else None
 
     def release_file(self, path: str) -> bytes | None:
         for folder, name, own_name, checksum_name, form in RELEASES:
@@ -107,8 +110,10 @@ class Handler(BaseHTTPRequestHandler):
             headers["Content-Range"] = f"bytes {wanted[1]}-{len(body) - 1}/{len(body)}"
             status, body = 206 if int(wanted[1]) < len(body) else 416, body[int(wanted[1]):]
         turn, rest = divmod(next(self.answers), self.trouble_every or 1 << 62)
+        # A node's pull is containerd's, and the kubelet would wait for minutes before it tried again.
+        is_spared = rest or "private" in self.path
         # A large answer is always cut rather than slow, so that downloads are sure to be.
-        trouble = "" if rest else "cut" if turn % 2 or len(body) > 1 << 20 else "slow"
+        trouble = "" if is_spared else "cut" if turn % 2 or len(body) > 1 << 20 else "slow"
         print(f"{self.command} {self.path} {status} {trouble}\n", end="", flush=True)
         if trouble == "slow":
             time.sleep(SLOW_SECONDS)

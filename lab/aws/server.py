@@ -3,7 +3,7 @@
 It prints its address, and then answers each line of JSON on standard input with one line, until that input ends.
 A line names an `account`, and may add a `fault`, `heal` all faults, set its `page_size` or some `notes`, or
 `take_calls`, which gives the calls made since the last time, or ask what is `noted`. Or it has boto3 make a
-`call`, or has real `machines` stand for its instances. `crates/aws/tests/aws/rig.rs` is the other end.
+`call`, or has real `machines` stand for its instances. `crates/aws/sdk/tests/sdk/rig.rs` is the other end.
 """
 # mypy: disable-error-code="import-not-found"
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use careen_runtime::kubernetes::FIELD_MANAGER;
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
+use careen_kube::FIELD_MANAGER;
 use futures::stream::BoxStream;
 use futures::{AsyncBufReadExt, StreamExt};
 use http::header::{ACCEPT, CONTENT_TYPE};

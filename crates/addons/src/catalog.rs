@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use careen_api::KubernetesVersion;
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
 use futures::try_join;
 use serde_json::Value;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use careen_api::yaml;
 use careen_components::remote::allowed_addresses;
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::Deserialize;
 use serde_json::{Value, json};

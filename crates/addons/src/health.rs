@@ -1,6 +1,6 @@
 //! Whether an object has become what it was asked to be.
 
-use careen_runtime::{Check, Failure, Result};
+use careen_core::{Check, Failure, Result};
 use serde_json::Value;
 
 use crate::object::{Fields, Object, ObjectId, Phase};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use careen_api::KubernetesVersion;
 use careen_api::addon::{Precious, validate_name};
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_core::{Context, Failure, Reporter, Result};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use kube::Client;

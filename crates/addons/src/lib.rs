@@ -9,10 +9,10 @@
 
 mod api;
 mod apply;
+mod bootstrap;
 mod catalog;
 mod fetch;
 mod foreign;
-mod founding;
 mod health;
 mod installer;
 mod object;
@@ -26,10 +26,10 @@ mod store;
 
 pub use self::{
     apply::Waiting,
+    bootstrap::BootstrapAddons,
     catalog::Catalog,
     fetch::{FetchPolicy, Fetched, Sources},
     foreign::ForeignKubeconfig,
-    founding::FoundingAddons,
     installer::{Installed, Installer, preview},
     object::ObjectId,
     permissions::{Permissions, Power, PowerKind, Risk, Rule, Statement},
@@ -43,11 +43,11 @@ pub const MAX_BYTES: usize = 128 << 20;
 
 /// Keeps disk and processor work off the async threads.
 async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> careen_runtime::Result<T> + Send + 'static,
-) -> careen_runtime::Result<T> {
+    work: impl FnOnce() -> careen_core::Result<T> + Send + 'static,
+) -> careen_core::Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
 
-fn bad_input(problems: impl Into<careen_api::Problems>) -> careen_runtime::Failure {
-    careen_runtime::Failure::from(problems.into()).blame_input()
+fn bad_input(problems: impl Into<careen_api::Problems>) -> careen_core::Failure {
+    careen_core::Failure::from(problems.into()).blame_input()
 }

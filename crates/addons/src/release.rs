@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use careen_api::addon::ObjectName;
-use careen_runtime::Result;
+use careen_core::Result;
 use serde_json::Value;
 
 use crate::object::{Object, ObjectId};

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_components::sha256;
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use futures::future::try_join_all;
 use serde::Serialize;

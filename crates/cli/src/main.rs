@@ -9,7 +9,7 @@ mod output;
 
 use std::process::ExitCode;
 
-use careen_runtime::{FailureKind, Result};
+use careen_core::{FailureKind, Result};
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use crate::args::{Cli, Command, Internal, Progress};
@@ -46,7 +46,7 @@ fn as_kubeadm(parsed: Result<ArgMatches, clap::Error>) -> ExitCode {
 fn as_careen(matches: &ArgMatches) -> ExitCode {
     let printer = printer(matches);
     #[cfg(feature = "aws")]
-    careen_cluster::cloud::provide_aws(&careen_aws::AwsProvider);
+    careen_cluster::cloud::provide_aws(&careen_provider_aws::AwsProvider);
     run(matches, &printer).unwrap_or_else(|failure| {
         printer.failure(&failure);
         ExitCode::from(if failure.kind == FailureKind::BadInput { 2 } else { 1 })
@@ -60,14 +60,16 @@ fn printer(matches: &ArgMatches) -> Printer {
 fn run(matches: &ArgMatches, printer: &Printer) -> Result<ExitCode> {
     let outcome = match Cli::from_arg_matches(matches)?.command {
         // These enter namespaces, which a process can do only while it has one thread.
-        Command::Internal(Internal::Keeper) => careen_local::internal::keeper(),
-        Command::Internal(Internal::NodeInit { .. }) => careen_local::internal::node_init(),
+        Command::Internal(Internal::Daemon) => careen_provider_local::internal::daemon(),
+        Command::Internal(Internal::NodeInit { .. }) => careen_provider_local::internal::node_init(),
         Command::Internal(Internal::Enter { pid, command }) => {
-            return careen_local::internal::enter(pid, &command).map(ExitCode::from);
+            return careen_provider_local::internal::enter(pid, &command).map(ExitCode::from);
         }
-        Command::Internal(Internal::DeputyStart) => careen_local::deputy::start(),
-        Command::Internal(Internal::Deputy) => careen_local::deputy::serve(),
-        Command::Internal(Internal::DeputyCall) => return careen_local::deputy::call().map(ExitCode::from),
+        Command::Internal(Internal::RootHelperStart) => careen_provider_local::root_helper::start(),
+        Command::Internal(Internal::RootHelper) => careen_provider_local::root_helper::serve(),
+        Command::Internal(Internal::RootHelperCall) => {
+            return careen_provider_local::root_helper::call().map(ExitCode::from);
+        }
         Command::Exec { name, node, command } => {
             return finish(commands::exec(&name, &node, &command, &printer.reporter())).map(ExitCode::from);
         }
@@ -76,7 +78,7 @@ fn run(matches: &ArgMatches, printer: &Printer) -> Result<ExitCode> {
         }
         Command::Internal(Internal::Host { arguments }) => {
             let agent = [vec!["internal".into(), "host-agent".into()], arguments].concat();
-            return careen_local::internal::container_init(&agent).map(ExitCode::from);
+            return careen_provider_local::internal::container_init(&agent).map(ExitCode::from);
         }
         command => finish(commands::run(command, printer)),
     };

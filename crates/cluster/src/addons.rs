@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use careen_addons::{FoundingAddons, Waiting};
+use careen_addons::{BootstrapAddons, Waiting};
 use careen_api::cluster::PodNetwork;
-use careen_runtime::kubernetes::direct_client;
-use careen_runtime::{Reporter, Result};
+use careen_core::{Reporter, Result};
+use careen_kube::direct_client;
 
 use crate::ClusterFolder;
 
 /// Gives the names of those that changed. `await_network` runs if one of them brings the cluster's pod network.
 pub async fn install_addons(
-    addons: &FoundingAddons,
+    addons: &BootstrapAddons,
     folder: &ClusterFolder,
     pod_network: PodNetwork,
     timeout: Duration,

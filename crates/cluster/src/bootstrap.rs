@@ -8,8 +8,8 @@ use careen_api::cluster::{FullSpec, JoinMethod, NodeSpec, PodNetwork, Role};
 use careen_api::kubeadm::{self, Documents, NodeRegistration};
 use careen_api::patches;
 use careen_components::sha256;
+use careen_core::{Check, Context, Reporter, Result, Wait};
 use careen_pki::{BootstrapToken, CertificateKey, ca_cert_hash};
-use careen_runtime::{Check, Context, Reporter, Result, Wait};
 use kube::Client;
 
 use crate::{Provider, child};
@@ -72,8 +72,8 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
         if self.is_attested() {
             return Ok(());
         }
-        careen_node::tokens::publish_authority(client, &self.authority()?).await?;
-        careen_node::tokens::create(client, &self.token, TOKEN_LIFE).await
+        careen_kubeadm::tokens::publish_authority(client, &self.authority()?).await?;
+        careen_kubeadm::tokens::create(client, &self.token, TOKEN_LIFE).await
     }
 
     pub(crate) async fn join(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
@@ -115,7 +115,7 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
 
     /// An upgrade that was killed may have left a component that cannot start. Resuming it puts that one back.
     pub(crate) async fn resume_upgrade(&self, node: &NodeSpec, reporter: &Reporter) {
-        if self.provider.read_file(&node.name, Path::new(careen_node::upgrade::JOURNAL)).is_ok()
+        if self.provider.read_file(&node.name, Path::new(careen_kubeadm::upgrade::JOURNAL)).is_ok()
             && let Err(failure) = self.run_upgrade(node, &["upgrade", "node", "phase", "preflight"], reporter).await
         {
             reporter.detail(failure.to_string());
@@ -148,7 +148,7 @@ impl<'a, P: Provider> Bootstrap<'a, P> {
     /// Whether the node has an etcd member on an older minor than the spec's.
     pub(crate) fn etcd_is_behind(&self, node: &NodeSpec) -> bool {
         let manifest = self.provider.read_file(&node.name, Path::new(ETCD_MANIFEST));
-        manifest.is_ok_and(|manifest| careen_node::upgrade::etcd_is_behind(manifest, &self.spec.cluster))
+        manifest.is_ok_and(|manifest| careen_kubeadm::upgrade::etcd_is_behind(manifest, &self.spec.cluster))
     }
 
     fn shared_documents(&self) -> Documents {

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use careen_runtime::{Context, Event, Failure, Reporter, Result};
+use careen_core::{Context, Event, Failure, Reporter, Result};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 

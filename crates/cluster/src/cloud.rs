@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use careen_api::cluster::ClusterFile;
 use careen_components::Settings;
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
 use futures::future::LocalBoxFuture;
 
 pub use crate::drain::{bare_pods_warning, drain, uncordon_all};

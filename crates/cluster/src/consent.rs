@@ -1,6 +1,6 @@
 //! What a user has agreed to lose.
 
-use careen_runtime::{Reporter, Result};
+use careen_core::{Reporter, Result};
 
 #[derive(Clone, Copy)]
 pub struct Consent {

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use careen_api::cluster::{FullSpec, NodeSpec, PodNetwork};
-use careen_runtime::kubernetes::{direct_client, direct_client_without_retries};
-use careen_runtime::{Reporter, Result};
+use careen_core::{Reporter, Result};
+use careen_kube::{direct_client, direct_client_without_retries};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream, try_join};
 use jiff::Timestamp;
@@ -36,11 +36,11 @@ pub async fn converge(
     let origin = goal.origin.as_ref().filter(|_| plan.actions.contains(&Action::CloneSnapshot));
     let record = if plan.creates_cluster() || origin.is_some() {
         provider.destroy_all().await?;
-        let (file, facts) = (goal.file.clone(), goal.facts.clone());
+        let (file, resolved) = (goal.file.clone(), goal.resolved.clone());
         let nodes = origin.map(|origin| origin.record.nodes.clone()).unwrap_or_default();
         let snapshot = origin.map(|origin| origin.snapshot.clone());
         let applied = origin.map(|origin| origin.record.applied()).transpose()?.unwrap_or_default();
-        Record { created: Timestamp::now(), finished: false, file, facts, nodes, applied, snapshot, roll: None }
+        Record { created: Timestamp::now(), finished: false, file, resolved, nodes, applied, snapshot, roll: None }
     } else {
         let record = folder.finished_record()?;
         Record { applied: record.applied()?, ..record }
@@ -60,7 +60,8 @@ pub async fn converge(
         if plan.creates_cluster() { run.create(&server).await? } else { run.change(&server, goal, timeout).await? };
     run.label_nodes(&client, timeout).await?;
     let wait = async |step| usable::wait(provider, &client, &goal.spec, plan.creates_cluster(), timeout, &step).await;
-    let sync = async { if goal.facts.skips_sync || plan.actions.is_empty() { Ok(()) } else { provider.sync().await } };
+    let sync =
+        async { if goal.resolved.skips_sync || plan.actions.is_empty() { Ok(()) } else { provider.sync().await } };
     try_join!(reporter.step("usable", "Waiting until pods can run and use DNS", wait), sync)?;
     if goal.only_starts {
         return Ok(plan);
@@ -70,7 +71,8 @@ pub async fn converge(
         provider.retire_old_releases()?;
     }
     run.update_record(|record| {
-        (record.finished, record.file, record.facts, record.roll) = (true, goal.file.clone(), goal.facts.clone(), None);
+        (record.finished, record.file, record.resolved, record.roll) =
+            (true, goal.file.clone(), goal.resolved.clone(), None);
     })?;
     Ok(plan)
 }
@@ -158,7 +160,7 @@ impl<P: Provider> Run<'_, P> {
         for node in self.planned(Action::Initialize) {
             let step = self.reporter.start(&node.name, format!("Starting the control plane on {}", node.name));
             self.provider.boot(node, &step).await?;
-            try_join!(self.bootstrap.init(node, &step), self.provider.furnish(&node.name, self.reporter))?;
+            try_join!(self.bootstrap.init(node, &step), self.provider.provision(&node.name, self.reporter))?;
             step.finish();
         }
         Ok(())
@@ -241,7 +243,7 @@ impl<P: Provider> Run<'_, P> {
     async fn join(&self, node: &NodeSpec) -> Result<()> {
         let step = self.reporter.start(&node.name, format!("Joining {}", node.name));
         self.provider.boot(node, &step).await?;
-        try_join!(self.bootstrap.join(node, &step), self.provider.furnish(&node.name, self.reporter))?;
+        try_join!(self.bootstrap.join(node, &step), self.provider.provision(&node.name, self.reporter))?;
         step.finish();
         Ok(())
     }
@@ -249,7 +251,7 @@ impl<P: Provider> Run<'_, P> {
     /// Finishes each node. A node is put on record only after this.
     async fn label_nodes(&self, client: &Client, timeout: Duration) -> Result<()> {
         let finish = async |node: &NodeSpec| {
-            self.provider.furnish(&node.name, self.reporter).await?;
+            self.provider.provision(&node.name, self.reporter).await?;
             let old = find(&self.record.borrow().nodes, &node.name).cloned();
             if old.as_ref() == Some(node) {
                 return Ok(());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use careen_runtime::{Check, Context, Result, Wait};
+use careen_core::{Check, Context, Result, Wait};
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{EvictParams, ListParams, Patch, PatchParams};

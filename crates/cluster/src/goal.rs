@@ -1,14 +1,14 @@
 //! What a cluster should be, and the plan that takes it there.
 
-use careen_api::cluster::{ClusterFile, Facts, FullSpec, Role, expand};
-use careen_runtime::{Failure, Result};
+use careen_api::cluster::{ClusterFile, FullSpec, Resolved, Role, expand};
+use careen_core::{Failure, Result};
 
 use crate::plan::{Existing, plan_change, plan_clone, plan_creation};
 use crate::{Action, ClusterFolder, Machine, Origin, Plan, Record};
 
 pub struct Goal {
     pub file: ClusterFile,
-    pub facts: Facts,
+    pub resolved: Resolved,
     pub spec: FullSpec,
     /// The snapshot that it is, or is to be, a clone of.
     pub origin: Option<Origin>,
@@ -19,15 +19,15 @@ pub struct Goal {
 }
 
 impl Goal {
-    pub fn new(file: ClusterFile, facts: Facts) -> Result<Self> {
-        let spec = expand(&file, &facts).map_err(|problems| Failure::from(problems).blame_input())?;
-        Ok(Self { file, facts, spec, origin: None, deletes_volumes: false, only_starts: false })
+    pub fn new(file: ClusterFile, resolved: Resolved) -> Result<Self> {
+        let spec = expand(&file, &resolved).map_err(|problems| Failure::from(problems).blame_input())?;
+        Ok(Self { file, resolved, spec, origin: None, deletes_volumes: false, only_starts: false })
     }
 
     /// The cluster as it is, with every node running.
     pub fn running(folder: &ClusterFolder) -> Result<Self> {
-        let Record { file, facts, mut nodes, .. } = folder.finished_record()?;
-        let mut goal = Self { only_starts: true, ..Self::new(file, facts)? };
+        let Record { file, resolved, mut nodes, .. } = folder.finished_record()?;
+        let mut goal = Self { only_starts: true, ..Self::new(file, resolved)? };
         nodes.sort_by_key(|node| (node.role != Role::ControlPlane, node.name.clone()));
         goal.spec.nodes = nodes;
         Ok(goal)
@@ -56,8 +56,8 @@ pub fn plan_for(folder: &ClusterFolder, machines: &[Machine], goal: &Goal) -> Re
             };
             // These two are in the expanded documents, and are all of those that a clone may change.
             let file = ClusterFile { name: goal.file.name.clone(), ..record.file.clone() };
-            let facts = Facts { skips_sync: goal.facts.skips_sync, ..record.facts.clone() };
-            let (spec, applied) = (&Record { file, facts, ..record.clone() }.spec()?, &record.applied()?);
+            let resolved = Resolved { skips_sync: goal.resolved.skips_sync, ..record.resolved.clone() };
+            let (spec, applied) = (&Record { file, resolved, ..record.clone() }.spec()?, &record.applied()?);
             let saved = Existing { name: &snapshot.name, spec, joined: &record.nodes, applied };
             plan_clone(&saved, &goal.spec, has_remains)
         }

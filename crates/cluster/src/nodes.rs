@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use careen_api::cluster::NodeSpec;
-use careen_runtime::kubernetes::unless_status;
-use careen_runtime::{Check, Context, Result, Wait};
+use careen_core::{Check, Context, Result, Wait};
+use careen_kube::unless_status;
 use futures::future::try_join_all;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::{Node, Pod, Taint};
@@ -67,7 +67,7 @@ fn patch_for(node: &Node, old: Option<&NodeSpec>, new: &NodeSpec, pod_range: Opt
 pub async fn delete(client: &Client, name: &str) -> Result<()> {
     let delete = async {
         unless_status(404, Api::<Node>::all(client.clone()).delete(name, &DeleteParams::default()).await)?;
-        careen_node::attestation::forget(client, name).await?;
+        careen_kubeadm::attestation::forget(client, name).await?;
         let pods = Api::<Pod>::all(client.clone())
             .list(&ListParams::default().fields(&format!("spec.nodeName={name}")))
             .await?;

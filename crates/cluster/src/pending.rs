@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use careen_api::addon::Addon;
 use careen_api::cluster::ClusterFile;
-use careen_runtime::Result;
-use careen_runtime::files::{if_found, read_versioned, versioned, write_atomically};
+use careen_core::Result;
+use careen_core::files::{if_found, read_versioned, versioned, write_atomically};
 use serde::{Deserialize, Serialize};
 
 use crate::{ClusterFolder, Home};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use careen_api::cluster::{FullSpec, NodeSpec, Role};
-use careen_node::upgrade::unsafe_changes;
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
+use careen_kubeadm::upgrade::unsafe_changes;
 use serde::{Deserialize, Serialize};
 
 use crate::{Applied, Machine, MachineState};
@@ -226,13 +226,13 @@ fn rolled_changes(old: &FullSpec, new: &FullSpec) -> Option<String> {
 mod tests {
     use std::path::Path;
 
-    use careen_api::cluster::{ClusterFile, Facts, expand};
+    use careen_api::cluster::{ClusterFile, Resolved, expand};
 
     use super::*;
 
     fn spec(body: &str) -> FullSpec {
         let text = format!("apiVersion: careen.dev/v1alpha1\nkind: Cluster\nmetadata: {{name: dev}}\nspec: {body}\n");
-        expand(&ClusterFile::parse("dev.yaml", &text, Path::new("/")).unwrap().0, &Facts::default()).unwrap()
+        expand(&ClusterFile::parse("dev.yaml", &text, Path::new("/")).unwrap().0, &Resolved::default()).unwrap()
     }
 
     fn workers(count: u32) -> FullSpec {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use careen_api::agent::Attestation;
 use careen_api::cluster::NodeSpec;
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
 use ipnet::Ipv4Net;
 use kube::Client;
 use tokio::process::Command;
@@ -49,7 +49,7 @@ pub trait Provider {
     fn attest(&self, node: &NodeSpec) -> Result<Attestation>;
 
     /// Puts what the spec wants on a booted machine, beyond Kubernetes itself.
-    async fn furnish(&self, machine: &str, reporter: &Reporter) -> Result<()>;
+    async fn provision(&self, machine: &str, reporter: &Reporter) -> Result<()>;
 
     /// Puts the images of the spec's Kubernetes version on a machine that runs an older one.
     async fn load_release(&self, node: &NodeSpec) -> Result<()>;

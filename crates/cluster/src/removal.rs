@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use careen_runtime::{Reporter, Result};
+use careen_core::{Reporter, Result};
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use careen_api::cluster::{FullSpec, NodeSpec, Role};
-use careen_runtime::{Check, Context, Reporter, Result, Wait};
+use careen_core::{Check, Context, Reporter, Result, Wait};
 use k8s_openapi::api::core::v1::Node;
 use kube::runtime::watcher;
 use kube::{Api, Client};

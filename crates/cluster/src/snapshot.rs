@@ -5,8 +5,8 @@
 
 use std::path::Path;
 
-use careen_runtime::files::{Lock, if_found};
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::files::{Lock, if_found};
+use careen_core::{Failure, Reporter, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -202,7 +202,7 @@ mod tests {
             ("newer", r#"{"format": 2}"#, "has format 2", "newer careen"),
         ] {
             let file = home.snapshot(name).unwrap().path().join(DESCRIPTION);
-            careen_runtime::files::write_atomically(&file, content, 0o644).unwrap();
+            careen_core::files::write_atomically(&file, content, 0o644).unwrap();
             let listed = json!(home.snapshots().unwrap().last());
             assert!(listed["problem"].as_str().unwrap().contains(reason), "{listed}");
             assert!(home.origin(name).unwrap_err().hint.unwrap().contains(advice));

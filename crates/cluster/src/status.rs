@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use careen_api::cluster::Role;
-use careen_runtime::kubernetes::direct_client;
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
+use careen_kube::direct_client;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
@@ -170,7 +170,7 @@ impl Status {
 
 /// The administrator's certificate is issued and renewed with the control plane's.
 fn expiry_warning(kubeconfig: &str, remedy: &str, now: Timestamp) -> Option<String> {
-    let end = careen_node::certs::embedded_certificate(kubeconfig).ok()?.validity.not_after;
+    let end = careen_kubeadm::certs::embedded_certificate(kubeconfig).ok()?.validity.not_after;
     let tense = if end < now { "expired" } else { "expire" };
     (now.duration_until(end) < EXPIRY_NOTICE)
         .then(|| format!("its certificates {tense} at {end}; to renew them, run {remedy}"))

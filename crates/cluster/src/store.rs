@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use careen_api::cluster::{ClusterFile, Facts, FullSpec, NodeSpec, expand, validate_name};
-use careen_runtime::files::{Lock, if_found, read_versioned, sync_folder, versioned, write_atomically};
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_api::cluster::{ClusterFile, FullSpec, NodeSpec, Resolved, expand, validate_name};
+use careen_core::files::{Lock, if_found, read_versioned, sync_folder, versioned, write_atomically};
+use careen_core::{Context, Failure, Reporter, Result};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -215,7 +215,8 @@ pub struct Record {
     pub finished: bool,
     /// The last file that the cluster fully matched, or the one that it is being made from.
     pub file: ClusterFile,
-    pub facts: Facts,
+    #[serde(rename = "facts")]
+    pub resolved: Resolved,
     /// The nodes that have joined, as they were last set up.
     pub nodes: Vec<NodeSpec>,
     /// By the node's name. Read it through [`Self::applied`].
@@ -237,7 +238,7 @@ pub struct Roll {
 
 impl Record {
     pub fn spec(&self) -> Result<FullSpec> {
-        expand(&self.file, &self.facts).context("the cluster's stored file is not valid")
+        expand(&self.file, &self.resolved).context("the cluster's stored file is not valid")
     }
 
     /// For every node that has joined. Where a record does not say, a node matches the file, unless a roll has stopped.

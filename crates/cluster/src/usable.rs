@@ -5,8 +5,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use careen_api::cluster::{FullSpec, NodeSpec, PodNetwork};
-use careen_node::crashes::quote;
-use careen_runtime::{Check, Context, Failure, Reporter, Result, Wait};
+use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
+use careen_kubeadm::crashes::quote;
 use futures::future::{Either, select, try_join_all};
 use futures::try_join;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, ServiceAccount};

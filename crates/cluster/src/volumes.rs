@@ -1,7 +1,7 @@
 //! The volumes whose data is on a node's own disk, and would go with the node.
 
-use careen_runtime::kubernetes::unless_status;
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
+use careen_kube::unless_status;
 use k8s_openapi::api::core::v1::{NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client, ResourceExt};

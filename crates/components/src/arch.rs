@@ -1,6 +1,6 @@
 //! Processor architectures, and the names that different projects give them.
 
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arch {

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 
 use crate::{gzip, unpack};
 

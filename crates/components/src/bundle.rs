@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use careen_api::KubernetesVersion;
-use careen_runtime::{Context, Failure, OutputFile, Reporter, Result};
+use careen_core::{Context, Failure, OutputFile, Reporter, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use tar::EntryType;

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use careen_api::KubernetesVersion;
-use careen_runtime::files::{Lock, if_found};
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_core::files::{Lock, if_found};
+use careen_core::{Context, Failure, Reporter, Result};
 
 use crate::arch::Arch;
 use crate::manifest::{Fetched, Manifest};

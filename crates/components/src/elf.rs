@@ -5,7 +5,7 @@
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 use fs_err::File;
 use fs_err::os::unix::fs::FileExt;
 

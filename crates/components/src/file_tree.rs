@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
 use serde_json::{Value, json};
 use tar::EntryType;
 

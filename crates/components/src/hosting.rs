@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use careen_api::KubernetesVersion;
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 
 use crate::arch::Arch;
 use crate::file_tree::FileTree;

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use careen_api::KubernetesVersion;
-use careen_runtime::{Context, Failure, Result, files};
+use careen_core::{Context, Failure, Result, files};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 

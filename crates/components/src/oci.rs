@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tar::{EntryType, Header};

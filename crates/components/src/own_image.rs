@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use careen_api::KubernetesVersion;
-use careen_runtime::{OutputFile, Reporter, Result};
+use careen_core::{OutputFile, Reporter, Result};
 use serde_json::json;
 use tokio::process::Command;
 

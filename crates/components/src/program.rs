@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use careen_runtime::{Context, Reporter, Result};
+use careen_core::{Context, Reporter, Result};
 
 use crate::arch::Arch;
 use crate::staging::Staging;

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
-use careen_runtime::Reporter;
+use careen_core::Reporter;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{self, PathBuf};
 
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use careen_runtime::Result;
+use careen_core::Result;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::unpack;
@@ -50,7 +50,7 @@ impl Staging {
 
     /// Moves the set to `root`, in place of a damaged one if there is one.
     pub(crate) fn publish(self, root: &Path) -> Result<()> {
-        careen_runtime::files::if_found(fs_err::rename(root, self.folder.join("replaced")))?;
+        careen_core::files::if_found(fs_err::rename(root, self.folder.join("replaced")))?;
         Ok(fs_err::rename(self.set(), root)?)
     }
 }

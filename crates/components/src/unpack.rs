@@ -8,8 +8,8 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use careen_runtime::files::if_found;
-use careen_runtime::{Context, Failure, Result};
+use careen_core::files::if_found;
+use careen_core::{Context, Failure, Result};
 use tar::EntryType;
 
 use crate::digest::BUFFER_SIZE;

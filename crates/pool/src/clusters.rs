@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use careen_addons::FoundingAddons;
-use careen_api::cluster::{ClusterFile, Facts};
+use careen_addons::BootstrapAddons;
+use careen_api::cluster::{ClusterFile, Resolved};
 use careen_cluster::cloud::{self, Options};
 use careen_cluster::dump::Dump;
 use careen_cluster::{ClusterFolder, Consent, Goal, Home, Status, install_addons, kubeconfig};
-use careen_local::commands::{self as local, UpOptions};
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
+use careen_provider_local::commands::{self as local, UpOptions};
 
 /// Refuses a file that would make careen forget where the cluster of this name is.
 pub fn check_place(folder: &ClusterFolder, file: &ClusterFile, snapshot: Option<&str>) -> Result<()> {
@@ -38,10 +38,10 @@ pub async fn up(
     if file.spec.provider.aws.is_none() {
         return Box::pin(local::up(home, folder, file, options, reporter)).await;
     }
-    let (aws, spec) = (cloud::aws()?, Goal::new(file.clone(), Facts::default())?.spec);
+    let (aws, spec) = (cloud::aws()?, Goal::new(file.clone(), Resolved::default())?.spec);
     let UpOptions { components, kubeconfig, timeout, consent, .. } = options;
     kubeconfig.as_deref().map_or(Ok(()), kubeconfig::check)?;
-    let addons = FoundingAddons::check(&file.addons, &spec.kubernetes_version, reporter).await?;
+    let addons = BootstrapAddons::check(&file.addons, &spec.kubernetes_version, reporter).await?;
     home.create()?;
     let mut has_changed = aws.up(folder, &file, &Options { components, timeout, consent }, reporter).await?;
     kubeconfig::refresh(folder, reporter).await?;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 

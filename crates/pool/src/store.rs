@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use careen_runtime::files::write_atomically;
-use careen_runtime::{Failure, Result};
+use careen_core::files::write_atomically;
+use careen_core::{Failure, Result};
 use futures::future::BoxFuture;
 
 pub trait LogStore: Send + Sync {

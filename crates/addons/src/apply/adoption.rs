@@ -1,6 +1,6 @@
 //! Taking over from kubectl and Helm. While they still own a field, dropping it from the add-on would not remove it.
 
-use careen_runtime::kubernetes::FIELD_MANAGER;
+use careen_kube::FIELD_MANAGER;
 use serde_json::{Value, json};
 
 use crate::api::version_of;

@@ -1,6 +1,6 @@
 //! A chart's hooks, in Helm's order and with its delete policies.
 
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
 
 use super::Run;
 use crate::object::{Fields, Object, Phase};

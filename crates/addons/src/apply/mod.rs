@@ -11,7 +11,7 @@ mod waits;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_core::{Context, Failure, Reporter, Result};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, join_all, try_join_all};
 use serde_json::Value;
@@ -144,7 +144,7 @@ impl<'a> Run<'a> {
         self.prune(|_| true).await?;
 
         let is_unready =
-            |(object, live): &Applied<'_>| !matches!(health::check(object, live), Ok(careen_runtime::Check::Ready(())));
+            |(object, live): &Applied<'_>| !matches!(health::check(object, live), Ok(careen_core::Check::Ready(())));
         if opening.current.stage != Stage::Finished
             && (self.has_hooks("post-") || (self.waiting.for_health && applied.iter().any(is_unready)))
         {

@@ -1,6 +1,6 @@
 //! Writing and deleting single objects, never one that has come to belong to someone else since the plan.
 
-use careen_runtime::{Check, Context, Failure, Result, Wait};
+use careen_core::{Check, Context, Failure, Result, Wait};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 

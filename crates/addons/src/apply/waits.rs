@@ -1,6 +1,6 @@
 //! Waiting for objects to be ready, or gone.
 
-use careen_runtime::{Check, Context, Failure, Result, Wait};
+use careen_core::{Check, Context, Failure, Result, Wait};
 use futures::StreamExt;
 use futures::future::try_join_all;
 use kube::core::WatchEvent;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use careen_api::addon::HelmRepository;
 use careen_api::yaml;
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 use semver::{Version, VersionReq};
 use serde::Deserialize;
 

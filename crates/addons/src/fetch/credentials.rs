@@ -6,7 +6,7 @@ use std::process::Stdio;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_api::addon::Credentials;
 use careen_components::remote::{Login, Reach, Remote, Url};
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_api::addon::Git;
 use careen_components::remote::{Login, Url, allowed_addresses, require_loopback};
 use careen_components::run_program;
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 use tokio::process::Command;
 
 use super::credentials::{Access, HINT};

@@ -14,7 +14,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_api::addon::{Addon, Location, ObjectName, Source, is_manifest_name};
 use careen_components::remote::{AddressFilter, Url};
 use careen_components::{Cache, Settings, archive, sha256};
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_core::{Context, Failure, Reporter, Result};
 use futures::future::try_join_all;
 use kube::Client;
 use serde_json::Value;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use careen_components::remote::Url;
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 
 use super::credentials::{Access, HINT};
 use super::{parse_url, place};

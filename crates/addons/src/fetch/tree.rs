@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use careen_components::sha256;
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::MAX_BYTES;

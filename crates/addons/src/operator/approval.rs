@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use careen_api::addon::{ObjectName, validate_name};
-use careen_runtime::{Check, Context, Failure, Result, Wait};
+use careen_core::{Check, Context, Failure, Result, Wait};
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

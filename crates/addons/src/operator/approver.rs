@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use careen_runtime::controller::{Outcome, Reconciler};
-use careen_runtime::{Reporter, Result};
+use careen_core::{Reporter, Result};
+use careen_kube::controller::{Outcome, Reconciler};
 use futures::{Stream, StreamExt};
 use kube::ResourceExt;
 use kube::api::{DynamicObject, PartialObjectMeta};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use careen_runtime::{Check, Reporter, Result};
+use careen_core::{Check, Reporter, Result};
 
 use super::status::{State, Verdict};
 use crate::permissions::list;

@@ -4,8 +4,8 @@ use careen_api::addon::{ObjectName, resource_definitions};
 use careen_api::controller::ControllerConfiguration;
 use careen_api::yaml;
 use careen_components::sha256;
-use careen_runtime::kubernetes::server_variables;
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
+use careen_kube::server_variables;
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, NAMESPACE, roles};

@@ -19,8 +19,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use careen_components::Settings;
-use careen_runtime::controller::{Controller, changes};
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
+use careen_kube::controller::{Controller, changes};
 use futures::{Stream, stream};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -70,7 +70,7 @@ async fn require_installation(controller: &Controller) -> Result<()> {
     let api = Api::new(controller.client.clone());
     let listed = api.read(&format!("{}?limit=1", ADDON.address(None, "").collection()), "application/json").await;
     listed.map(drop).context("could not list Addon resources").map_err(|failure| {
-        careen_runtime::Failure { hint: None, ..failure }.hint("run `careen operator manifests | kubectl apply -f -`")
+        careen_core::Failure { hint: None, ..failure }.hint("run `careen operator manifests | kubectl apply -f -`")
     })
 }
 
@@ -81,7 +81,7 @@ fn watch(controller: &Controller, kind: Kind) -> impl Stream<Item = String> {
 /// What one kind's reconciles have in common.
 struct Shared {
     client: kube::Client,
-    reporter: careen_runtime::Reporter,
+    reporter: careen_core::Reporter,
     sources: Sources,
     resync: Duration,
     catalog: Mutex<Option<(Instant, Catalog)>>,

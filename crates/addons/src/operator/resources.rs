@@ -1,7 +1,7 @@
 //! The operator's three kinds, as they are read from the API server.
 
 use careen_api::addon::{Addon, Location, ObjectName};
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 use futures::try_join;
 use kube::core::{ApiResource, GroupVersionKind};
 use serde::Deserialize;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use careen_api::addon::ObjectName;
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
 use serde_json::{Value, json};
 
 use super::grant::narrowed;
@@ -30,7 +30,7 @@ pub(super) fn address_of(object: &Value) -> Address {
 }
 
 /// Lets a user cut down its own roles. It cannot add to them, since RBAC lets nobody grant what they do not hold.
-fn upkeep(user: &str) -> BTreeSet<Rule> {
+fn bookkeeping_rules(user: &str) -> BTreeSet<Rule> {
     let kinds =
         [("ClusterRole", &["get", "patch"][..]), ("Role", &["get", "patch", "delete"]), ("RoleBinding", &["delete"])];
     kinds
@@ -45,7 +45,7 @@ fn impersonation(kind: &str, namespace: Option<&str>, name: &str) -> BTreeSet<Ru
 
 /// Gives `user` exactly `rules`, and lets the operator act as that user.
 pub(super) fn for_user(user: &str, rules: &BTreeSet<Rule>) -> Vec<Value> {
-    let own = objects(rules | &upkeep(user), user, &json!({"apiGroup": RBAC, "kind": "User", "name": user}));
+    let own = objects(rules | &bookkeeping_rules(user), user, &json!({"apiGroup": RBAC, "kind": "User", "name": user}));
     [own, objects(impersonation("User", None, user), &format!("{user}:impersonate"), &operator())].concat()
 }
 
@@ -76,7 +76,7 @@ pub(super) async fn delete_in(api: &Api, namespace: &str, user: &str) -> Result<
 /// As `user`, takes from its roles what is not `needed`. It starts from the roles as they are, so an approval that is
 /// being written loses nothing that is needed.
 pub(super) async fn shrink(api: &Api, user: &str, granted: &BTreeSet<Rule>, needed: &BTreeSet<Rule>) -> Result<()> {
-    let needed = needed | &upkeep(user);
+    let needed = needed | &bookkeeping_rules(user);
     for namespace in namespaces(granted).into_iter().map(Some).chain([None]) {
         let address = role(if namespace.is_some() { "Role" } else { "ClusterRole" }, namespace, user);
         let Some(live) = api.get(&address).await? else { continue };

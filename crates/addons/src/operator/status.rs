@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use careen_runtime::controller::status::{self, shortened};
-pub(super) use careen_runtime::controller::status::{condition_of, is_observed, now};
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_core::{Context, Failure, Reporter, Result};
+use careen_kube::controller::status::{self, shortened};
+pub(super) use careen_kube::controller::status::{condition_of, is_observed, now};
 use serde_json::{Value, json};
 
 use super::resources::{generation_of, uid_of};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use careen_runtime::Result;
+use careen_core::Result;
 use futures::future::try_join_all;
 use futures::try_join;
 

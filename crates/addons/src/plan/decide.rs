@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
 use jiff::Timestamp;
 use kube::core::Status;
 use serde_json::Value;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
 use futures::future::try_join_all;
 use futures::try_join;
 use kube::core::Status;
@@ -144,9 +144,7 @@ fn keep_filled_blanks(body: &mut Value, live: &Value) {
 }
 
 fn other_authors(live: &Value) -> impl Iterator<Item = &Value> {
-    let is_ours = |author: &Value| {
-        author["manager"] == careen_runtime::kubernetes::FIELD_MANAGER && author["operation"] == "Apply"
-    };
+    let is_ours = |author: &Value| author["manager"] == careen_kube::FIELD_MANAGER && author["operation"] == "Apply";
     live["metadata"]["managedFields"]
         .items()
         .iter()

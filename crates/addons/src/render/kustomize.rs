@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use careen_api::addon::read_manifests;
 use careen_api::yaml;
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::Value;

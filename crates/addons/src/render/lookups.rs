@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use careen_components::sha256;
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
 use serde_json::Value;
 
 use crate::Rule;

@@ -13,7 +13,7 @@ use std::process::Stdio;
 
 use careen_api::addon::{Addon, Manifest};
 use careen_components::{Program, run_program};
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
 use futures::future::BoxFuture;
 use tokio::process::Command;
 

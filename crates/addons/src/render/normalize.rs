@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_api::Problem;
 use careen_api::addon::Manifest;
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
 use serde_json::Value;
 
 use super::{Rendered, Target};

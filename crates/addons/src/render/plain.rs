@@ -1,7 +1,7 @@
 //! A manifest, or the manifests below a folder.
 
 use careen_api::addon::{is_manifest_name, read_manifest_files};
-use careen_runtime::Result;
+use careen_core::Result;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 

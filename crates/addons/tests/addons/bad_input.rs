@@ -1,6 +1,6 @@
 //! Manifests that are wrong, and manifests that only look it.
 
-use careen_runtime::FailureKind;
+use careen_core::FailureKind;
 use serde_json::json;
 
 use crate::support::objects::{config_map, with};

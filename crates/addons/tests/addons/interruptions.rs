@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_addons::Stage;
-use careen_runtime::Reporter;
+use careen_core::Reporter;
 use http::{Method, Request};
 use kube::Client;
 use kube::client::Body;
@@ -16,11 +16,7 @@ use crate::support::objects::{config_map, with};
 use crate::support::{User, assert_refused, changes, inline, is_write};
 
 /// Drops `work` when it comes to the write after the first `writes`. `false` if it finished before that.
-async fn killed_after<T>(
-    user: &User,
-    writes: usize,
-    work: impl AsyncFnOnce(User) -> careen_runtime::Result<T>,
-) -> bool {
+async fn killed_after<T>(user: &User, writes: usize, work: impl AsyncFnOnce(User) -> careen_core::Result<T>) -> bool {
     let (left, kill) = (Arc::new(Mutex::new(writes)), Arc::new(Notify::new()));
     let shared = (user.client.clone(), left, kill.clone());
     let counting = tower::service_fn(move |request: Request<Body>| {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use careen_addons::{Operation, Stage};
 use careen_api::addon::{Addon, Precious};
-use careen_runtime::Reporter;
+use careen_core::Reporter;
 use http::Method;
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use careen_addons::{FetchPolicy, Permissions, PowerKind, Release};
 use careen_api::addon::Addon;
-use careen_runtime::{Reporter, Result};
+use careen_core::{Reporter, Result};
 use http::Method;
 use serde_json::{Value, json};
 

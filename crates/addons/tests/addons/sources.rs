@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_addons::FetchPolicy;
 use careen_components::{Cache, Program, Settings, sha256};
-use careen_runtime::{Check, Reporter, Result, Wait};
+use careen_core::{Check, Reporter, Result, Wait};
 use http::Method;
 use serde_json::{Value, json};
 

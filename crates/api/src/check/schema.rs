@@ -42,8 +42,8 @@ impl<'a> Checker<'a> {
             (Some("object"), Content::Map(entries)) => self.object(entries, schema, path),
             (Some("array"), Content::List(items)) => Ok(self.list(items, &schema["items"], path)),
             (Some("string"), _) if let Some(text) = node.text() => {
-                if let Some(slip) = pasted(node) {
-                    self.report.warn(node.at, prefixed(path, slip));
+                if let Some(typo) = pasted(node) {
+                    self.report.warn(node.at, prefixed(path, typo));
                 }
                 self.string(text, schema).map_err(Some)
             }

@@ -29,7 +29,7 @@ const TWINS: [(&str, &str); 3] =
 /// What is known of a cluster beside its file, such as what the fetched components hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Facts {
+pub struct Resolved {
     /// It stands in where the file names none, so that a cluster is not outdated by a new default.
     pub kubernetes_version: Option<KubernetesVersion>,
     pub etcd_tag: Option<String>,
@@ -67,19 +67,19 @@ pub struct FullSpec {
 }
 
 /// Touches neither the disk nor the network.
-pub fn expand(file: &ClusterFile, facts: &Facts) -> Result<FullSpec, Problems> {
+pub fn expand(file: &ClusterFile, resolved: &Resolved) -> Result<FullSpec, Problems> {
     let mut findings = Findings::default();
-    let full = expand_into(file, facts, &mut findings);
+    let full = expand_into(file, resolved, &mut findings);
     findings.finish()?;
     Ok(full)
 }
 
 /// The result means something only if no error was found.
-pub(super) fn expand_into(file: &ClusterFile, facts: &Facts, findings: &mut Findings) -> FullSpec {
+pub(super) fn expand_into(file: &ClusterFile, resolved: &Resolved, findings: &mut Findings) -> FullSpec {
     validate::short_fields(file, findings);
     let mut implied = Vec::new();
     let mut documents = Documents::default();
-    for (kind, fields) in imply::documents(file, facts, &mut implied) {
+    for (kind, fields) in imply::documents(file, resolved, &mut implied) {
         documents.set(kind, fields, findings);
     }
     documents.complete(findings);

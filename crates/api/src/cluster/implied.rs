@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{API_SERVER_PORT, ClusterFile, Facts, GATEWAY, JoinMethod, POD_SUBNET, PodNetwork, SERVICE_SUBNET};
+use super::{API_SERVER_PORT, ClusterFile, GATEWAY, JoinMethod, POD_SUBNET, PodNetwork, Resolved, SERVICE_SUBNET};
 use crate::{
     Release,
     check::Kind::{
@@ -31,7 +31,7 @@ const BY_CONTROLLER: &str = "the cloud controller sets nodes up and routes their
 const COLLECTS_LESS: &str = "fewer garbage collections make it start sooner, for more memory";
 
 #[rustfmt::skip]
-pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
+pub(super) fn values(file: &ClusterFile, resolved: &Resolved) -> Vec<Row> {
     let spec = &file.spec;
     let when = |holds: bool, field| holds.then_some(field);
     let (local, aws) = (local(file), when(spec.provider.aws.is_some(), "provider.aws"));
@@ -47,7 +47,7 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
     let lone_etcd = local_etcd.and(one_control_plane).filter(|_| !has_own_timing);
     let listen_address = local.map(|_| spec.provider.local.api_server.listen_address);
     let endpoint = format!("https://{GATEWAY}:{API_SERVER_PORT}");
-    let release = Release::of(&file.version().or_else(|| facts.kubernetes_version.clone()).unwrap_or_default());
+    let release = Release::of(&file.version().or_else(|| resolved.kubernetes_version.clone()).unwrap_or_default());
     let containerd = "unix:///run/containerd/containerd.sock";
     let roomy_heap = || json!({"name": "GOGC", "value": "300"});
     vec![
@@ -56,7 +56,7 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
         (Cluster, "networking/podSubnet", json!(spec.network.pod_subnet), Some("network.podSubnet"), "the same range"),
         (Cluster, "networking/serviceSubnet", json!(spec.network.service_subnet), Some("network.serviceSubnet"), "the same range"),
 
-        (Cluster, "kubernetesVersion", json!(facts.kubernetes_version), provider, "the Kubernetes that was fetched"),
+        (Cluster, "kubernetesVersion", json!(resolved.kubernetes_version), provider, "the Kubernetes that was fetched"),
         (Cluster, "networking/podSubnet", json!(POD_SUBNET), provider, "a /24 for each node"),
         (Cluster, "networking/serviceSubnet", json!(SERVICE_SUBNET), provider, "the same range as in kind"),
         (Cluster, "controlPlaneEndpoint", json!(format!("{GATEWAY}:{API_SERVER_PORT}")), local, "the gateway forwards to the control planes"),
@@ -64,8 +64,8 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
         (Cluster, "apiServer/certSANs/-", json!("127.0.0.1"), local, "the API server is forwarded from the host"),
         (Cluster, "apiServer/certSANs/-", json!(listen_address), Some("provider.local.apiServer.listenAddress"), "clients connect to it"),
         (Cluster, "encryptionAlgorithm", json!("ECDSA-P256"), provider, "these keys are quick to make"),
-        (Cluster, "etcd/local/imageTag", json!(facts.etcd_tag), local_etcd.or(aws), "the etcd that was fetched"),
-        (Cluster, "etcd/local/extraArgs/unsafe-no-fsync", json!("true"), local_etcd.filter(|_| facts.skips_sync), "the cluster is thrown away"),
+        (Cluster, "etcd/local/imageTag", json!(resolved.etcd_tag), local_etcd.or(aws), "the etcd that was fetched"),
+        (Cluster, "etcd/local/extraArgs/unsafe-no-fsync", json!("true"), local_etcd.filter(|_| resolved.skips_sync), "the cluster is thrown away"),
         (Cluster, "etcd/local/extraArgs/heartbeat-interval", json!("20"), lone_etcd, ELECTS_ITSELF),
         (Cluster, "etcd/local/extraArgs/election-timeout", json!("100"), lone_etcd, ELECTS_ITSELF),
         (Cluster, "featureGates/RootlessControlPlane", json!(true), Some("kind: Cluster"), "each component runs as its own user"),
@@ -75,7 +75,7 @@ pub(super) fn values(file: &ClusterFile, facts: &Facts) -> Vec<Row> {
         (Cluster, "apiServer/extraEnvs/-", roomy_heap(), local, COLLECTS_LESS),
         (Cluster, "controllerManager/extraEnvs/-", roomy_heap(), local, COLLECTS_LESS),
         (Cluster, "scheduler/extraEnvs/-", roomy_heap(), local, COLLECTS_LESS),
-        (Cluster, "dns/imageTag", json!(facts.coredns_tag), provider, "the CoreDNS that was fetched"),
+        (Cluster, "dns/imageTag", json!(resolved.coredns_tag), provider, "the CoreDNS that was fetched"),
         (Cluster, "controllerManager/extraArgs/kube-api-qps", json!("500"), local, "controllers start without throttling"),
         (Cluster, "controllerManager/extraArgs/kube-api-burst", json!("1000"), local, "controllers start without throttling"),
         (Cluster, "controllerManager/extraArgs/leader-elect", json!("false"), one_control_plane, "one replica needs no election"),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{ClusterFile, Facts, UserDocuments, implied};
+use super::{ClusterFile, Resolved, UserDocuments, implied};
 use crate::{check::Kind, kubeadm::read::is_arg_list, patches::Patch};
 
 /// A value, or a whole subtree, that careen put in.
@@ -33,13 +33,13 @@ fn remove_unset_args(value: &mut Value) {
     }
 }
 
-pub(super) fn documents(file: &ClusterFile, facts: &Facts, used: &mut Vec<Implied>) -> BTreeMap<Kind, Value> {
+pub(super) fn documents(file: &ClusterFile, resolved: &Resolved, used: &mut Vec<Implied>) -> BTreeMap<Kind, Value> {
     if file.spec.provider.aws.is_some() {
         let path = vec!["spec".into(), "join".into()];
         used.push(Implied { kind: Kind::Cluster, path, by: "provider.aws", reason: "user-data may hold no token" });
     }
     let mut documents = BTreeMap::from(UserDocuments::KINDS.map(|kind| (kind, stated(file, kind))));
-    for (kind, path, value, cause, reason) in implied::values(file, facts) {
+    for (kind, path, value, cause, reason) in implied::values(file, resolved) {
         let steps: Vec<&str> = path.split('/').collect();
         if let Some(by) = cause
             && !value.is_null()

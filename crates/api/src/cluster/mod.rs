@@ -20,7 +20,7 @@ use ipnet::Ipv4Net;
 
 pub use self::{
     aws::{AwsSpec, MOST_ZONES},
-    expand::{Facts, FullSpec, expand},
+    expand::{FullSpec, Resolved, expand},
     explain::{Origin, ValueOrigin},
     file::{ClusterFile, UserDocuments, VersionOf, json_schema},
     nodes::{NodeSpec, Role},

@@ -1,6 +1,6 @@
 //! Command-line flags on top of a file.
 
-use super::{ClusterFile, Facts, WorkerGroup, expand, nodes, spec::DEFAULT_GROUP};
+use super::{ClusterFile, Resolved, WorkerGroup, expand, nodes, spec::DEFAULT_GROUP};
 use crate::{KubernetesVersion, Problem, Problems};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,7 +26,7 @@ impl ClusterFile {
         let removed = &before - &nodes::names(&self.spec);
         self.spec.nodes.retain(|node| !removed.contains(&node.name));
         self.spec.provider.local.mounts.retain(|mount| !mount.node_name.as_ref().is_some_and(|n| removed.contains(n)));
-        expand(&self, &Facts::default())?;
+        expand(&self, &Resolved::default())?;
         Ok(self)
     }
 }

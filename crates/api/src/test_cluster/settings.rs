@@ -57,7 +57,7 @@ pub struct Hosted {
     /// Default: requests that grow with the number of nodes, and no limits.
     #[serde(skip_serializing_if = "is_unset")]
     pub resources: Option<Resources>,
-    /// Use only the components in the image, and give the clusters no way out.
+    /// Use only the components in the image, and give the clusters no egress.
     pub offline: bool,
     /// For careen in the pod, such as CAREEN_MIRROR or HTTPS_PROXY.
     pub env: BTreeMap<String, String>,

@@ -7,8 +7,8 @@ mod de;
 mod emit;
 mod parse;
 mod scalar;
-mod slips;
 mod tree;
+mod typos;
 
 use std::fmt;
 
@@ -18,8 +18,8 @@ use serde_json::Value;
 pub(crate) use self::{
     emit::emit,
     parse::{MAX_NESTING, Parsed, Reader, parse},
-    slips::{false_blank, is_false_blank},
     tree::{Content, Entry, Node},
+    typos::{false_blank, is_false_blank},
 };
 use crate::Position;
 

@@ -8,7 +8,7 @@ use std::{
 use base64::prelude::{BASE64_STANDARD, Engine};
 use granit_parser::{Event, Marker, Options, Parser, ScalarStyle, Tag};
 
-use super::{Content, Entry, Error, Node, false_blank, is_false_blank, slips};
+use super::{Content, Entry, Error, Node, false_blank, is_false_blank, typos};
 use crate::Position;
 
 pub(crate) const MAX_NESTING: usize = 128;
@@ -102,8 +102,8 @@ impl Reader {
                 if error.info().contains("recursion limit") {
                     return too_deep(at);
                 }
-                let slip = slips::near(text, error.marker().line()).map(|slip| format!("; {slip}")).unwrap_or_default();
-                Error::at(at, format!("invalid YAML: {}{slip}", error.info()))
+                let typo = typos::near(text, error.marker().line()).map(|typo| format!("; {typo}")).unwrap_or_default();
+                Error::at(at, format!("invalid YAML: {}{typo}", error.info()))
             })?;
             builder.take(event, place(position(&span.start)))?;
         }

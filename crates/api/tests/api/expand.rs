@@ -1,5 +1,5 @@
 use careen_api::{
-    cluster::{ClusterFile, Facts, FullSpec, Origin, expand},
+    cluster::{ClusterFile, FullSpec, Origin, Resolved, expand},
     kubeadm::EncryptionAlgorithm,
     patches::Target,
 };
@@ -13,8 +13,9 @@ fn with_cluster_configuration(fields: &str) -> FullSpec {
 
 fn example() -> FullSpec {
     let text = std::fs::read_to_string(in_repository("examples/cluster.yaml")).unwrap();
-    let facts = Facts { etcd_tag: Some("3.6.5-0".into()), coredns_tag: Some("v1.12.1".into()), ..Facts::default() };
-    expand(&accepted(&text), &facts).unwrap()
+    let resolved =
+        Resolved { etcd_tag: Some("3.6.5-0".into()), coredns_tag: Some("v1.12.1".into()), ..Resolved::default() };
+    expand(&accepted(&text), &resolved).unwrap()
 }
 
 #[test]
@@ -44,7 +45,7 @@ fn origins_are_data_too() {
 
 #[test]
 fn no_file_at_all_is_one_untainted_node() {
-    let full = expand(&ClusterFile::default(), &Facts::default()).unwrap();
+    let full = expand(&ClusterFile::default(), &Resolved::default()).unwrap();
     assert_eq!(
         json!(full.nodes),
         json!([{"name": "control-plane-1", "role": "control-plane", "labels": {}, "taints": [], "kubeletExtraArgs": []}])
@@ -91,12 +92,12 @@ fn one_of_etcds_timings_is_never_mixed_with_an_implied_other() {
 
 #[test]
 fn etcd_syncs_unless_the_cluster_is_thrown_away_or_was_made_without() {
-    let syncs = |facts: Facts| {
-        let etcd = expand(&ClusterFile::default(), &facts).unwrap().cluster.etcd.local.unwrap();
+    let syncs = |resolved: Resolved| {
+        let etcd = expand(&ClusterFile::default(), &resolved).unwrap().cluster.etcd.local.unwrap();
         etcd.extra_args.iter().all(|arg| arg.name != "unsafe-no-fsync")
     };
-    assert!(syncs(Facts::default()));
-    assert!(!syncs(Facts { skips_sync: true, ..Facts::default() }));
+    assert!(syncs(Resolved::default()));
+    assert!(!syncs(Resolved { skips_sync: true, ..Resolved::default() }));
     assert!(!syncs(serde_json::from_value(json!({"etcdTag": "3.6.5-0"})).unwrap()));
 }
 

@@ -36,8 +36,8 @@ fn every_saved_form_reads_the_same() {
 }
 
 #[test]
-fn a_slip_is_named_by_its_cause() {
-    let slips = [
+fn a_typo_is_named_by_its_cause() {
+    let typos = [
         ("kind: ", "kind:\u{a0}"),
         ("  podSubnet", "\u{a0} podSubnet"),
         ("apiVersion", "\u{200b}apiVersion"),
@@ -56,7 +56,7 @@ fn a_slip_is_named_by_its_cause() {
         ("maxPods", "<<<<<<< HEAD\nmaxPods"),
         ("maxPods", "\u{1b}[36mmaxPods"),
     ];
-    let said = slips.map(|(right, wrong)| {
+    let said = typos.map(|(right, wrong)| {
         let text = format!("{FIRST}---\n{SECOND}").replacen(right, wrong, 1);
         match Documents::parse("k.yaml", &text) {
             Ok((_, warnings)) => format!("{wrong:?}\n  warning: {}", lines(&warnings)),

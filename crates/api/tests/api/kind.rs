@@ -1,4 +1,4 @@
-use careen_api::cluster::{ClusterFile, Facts, expand};
+use careen_api::cluster::{ClusterFile, Resolved, expand};
 
 use crate::{accepted, expanded, in_repository, lines, refused};
 
@@ -20,7 +20,7 @@ fn what_would_give_another_cluster_is_refused() {
 #[test]
 fn the_ingress_label_goes_on_just_its_node() {
     let (file, _) = ClusterFile::read(in_repository("examples/kind.yaml")).unwrap();
-    let full = expand(&file, &Facts::default()).unwrap();
+    let full = expand(&file, &Resolved::default()).unwrap();
     let labelled: Vec<_> = full.nodes.iter().map(|node| node.labels.get("ingress-ready").map(String::as_str)).collect();
     assert_eq!(labelled, [Some("true"), None]);
     assert_eq!(full.init.node_registration.kubelet_extra_args, []);

@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 use careen_api::{
     Problem,
-    cluster::{ClusterFile, Facts, FullSpec},
+    cluster::{ClusterFile, FullSpec, Resolved},
 };
 use proptest::test_runner::{Config, RngSeed};
 
@@ -56,7 +56,7 @@ fn refused(text: &str) -> String {
 }
 
 fn expanded(text: &str) -> FullSpec {
-    careen_api::cluster::expand(&accepted(text), &Facts::default()).unwrap()
+    careen_api::cluster::expand(&accepted(text), &Resolved::default()).unwrap()
 }
 
 fn flags(args: &[careen_api::kubeadm::Arg]) -> Vec<String> {

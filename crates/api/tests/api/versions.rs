@@ -3,7 +3,7 @@
 use careen_api::{
     KubernetesVersion, Problem, Problems, Release,
     agent::AgentFile,
-    cluster::{ClusterFile, Facts, expand},
+    cluster::{ClusterFile, Resolved, expand},
     kubeadm::{Documents, EncryptionAlgorithm, Purpose},
     test_cluster::{Blueprint, ClusterTemplateSpec, Overrides},
     yaml,
@@ -48,7 +48,7 @@ fn a_minor_or_a_label_means_the_same_in_every_file_and_is_stored_resolved() {
             accepted(&format!("{KIND}nodes: [image: 'kindest/node:{text}']")),
             *hosted,
         ] {
-            assert_eq!(expand(&file, &Facts::default()).unwrap().kubernetes_version.to_string(), expected);
+            assert_eq!(expand(&file, &Resolved::default()).unwrap().kubernetes_version.to_string(), expected);
             assert!(serde_json::to_string(&file).unwrap().contains(expected), "{text}: {file:?}");
         }
         let cluster = for_init(&format!("{DEEP}kubernetesVersion: {text}"), "").0.cluster.unwrap();
@@ -128,8 +128,8 @@ fn known_kubelet_fields_go_by_version() {
 fn a_local_kubelet_that_would_refuse_cgroup_v1_is_told_not_to() {
     let with = |version: &str| expanded(&format!("{CLUSTER}spec: {{kubernetesVersion: {version}}}")).kubelet;
     assert!(with("1.34")["failCgroupV1"].is_null() && with("1.35")["failCgroupV1"] == false);
-    let facts = Facts { kubernetes_version: "1.36".parse().ok(), ..Facts::default() };
-    assert_eq!(expand(&ClusterFile::default(), &facts).unwrap().kubelet["failCgroupV1"], false);
+    let resolved = Resolved { kubernetes_version: "1.36".parse().ok(), ..Resolved::default() };
+    assert_eq!(expand(&ClusterFile::default(), &resolved).unwrap().kubelet["failCgroupV1"], false);
 }
 
 #[test]

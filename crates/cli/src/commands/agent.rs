@@ -2,18 +2,18 @@
 
 use std::path::Path;
 
-use careen_addons::FoundingAddons;
+use careen_addons::BootstrapAddons;
 use careen_api::agent::{AgentFile, Attestation};
-use careen_node::attestation::{Prover, SecretProver, SecretRecords, run_verifier};
-use careen_runtime::files::Lock;
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::files::Lock;
+use careen_core::{Failure, Reporter, Result};
+use careen_kubeadm::attestation::{Prover, SecretProver, SecretRecords, run_verifier};
 
 use super::aws;
-use crate::kubeadm::install_founding_addons;
+use crate::kubeadm::install_bootstrap_addons;
 
 fn read(path: &Path, reporter: &Reporter) -> Result<AgentFile> {
     let unusable = |problems| Failure::from(problems).blame_input().within(format!("could not use {}", path.display()));
-    let (file, warnings) = AgentFile::read(path, &careen_node::config::kubelet_version).map_err(unusable)?;
+    let (file, warnings) = AgentFile::read(path, &careen_kubeadm::config::kubelet_version).map_err(unusable)?;
     warnings.iter().for_each(|warning| reporter.warn(warning.to_string()));
     Ok(file)
 }
@@ -30,10 +30,10 @@ pub(super) async fn run(path: &Path, reporter: &Reporter) -> Result<()> {
 async fn set_up(file: AgentFile, prover: Option<&impl Prover>, reporter: &Reporter) -> Result<()> {
     let (addons, cluster) = (file.documents.addons.clone(), file.documents.cluster.clone().unwrap_or_default());
     let furnish = async || {
-        let addons = FoundingAddons::check(&addons, &cluster.kubernetes_version, reporter).await?;
-        install_founding_addons(addons, reporter).await
+        let addons = BootstrapAddons::check(&addons, &cluster.kubernetes_version, reporter).await?;
+        install_bootstrap_addons(addons, reporter).await
     };
-    Box::pin(careen_node::agent::run(file, prover, aws::attach_volume, furnish, reporter)).await
+    Box::pin(careen_kubeadm::agent::run(file, prover, aws::attach_volume, furnish, reporter)).await
 }
 
 pub(super) async fn verify(path: &Path, kubeconfig: &Path, reporter: &Reporter) -> Result<()> {

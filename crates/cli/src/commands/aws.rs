@@ -5,14 +5,14 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use careen_api::agent::AwsAttestation;
-use careen_aws::{
-    Aws, AwsOptions, CloudManifests, CloudOptions, Component, Ec2Records, InstanceProver, S3Logs, SweepOptions,
-    SweptResource, own_region,
-};
+use careen_aws_controllers::{CloudManifests, CloudOptions};
+use careen_aws_janitor::{SweepOptions, SweptResource};
+use careen_aws_sdk::{Aws, AwsOptions, Component, S3Logs, own_region};
+use careen_core::{Failure, Reporter, Result};
+use careen_kube::Connection;
+use careen_kube::controller::Controller;
 use careen_pool::LogStore;
-use careen_runtime::controller::Controller;
-use careen_runtime::kubernetes::Connection;
-use careen_runtime::{Failure, Reporter, Result};
+use careen_provider_aws::{Ec2Records, InstanceProver};
 use clap::{Args, Subcommand};
 
 use super::controller::{configuration, connect, direct_address};
@@ -102,15 +102,15 @@ pub(super) async fn run(Arguments { command }: Arguments, reporter: &Reporter) -
             // Upstream's lease is there.
             let config = configuration(&controller, |config| config.leader_election.namespace = "kube-system".into())?;
             let controller = Controller::new(config, connect(&controller).await?, reporter.clone());
-            Box::pin(careen_aws::cloud_controller(controller, options, aws)).await
+            Box::pin(careen_aws_controllers::cloud_controller(controller, options, aws)).await
         }
         Command::NodeIdentity { node, kubeconfig } => {
             let client = Connection { kubeconfig, ..Connection::default() }.require().await?;
-            careen_aws::node_identity(client, &node, reporter).await
+            careen_aws_controllers::node_identity(client, &node, reporter).await
         }
         Command::Manifests(arguments) => print_manifests(arguments, reporter).await,
         Command::Policy { component, path } => {
-            output::print(&format!("{:#}\n", careen_aws::iam_policy(component, path.as_deref())?))
+            output::print(&format!("{:#}\n", careen_aws_sdk::iam_policy(component, path.as_deref())?))
         }
     }
 }
@@ -126,7 +126,7 @@ async fn print_manifests(arguments: Manifests, reporter: &Reporter) -> Result<()
         Some(address) => address,
         None => direct_address(Connection::default()).await.map_err(|failure| failure.hint("give --api-server"))?,
     };
-    let objects = careen_aws::cloud_manifests(
+    let objects = careen_aws_controllers::cloud_manifests(
         &CloudManifests { image, api_server, cloud_config, node_identity, flags },
         reporter,
     )?;
@@ -135,7 +135,7 @@ async fn print_manifests(arguments: Manifests, reporter: &Reporter) -> Result<()
 }
 
 async fn sweep(aws: &AwsOptions, options: &SweepOptions, output: &Output, reporter: &Reporter) -> Result<()> {
-    let report = careen_aws::sweep(&Aws::load(aws).await, options, reporter).await?;
+    let report = careen_aws_janitor::sweep(&Aws::load(aws).await, options, reporter).await?;
     let row = |it: &SweptResource| {
         // A tag may hold any text.
         let name = it.name.as_deref().unwrap_or("-");
@@ -165,7 +165,7 @@ pub(super) async fn prover() -> Result<InstanceProver> {
 }
 
 pub(super) async fn attach_volume(id: &str) -> Result<PathBuf> {
-    careen_aws::attach_volume(id).await
+    careen_provider_aws::attach_volume(id).await
 }
 
 pub(super) async fn records(settings: &AwsAttestation) -> Result<Ec2Records> {

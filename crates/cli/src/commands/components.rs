@@ -1,5 +1,5 @@
 use careen_components::{Cache, ComponentSet, Settings};
-use careen_runtime::{Reporter, Result};
+use careen_core::{Reporter, Result};
 use indicatif::HumanBytes;
 
 use crate::args::Components;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use careen_api::controller::ControllerConfiguration;
-use careen_runtime::kubernetes::{Client, Connection};
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
+use careen_kube::{Client, Connection};
 
 use crate::args::controller::Controller as Flags;
 

@@ -3,8 +3,8 @@
 use std::net::{SocketAddr, TcpStream};
 
 use careen_cluster::{Home, kubeconfig};
+use careen_core::{Failure, Reporter, Result};
 use careen_pool::clusters;
-use careen_runtime::{Failure, Reporter, Result};
 
 use super::{question, read_cluster_file};
 use crate::args::{DEFAULT_CLUSTER, Down};

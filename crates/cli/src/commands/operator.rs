@@ -5,9 +5,9 @@ use std::sync::Arc;
 use careen_addons::operator::{self, ManifestOptions};
 use careen_api::controller::ControllerConfiguration;
 use careen_components::Settings;
+use careen_core::{Failure, Reporter, Result};
+use careen_kube::controller::Controller;
 use careen_pool::{FolderStore, LogStore};
-use careen_runtime::controller::Controller;
-use careen_runtime::{Failure, Reporter, Result};
 
 use super::controller::{connect, connection, direct_address, set};
 use crate::args::operator::{Command, Manifests, Operator, Settings as Flags};

@@ -2,8 +2,8 @@
 
 use careen_api::cluster::Overrides;
 use careen_cluster::Home;
+use careen_core::{Context, Reporter, Result};
 use careen_pool::local::{self, Pool, PoolSettings, PoolStatus, RunOptions, TemplateChanges};
-use careen_runtime::{Context, Reporter, Result};
 
 use super::read_cluster_file_with;
 use crate::args::pool::{Command, Run, Template};

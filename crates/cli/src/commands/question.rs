@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write};
 
 use careen_cluster::Consent;
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
 
 const HINT: &str = "pass --yes to go ahead without being asked";
 

@@ -1,11 +1,11 @@
 //! The commands that only look.
 
-use careen_api::cluster::{ClusterFile, Facts, Role};
+use careen_api::cluster::{ClusterFile, Resolved, Role};
 use careen_cluster::{ClusterFolder, Goal, Home, NodeStatus, Status};
 use careen_components::Settings;
-use careen_local::doctor::{self, Finding, Verdict};
+use careen_core::{Failure, Result};
 use careen_pool::clusters;
-use careen_runtime::{Failure, Result};
+use careen_provider_local::doctor::{self, Finding, Verdict};
 use console::style;
 
 use crate::args::{DEFAULT_CLUSTER, Format, Output};
@@ -59,7 +59,7 @@ fn or_dash(value: &Option<String>) -> String {
 
 pub(super) fn spec(mut file: ClusterFile, full: bool, output: &Output) -> Result<()> {
     file.name.get_or_insert_with(|| DEFAULT_CLUSTER.to_owned());
-    let Goal { file, spec, .. } = Goal::new(file, Facts::default())?;
+    let Goal { file, spec, .. } = Goal::new(file, Resolved::default())?;
     match (full, output.format) {
         (true, Some(Format::Json)) => output::data(output, &spec.origins()?, String::new),
         (true, _) => output::print(&spec.to_annotated_yaml()?),

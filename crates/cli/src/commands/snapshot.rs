@@ -1,6 +1,6 @@
 use careen_cluster::{Home, SnapshotStatus};
-use careen_local::commands as local;
-use careen_runtime::{Reporter, Result};
+use careen_core::{Reporter, Result};
+use careen_provider_local::commands as local;
 
 use crate::args::snapshot::Command;
 use crate::output;

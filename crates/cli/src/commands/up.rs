@@ -2,9 +2,9 @@ use careen_api::cluster::{ClusterFile, Overrides};
 use careen_api::{KubernetesVersion, decode_text, yaml};
 use careen_cluster::{ClusterFolder, Consent, Home, Pending, cloud, kubeconfig};
 use careen_components::Settings;
-use careen_local::commands::{self as local, UpOptions};
+use careen_core::{Failure, FailureKind, Reporter, Result};
 use careen_pool::clusters;
-use careen_runtime::{Failure, FailureKind, Reporter, Result};
+use careen_provider_local::commands::{self as local, UpOptions};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
@@ -21,7 +21,7 @@ pub(super) async fn run(mut arguments: Up, printer: &Printer) -> Result<()> {
         arguments.name.clone().or_else(|| file?.name.clone()).unwrap_or_else(|| DEFAULT_CLUSTER.to_owned())
     };
     let running =
-        |name: &str| home.cluster(name).ok()?.record().ok()?.filter(|it| it.finished)?.facts.kubernetes_version;
+        |name: &str| home.cluster(name).ok()?.record().ok()?.filter(|it| it.finished)?.resolved.kubernetes_version;
     let version_for = |file: &ClusterFile| match (&version, file.version()) {
         (None, None) => running(&name_for(Some(file))),
         (flag, _) => flag.clone(),

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use careen_api::agent::AwsAttestation;
 use careen_cluster::cloud::without_aws;
-use careen_node::attestation::{SecretProver, SecretRecords};
+use careen_core::{Reporter, Result};
+use careen_kubeadm::attestation::{SecretProver, SecretRecords};
 use careen_pool::LogStore;
-use careen_runtime::{Reporter, Result};
 use clap::Args;
 
 #[derive(Args)]

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use careen_node::backup;
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
+use careen_kubeadm::backup;
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 
 pub(super) const NAME: &str = "backup";

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use careen_api::kubeadm::{ClusterConfiguration, Duration};
-use careen_node::certs::{self, Expiration, Expirations, Renewable};
+use careen_core::{Reporter, Result};
+use careen_kubeadm::certs::{self, Expiration, Expirations, Renewable};
 use careen_pki::CertificateKey;
-use careen_runtime::{Reporter, Result};
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 
 use super::files::{ConfigFlag, warn_if_overruled};

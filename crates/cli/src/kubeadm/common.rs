@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use careen_api::kubeadm::{Documents, NodeRegistration, Patches, Purpose};
 use careen_api::{KubernetesVersion, Problem, Problems, VersionError};
-use careen_node::config::kubelet_version;
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
+use careen_kubeadm::config::kubelet_version;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command};
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use careen_api::kubeadm::{Documents, Purpose};
-use careen_node::certs::Subject;
-use careen_node::config::{default_cluster, kubelet_version};
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
+use careen_kubeadm::certs::Subject;
+use careen_kubeadm::config::{default_cluster, kubelet_version};
 use clap::Args;
 
 use super::common::accepted;

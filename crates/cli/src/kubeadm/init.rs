@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use careen_addons::{FoundingAddons, Waiting};
+use careen_addons::{BootstrapAddons, Waiting};
 use careen_api::KubernetesVersion;
 use careen_api::addon::Addon;
 use careen_api::kubeadm::{Arg, ClusterConfiguration, Duration, InitConfiguration, Purpose};
-use careen_node::config::default_cluster;
-use careen_node::init::{self, Options};
-use careen_runtime::kubernetes::direct_client;
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_core::{Context, Failure, Reporter, Result};
+use careen_kube::direct_client;
+use careen_kubeadm::config::default_cluster;
+use careen_kubeadm::init::{self, Options};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::common::{Common, NodeFlags, advertise_address, refuse_mixed, set, version_on_host};
@@ -114,13 +114,13 @@ pub(super) fn command() -> Command {
 pub(super) async fn run(matches: &ArgMatches, reporter: &Reporter) -> Result<()> {
     let (options, addons) = options(matches, reporter)?;
     let addons = if options.only_phase.is_none() { &addons[..] } else { &[] };
-    let addons = FoundingAddons::check(addons, &options.cluster.kubernetes_version, reporter).await?;
+    let addons = BootstrapAddons::check(addons, &options.cluster.kubernetes_version, reporter).await?;
     let addons = addons.filter(|_| !options.init.dry_run);
     init::run(options, reporter).await?;
-    install_founding_addons(addons, reporter).await
+    install_bootstrap_addons(addons, reporter).await
 }
 
-pub(crate) async fn install_founding_addons(addons: Option<FoundingAddons>, reporter: &Reporter) -> Result<()> {
+pub(crate) async fn install_bootstrap_addons(addons: Option<BootstrapAddons>, reporter: &Reporter) -> Result<()> {
     let Some(addons) = addons else { return Ok(()) };
     // A lone control plane is tainted, so an add-on's pods may have nowhere to run until a worker joins.
     let waiting = Waiting { for_health: false, timeout: std::time::Duration::from_secs(240) };

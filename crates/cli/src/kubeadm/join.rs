@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use careen_api::kubeadm::{
     BootstrapTokenDiscovery, Documents, FileDiscovery, JoinConfiguration, JoinControlPlane, Purpose,
 };
-use careen_node::join::{self, Options};
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
+use careen_kubeadm::join::{self, Options};
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 use super::common::{Common, NodeFlags, advertise_address, refuse_mixed, set};

@@ -1,7 +1,7 @@
 //! The command line of `kubeconfig user`.
 
 use careen_api::kubeadm::Duration;
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgMatches, Command, FromArgMatches, Subcommand};
 

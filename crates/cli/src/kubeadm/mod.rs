@@ -9,6 +9,7 @@ mod formats;
 mod init;
 mod join;
 mod kubeconfig;
+mod maintenance;
 mod pflag;
 mod phases;
 #[cfg(test)]
@@ -17,16 +18,15 @@ mod render;
 mod reset;
 mod token;
 mod upgrade;
-mod upkeep;
 mod version;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_core::{Context, Failure, Reporter, Result};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-pub(crate) use self::init::install_founding_addons;
+pub(crate) use self::init::install_bootstrap_addons;
 pub(crate) use self::join::ADMIN_KUBECONFIG;
 use crate::args::ProgressFlag;
 
@@ -51,8 +51,8 @@ fn commands() -> Vec<Command> {
         upgrade::command(),
         reset::command(),
         backup::command().hide(is_kubeadm()),
-        upkeep::supervise_command().hide(is_kubeadm()),
-        upkeep::remove_etcd_member_command().hide(is_kubeadm()),
+        maintenance::supervise_command().hide(is_kubeadm()),
+        maintenance::remove_etcd_member_command().hide(is_kubeadm()),
         token::command(),
         certs::command(),
         config::command(),
@@ -118,12 +118,12 @@ pub(crate) async fn run(matches: &ArgMatches, json: Option<Reporter>) -> Result<
         kubeconfig::NAME => kubeconfig::run(matches, &reporter),
         version::NAME => version::run(matches),
         init::NAME => init::run(matches, &reporter).await,
-        join::NAME => careen_node::join::run(join::options(matches, &reporter)?, &reporter).await,
-        reset::NAME => careen_node::reset::run(reset::options(matches, &reporter)?, &reporter).await,
+        join::NAME => careen_kubeadm::join::run(join::options(matches, &reporter)?, &reporter).await,
+        reset::NAME => careen_kubeadm::reset::run(reset::options(matches, &reporter)?, &reporter).await,
         upgrade::NAME => Box::pin(upgrade::run(matches, &reporter)).await,
         backup::NAME => Box::pin(backup::run(matches, &reporter)).await,
-        upkeep::SUPERVISE => upkeep::supervise(matches).await,
-        upkeep::REMOVE_ETCD_MEMBER => upkeep::remove_etcd_member(matches, &reporter).await,
+        maintenance::SUPERVISE => maintenance::supervise(matches).await,
+        maintenance::REMOVE_ETCD_MEMBER => maintenance::remove_etcd_member(matches, &reporter).await,
         _ => Err(Failure::bad_input(format!("there is no command {name:?}"))),
     }
 }
@@ -138,7 +138,7 @@ mod tests {
         command.try_get_matches_from(line.split_whitespace()).unwrap()
     }
 
-    fn init_options(line: &str) -> careen_node::init::Options {
+    fn init_options(line: &str) -> careen_kubeadm::init::Options {
         init::options(&parse(init::command(), line), &Reporter::silent()).unwrap().0
     }
 

@@ -1,6 +1,6 @@
 //! The `phase` subcommands and the list in the help, both made from a command's tree of phases.
 
-use careen_node::phases::Outline;
+use careen_kubeadm::phases::Outline;
 use clap::{Arg, ArgMatches, Command};
 
 const PHASE: &str = "phase";

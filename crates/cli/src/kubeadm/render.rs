@@ -3,7 +3,7 @@
 use std::io::{Write, stderr, stdout};
 use std::time::Instant;
 
-use careen_runtime::{Event, Reporter};
+use careen_core::{Event, Reporter};
 
 pub(super) fn reporter(verbosity: u32) -> Reporter {
     let start = Instant::now();

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use careen_api::kubeadm::{Documents, Purpose};
-use careen_node::reset::{self, Options};
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
+use careen_kubeadm::reset::{self, Options};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::common::{Common, confirm, refuse_mixed, set};

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use careen_api::kubeadm::{self, Documents, Duration, InitConfiguration};
-use careen_node::tokens::{Listed, Tokens};
+use careen_core::{Context, Failure, Reporter, Result};
+use careen_kubeadm::tokens::{Listed, Tokens};
 use careen_pki::{BootstrapToken, CertificateKey};
-use careen_runtime::{Context, Failure, Reporter, Result};
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 use jiff::Timestamp;
 

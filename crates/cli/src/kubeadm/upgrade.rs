@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use careen_api::KubernetesVersion;
 use careen_api::kubeadm::{Documents, Patches, Purpose, UpgradeConfiguration, UpgradeSettings};
-use careen_node::config::kubelet_version;
-use careen_node::upgrade::{self, ComponentUpgrade, Options, Scope};
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_core::{Context, Failure, Reporter, Result};
+use careen_kubeadm::config::kubelet_version;
+use careen_kubeadm::upgrade::{self, ComponentUpgrade, Options, Scope};
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use serde_json::json;
 
@@ -161,7 +161,7 @@ pub(super) async fn run(matches: &ArgMatches, reporter: &Reporter) -> Result<()>
 fn only_warnings(reporter: &Reporter) -> Reporter {
     let reporter = reporter.clone();
     Reporter::new(move |event| {
-        if matches!(event, careen_runtime::Event::Warning { .. }) {
+        if matches!(event, careen_core::Event::Warning { .. }) {
             reporter.emit(event);
         }
     })

@@ -1,8 +1,8 @@
 //! `version`: careen's own, or under the name kubeadm the Kubernetes release that it stands in for.
 
 use careen_api::KubernetesVersion;
-use careen_node::config::default_cluster;
-use careen_runtime::Result;
+use careen_core::Result;
+use careen_kubeadm::config::default_cluster;
 use clap::{ArgMatches, Args, Command, FromArgMatches, ValueEnum};
 use serde_json::json;
 

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use careen_runtime::{Event, Failure, Reporter};
+use careen_core::{Event, Failure, Reporter};
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 use careen_components::{Cache, Program, Settings};
-use careen_runtime::Reporter;
+use careen_core::Reporter;
 
 use crate::api_server::{kubeconfig, kubectl};
 use crate::{addon, folder_with};

@@ -3,9 +3,10 @@
 use std::process::Command;
 use std::time::Duration;
 
-use careen_aws::{Component, InstanceProver};
-use careen_node::attestation::Reason;
+use careen_aws_sdk::Component;
+use careen_kubeadm::attestation::Reason;
 use careen_pki::{Authority, Certificate, Validity};
+use careen_provider_aws::InstanceProver;
 use serde_json::{Value, json};
 
 use crate::caller::{Caller, new_key};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use careen_aws::Component;
+use careen_aws_sdk::Component;
 use serde_json::{Value, json};
 
 use crate::harness::{Cluster, User};

@@ -15,7 +15,7 @@ mod nodes;
 #[expect(dead_code, reason = "it is shared with the operator's tests")]
 #[path = "../operator/objects.rs"]
 mod objects;
-#[path = "../../../aws/tests/aws/rig.rs"]
+#[path = "../../../aws/sdk/tests/sdk/rig.rs"]
 mod rig;
 #[path = "../support/servers.rs"]
 mod servers;

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use careen_aws::AwsResult;
+use careen_aws_sdk::AwsResult;
 use serde_json::Value;
 
 use crate::rig;
@@ -20,7 +20,7 @@ fn sweep(account: &rig::Account, flags: &[&str]) -> (i32, String, String) {
 async fn a_sweep_prints_a_table_or_json_and_its_exit_code_tells_of_a_failed_listing() {
     let account = rig::Account::new();
     for (name, key) in [("leaked", "Name"), ("precious", "keep")] {
-        let tag = careen_aws::sdk::iam::types::Tag::builder().key(key).value("from CI").build().unwrap();
+        let tag = careen_aws_sdk::sdk::iam::types::Tag::builder().key(key).value("from CI").build().unwrap();
         let role = account.aws().iam().create_role().role_name(name).assume_role_policy_document("{}");
         role.tags(tag).send().await.aws().unwrap();
     }

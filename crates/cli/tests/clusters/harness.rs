@@ -28,7 +28,7 @@ pub(crate) fn busybox_archive() -> String {
 
 pub(crate) struct Sandbox {
     folder: tempfile::TempDir,
-    /// A process whose network and mounts stand in for the host's. Only there may a cluster have a way out.
+    /// A process whose network and mounts stand in for the host's. Only there may a cluster have egress.
     private_host: Option<Background>,
     /// For every command, in place of the usual ones.
     pub(crate) variables: Vec<(&'static str, OsString)>,
@@ -43,7 +43,7 @@ impl Sandbox {
         Self { folder, private_host: None, variables: Vec::new(), _turn: turn }
     }
 
-    /// The "host" is a pair of namespaces whose only interface is loopback, so a cluster can be given its way out and
+    /// The "host" is a pair of namespaces whose only interface is loopback, so a cluster can be given its egress and
     /// still reach nothing but the test's own servers.
     pub(crate) fn on_private_host() -> Self {
         let mut sandbox = Self::new();

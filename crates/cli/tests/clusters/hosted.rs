@@ -4,8 +4,8 @@ use std::os::fd::AsFd;
 use std::process::Command;
 
 use careen_api::cluster::{ClusterFile, GATEWAY};
+use careen_kube::{Client, direct_client_at};
 use careen_pool::hosted::{Health, HostedCluster, PodSettings};
-use careen_runtime::kubernetes::{Client, direct_client_at};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 

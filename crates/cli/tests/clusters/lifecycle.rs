@@ -26,7 +26,7 @@ fn up_changes_only_what_differs() {
     assert_eq!(eventually("the first port", || sandbox.fetch(first_port)), "live");
 
     let lasting = || {
-        let names = ["internal keeper", "node-init control-plane-1", "kube-apiserver", "etcd --", "httpd -f"];
+        let names = ["internal daemon", "node-init control-plane-1", "kube-apiserver", "etcd --", "httpd -f"];
         let all = processes(&sandbox, "live");
         names.map(|name| {
             all.iter().filter(|(_, command)| command.contains(name)).map(|(pid, _)| pid.as_raw_pid()).min().unwrap()

@@ -25,7 +25,7 @@ mod operator;
 mod pools;
 mod registries;
 #[cfg(feature = "aws")]
-#[path = "../../../aws/tests/aws/rig.rs"]
+#[path = "../../../aws/sdk/tests/sdk/rig.rs"]
 mod rig;
 mod rolls;
 mod runs;

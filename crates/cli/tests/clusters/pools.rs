@@ -90,7 +90,7 @@ fn a_pool_lends_each_cluster_once_and_every_ending_is_cleaned_up() {
 
     // The cluster breaks under a command that hangs.
     let (mut run, cluster) = start(&sandbox, "hung", " --timeout 10s --keep-on-failure", "STARTED; sleep 600");
-    leftovers::kill(&sandbox, &cluster, "internal keeper");
+    leftovers::kill(&sandbox, &cluster, "internal daemon");
     assert_eq!(run.wait().unwrap().code(), Some(124));
     let expected = "cluster up\ncommand: failure: sh timed out after 10s\ncluster health: error: it is not running\n\
         cluster down: skipped: the cluster was kept\n";
@@ -137,7 +137,7 @@ fn an_ordinary_user_s_pool_needs_sudo_once_and_follows_its_template() {
     let sandbox = Sandbox::new();
     // The sandbox's name has a colon, which PATH cannot hold.
     let programs = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap();
-    careen_runtime::files::write_atomically(&programs.path().join("sudo"), SUDO, 0o755).unwrap();
+    careen_core::files::write_atomically(&programs.path().join("sudo"), SUDO, 0o755).unwrap();
     std::os::unix::fs::chown(sandbox.path(""), Some(65534), Some(65534)).unwrap();
     // Reading is allowed too, because the checkout may be in root's own folder.
     let powers = "+setuid,+setgid,+dac_read_search";

@@ -27,7 +27,7 @@ fn registry(sandbox: &Sandbox, address: &str, tls: serde_json::Value) -> Backgro
 }
 
 #[test]
-fn images_are_pulled_through_the_way_out_and_from_mirrors_on_loopback() {
+fn images_are_pulled_from_outside_and_from_mirrors_on_loopback() {
     pull_from_registries(&Sandbox::on_private_host(), "");
 }
 
@@ -73,7 +73,7 @@ fn pull_from_registries(sandbox: &Sandbox, flags: &str) {
     assert!(!sandbox.careen("spec -f cluster.yaml --full").contains("s3cret"));
     assert!(!sandbox.read("home/clusters/pulls/cluster.json").contains("s3cret"));
 
-    // Pods have the way out too, by name, but not to the host's loopback.
+    // Pods have egress too, by name, but not to the host's loopback.
     assert!(sandbox.kubectl("exec remote -- nslookup -type=a images.test.").contains("192.0.2.10"));
     sandbox.kubectl("exec remote -- nc -w 5 192.0.2.10 5443 -e true");
     assert!(

@@ -25,7 +25,7 @@ fn jobs_run_on_hosted_clusters_and_their_logs_outlive_them() {
     sandbox.cluster_file(MANAGEMENT, json!({"provider": {"local": {"images": ["careen.tar"]}}}));
     sandbox.careen("up -f cluster.yaml");
     sandbox.kubectl("create namespace ci");
-    // The hosted clusters have a way out, which ends in the management cluster, since that has none.
+    // The hosted clusters have egress, which ends in the management cluster, since that has none.
     let manifests = sandbox.careen("operator manifests --hosted-clusters ci");
     succeeds(&mut sandbox.kubectl_command("apply -f -"), manifests.as_bytes());
     sandbox.kubectl("wait --for=condition=Established crd --all");
@@ -127,7 +127,7 @@ impl<'a> Hosted<'a> {
             |script: &str| succeeds(sandbox.kubectl_command(&format!("-n ci exec {pod} -- sh -ec")).arg(script), b"");
         let files = inside("test ! -e /var/run/secrets/kubernetes.io; ls /etc/careen/host");
         assert_eq!(files, "ca.crt\ncluster.yaml\npod.crt\npod.key\n");
-        // The way out leads to the management cluster's DNS, although that has the address of this cluster's own.
+        // Egress leads to the management cluster's DNS, although that has the address of this cluster's own.
         inside(&format!(
             "careen exec hosted {NODE} -- careen internal probe --seconds 60 --dns 169.254.213.3 --domain cluster.local"
         ));

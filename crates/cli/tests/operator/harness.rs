@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
-use careen_runtime::kubernetes::{Client, Connection};
+use careen_kube::{Client, Connection};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 

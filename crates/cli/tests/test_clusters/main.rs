@@ -13,7 +13,7 @@ mod objects;
 mod pools;
 mod providers;
 #[cfg(feature = "aws")]
-#[path = "../../../aws/tests/aws/rig.rs"]
+#[path = "../../../aws/sdk/tests/sdk/rig.rs"]
 mod rig;
 #[cfg(feature = "aws")]
 mod s3;

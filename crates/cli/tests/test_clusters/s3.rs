@@ -1,6 +1,6 @@
 //! Logs in S3, against moto.
 
-use careen_aws::AwsResult;
+use careen_aws_sdk::AwsResult;
 use serde_json::json;
 
 use crate::rig::Account;

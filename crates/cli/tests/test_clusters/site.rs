@@ -6,7 +6,7 @@ use std::sync::{LazyLock, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_api::yaml;
-use careen_runtime::controller::status::condition_of;
+use careen_kube::controller::status::condition_of;
 use serde_json::{Value, json};
 
 use crate::harness::{CAREEN, Cluster, User, typed};

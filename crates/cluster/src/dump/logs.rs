@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use careen_runtime::Result;
+use careen_core::Result;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::redact::REDACTED;

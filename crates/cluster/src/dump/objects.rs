@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use careen_runtime::kubernetes::direct_client;
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
+use careen_kube::direct_client;
 use futures::future::try_join_all;
 
 use crate::ClusterFolder;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use careen_api::test_cluster::KubeconfigSource;
 use careen_api::yaml;
-use careen_runtime::kubernetes::unless_status;
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
+use careen_kube::unless_status;
 use http::Request;
 use http::header::CONTENT_TYPE;
 use kube::Client;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use careen_api::yaml;
-use careen_runtime::Result;
+use careen_core::Result;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use futures::{AsyncReadExt, StreamExt, stream};

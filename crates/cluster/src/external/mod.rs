@@ -5,8 +5,8 @@ mod dump;
 mod objects;
 
 use careen_api::test_cluster::{External, SecretKey};
-use careen_runtime::controller::status::condition_of;
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
+use careen_kube::controller::status::condition_of;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Api, Client};

@@ -1,6 +1,6 @@
 //! Requests for the other controller's objects, made as the namespace's provisioner.
 
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 use http::Request;
 use http::header::CONTENT_TYPE;
 use http::request::Builder;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use careen_api::yaml;
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
 use serde_json::{Map, Value, json};
 
 const LISTS: [&str; 3] = ["clusters", "contexts", "users"];

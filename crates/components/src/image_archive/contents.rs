@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 use serde::de::DeserializeOwned;
 use tar::EntryType;
 

@@ -6,7 +6,7 @@ mod reference;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 use serde::Deserialize;
 use serde_json::Value;
 use tempfile::NamedTempFile;

@@ -1,6 +1,6 @@
 //! Image names, spelt as the kubelet asks containerd for them.
 
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
 
 use crate::digest;
 

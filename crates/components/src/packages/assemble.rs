@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
 use serde_json::json;
 
 use crate::arch::Arch;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use careen_api::KubernetesVersion;
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
 use serde::Deserialize;
 
 use super::Unpacked;

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use careen_api::KubernetesVersion;
 use careen_api::kubeadm::ImageTags;
-use careen_runtime::{Context, Reporter, Result};
+use careen_core::{Context, Reporter, Result};
 
 use self::apt::Apt;
 use self::conda::Conda;

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use careen_runtime::files::Lock;
-use careen_runtime::{Failure, Result};
+use careen_core::files::Lock;
+use careen_core::{Failure, Result};
 use reqwest::header::{CONTENT_RANGE, HeaderMap, RANGE};
 use reqwest::{RequestBuilder, Response, StatusCode};
 

@@ -1,6 +1,6 @@
 //! The one distinction that decides what happens after a failed download.
 
-use careen_runtime::Failure;
+use careen_core::Failure;
 
 pub(crate) type Outcome<T> = Result<T, UpstreamError>;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Request, RequestBuilder, Response, StatusCode, Url};
 use tokio::time::{Instant, sleep, timeout};

@@ -3,8 +3,8 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use careen_runtime::Result;
-use careen_runtime::files::if_found;
+use careen_core::Result;
+use careen_core::files::if_found;
 
 use crate::{gzip, unpack};
 

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use careen_api::KubernetesVersion;
 use careen_api::kubeadm::ImageTags;
-use careen_runtime::{Failure, Reporter};
+use careen_core::{Failure, Reporter};
 use futures::future::{join_all, try_join_all};
 
 use self::downloads::Downloads;

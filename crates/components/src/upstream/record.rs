@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use careen_runtime::files::{if_found, write_atomically};
-use careen_runtime::{Failure, Result};
+use careen_core::files::{if_found, write_atomically};
+use careen_core::{Failure, Result};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_core::{Context, Failure, Reporter, Result};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, StatusCode, Url};
 

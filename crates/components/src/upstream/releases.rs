@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use careen_api::KubernetesVersion;
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_core::{Context, Failure, Reporter, Result};
 use reqwest::{Client, StatusCode, Url};
 
 use super::downloads::{Downloads, Transfer};

@@ -1,6 +1,6 @@
 //! One repository of a registry, by the OCI distribution protocol: its logins, manifests and blobs.
 
-use careen_runtime::{Context, Failure};
+use careen_core::{Context, Failure};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, WWW_AUTHENTICATE};
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;

@@ -2,7 +2,7 @@ use std::io::Read;
 use std::path::Path;
 
 use careen_components::ComponentSet;
-use careen_runtime::{Reporter, Result};
+use careen_core::{Reporter, Result};
 use serde_json::{Value, json};
 
 use crate::support::{ARCH, FakeUpstream, Machine, VERSION, assert_refused, files_of, gzip, sha256, tar_of};

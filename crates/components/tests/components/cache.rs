@@ -1,6 +1,6 @@
 use std::sync::{Arc, OnceLock};
 
-use careen_runtime::Reporter;
+use careen_core::Reporter;
 
 use crate::support::{FakeUpstream, Machine, assert_refused};
 

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use careen_components::image_archive::{PreparedArchive, prepare};
-use careen_runtime::{FailureKind, Result};
+use careen_core::{FailureKind, Result};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

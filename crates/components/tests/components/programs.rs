@@ -1,5 +1,5 @@
 use careen_components::{Cache, Program, Settings};
-use careen_runtime::Reporter;
+use careen_core::Reporter;
 
 use crate::support::{ARCH, Reply, Server, assert_refused, gzip, sha256, tar_of};
 

@@ -1,5 +1,5 @@
 use careen_components::remote::Remote;
-use careen_runtime::Result;
+use careen_core::Result;
 use serde_json::json;
 
 use crate::support::{Reply, Server};

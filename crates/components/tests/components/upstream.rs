@@ -1,7 +1,7 @@
 use std::net::TcpListener;
 
 use careen_components::Source;
-use careen_runtime::{Event, FailureKind};
+use careen_core::{Event, FailureKind};
 
 use crate::support::{ARCH, FakeUpstream, Machine, Reply, assert_refused, files_of, gzip, sha256, tar_of};
 

@@ -7,12 +7,12 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use careen_api::cluster::{ClusterFile, Facts, expand};
+use careen_api::cluster::{ClusterFile, Resolved, expand};
 use careen_cluster::{ClusterFolder, Home, State, child};
 use careen_components::{Cache, Settings};
-use careen_local::commands as local;
-use careen_runtime::kubernetes::direct_client;
-use careen_runtime::{Context, Event, Failure, Reporter, Result};
+use careen_core::{Context, Event, Failure, Reporter, Result};
+use careen_kube::direct_client;
+use careen_provider_local::commands as local;
 use futures::StreamExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
@@ -85,7 +85,7 @@ impl Agent<'_> {
         };
         let (mut file, _) = ClusterFile::read(Path::new(SECRET_FOLDER).join(CLUSTER_FILE))?;
         check(&file)?;
-        let version = expand(&file, &Facts::default())?.kubernetes_version;
+        let version = expand(&file, &Resolved::default())?.kubernetes_version;
         Cache::new(Settings::from_env()?).borrow_from_own_image(&version)?;
         file::listen_on(&mut file, address);
         let path = Path::new(STATE).join(CLUSTER_FILE);

@@ -8,8 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use careen_core::{Context, Failure, Result};
 use careen_pki::{Authority, KeyAlgorithm, PrivateKey, Profile, Usage, Validity};
-use careen_runtime::{Context, Failure, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use rustls::crypto::aws_lc_rs::default_provider;

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use careen_api::cluster::{ApiServer, ClusterFile, LocalSpec, Protocol};
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
 
 use super::pod::{API_PORT, CHANNEL_PORT, READY_PORT};
 

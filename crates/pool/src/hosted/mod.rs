@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use careen_api::cluster::ClusterFile;
 use careen_api::yaml;
-use careen_runtime::kubernetes::unless_status;
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
+use careen_kube::unless_status;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Event, Pod, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;

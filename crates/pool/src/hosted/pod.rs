@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use careen_api::cluster::ClusterFile;
-use careen_runtime::Result;
+use careen_core::Result;
 use k8s_openapi::api::core::v1::{Pod, ResourceRequirements, Secret, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use careen_cluster::Home;
 use careen_components::Settings;
-use careen_local::deputy;
-use careen_runtime::{Check, Context, Failure, Reporter, Result, Wait};
+use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
+use careen_provider_local::root_helper;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::local::ticket;
@@ -15,7 +15,7 @@ use crate::local::warm::{self, Pool};
 
 /// Any password is asked for here, so that nothing later needs one.
 pub(crate) async fn secure_root(home: &Home, reporter: &Reporter) -> Result<()> {
-    deputy::appoint(home, vec![ticket::leases(home), warm::pools(home)], reporter).await
+    root_helper::appoint(home, vec![ticket::leases(home), warm::pools(home)], reporter).await
 }
 
 /// It holds none of the caller's streams, so whoever reads those does not wait for it.
@@ -82,5 +82,5 @@ pub async fn watchdog(home: &Home, parent: u32, reporter: &Reporter) -> Result<(
 
 pub(crate) fn require_root(home: &Home) -> Result<()> {
     let failure = Failure::new("root is needed, and a background process never asks for a password");
-    deputy::is_on_duty(home).then_some(()).ok_or(failure.hint("run `careen pool set` or `careen run` once"))
+    root_helper::is_on_duty(home).then_some(()).ok_or(failure.hint("run `careen pool set` or `careen run` once"))
 }

@@ -2,7 +2,7 @@
 
 use careen_api::cluster::PodNetwork;
 use careen_cluster::{ClusterFolder, State};
-use careen_runtime::{Failure, Result};
+use careen_core::{Failure, Result};
 
 pub(crate) async fn check(folder: &ClusterFolder) -> Result<()> {
     let mut status = crate::clusters::status(folder);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use careen_cluster::{ClusterFolder, Home};
-use careen_runtime::{Context, Reporter, Result};
+use careen_core::{Context, Reporter, Result};
 
 use crate::local::ticket::create_private_folder;
 

@@ -4,13 +4,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use careen_addons::FoundingAddons;
+use careen_addons::BootstrapAddons;
 use careen_api::addon::Addon;
 use careen_api::cluster::{ClusterFile, Overrides};
 use careen_cluster::{ClusterFolder, Consent, Home};
 use careen_components::{Settings, sha256};
-use careen_local::commands::{self as local, UpOptions};
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
+use careen_provider_local::commands::{self as local, UpOptions};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -90,7 +90,7 @@ impl Template {
             let failure = Failure::bad_input(format!("the clusters of a pool cannot all have the host's port {port}"));
             return Err(failure.hint("take it out of the file, and use `kubectl port-forward`"));
         }
-        FoundingAddons::check(&addons, &spec.kubernetes_version.unwrap_or_default(), reporter).await.map(drop)
+        BootstrapAddons::check(&addons, &spec.kubernetes_version.unwrap_or_default(), reporter).await.map(drop)
     }
 
     pub(crate) async fn create(
@@ -137,7 +137,7 @@ mod tests {
     fn the_digest_follows_the_files_that_a_template_names_and_not_its_name() {
         let folder = tempfile::tempdir().unwrap();
         let write = |name: &str, text: &str| {
-            careen_runtime::files::write_atomically(&folder.path().join(name), text, 0o644).unwrap()
+            careen_core::files::write_atomically(&folder.path().join(name), text, 0o644).unwrap()
         };
         write("app/a.yaml", "a");
         let digest = |name: &str| {

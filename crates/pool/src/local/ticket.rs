@@ -9,8 +9,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use careen_cluster::{ClusterFolder, Home};
-use careen_runtime::files::{Lock, if_found, write_atomically};
-use careen_runtime::{Context, Reporter, Result};
+use careen_core::files::{Lock, if_found, write_atomically};
+use careen_core::{Context, Reporter, Result};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u64 = 1;

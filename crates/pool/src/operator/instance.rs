@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use careen_api::test_cluster::{InstancePhase, InstanceSpec, InstanceStatus};
 use careen_cluster::external::{Access, Progress};
-use careen_runtime::controller::status::condition_of;
-use careen_runtime::controller::{Next, Outcome, Reconciler};
-use careen_runtime::kubernetes::unless_status;
-use careen_runtime::{Context, Failure, FailureKind, Result};
+use careen_core::{Context, Failure, FailureKind, Result};
+use careen_kube::controller::status::condition_of;
+use careen_kube::controller::{Next, Outcome, Reconciler};
+use careen_kube::unless_status;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
@@ -35,27 +35,29 @@ enum Sight {
     Broken(String),
 }
 
-struct Facts {
+struct Circumstances {
     is_claimed: bool,
     is_overdue: bool,
     /// How long its `Ready` condition has been as it is.
     unchanged_for: Duration,
 }
 
-fn judge(status: &InstanceStatus, sight: Sight, facts: &Facts) -> (InstancePhase, String) {
+fn judge(status: &InstanceStatus, sight: Sight, circumstances: &Circumstances) -> (InstancePhase, String) {
     use InstancePhase::{Broken, Ready, Starting, Unhealthy};
     match (sight, status.phase) {
-        (Sight::Ready, _) if facts.is_claimed => (Ready, "It is in use".into()),
+        (Sight::Ready, _) if circumstances.is_claimed => (Ready, "It is in use".into()),
         (Sight::Ready, _) => (Ready, "It is spare".into()),
         (Sight::Broken(cause), _) => (Broken, cause),
-        (Sight::Unready(why), Starting) if facts.is_overdue => {
+        (Sight::Unready(why), Starting) if circumstances.is_overdue => {
             (Broken, format!("not ready within startTimeout: {why}"))
         }
         (Sight::Unready(why), Starting) => (Starting, why),
         // A test may break its own cluster on purpose.
         (Sight::Unready(why), _) if status.handed_over => (Unhealthy, why),
-        (Sight::Unready(why), _) if facts.is_claimed => (Broken, format!("it failed its check when claimed: {why}")),
-        (Sight::Unready(why), Unhealthy) if facts.unchanged_for >= SPARE_GRACE => (Broken, why),
+        (Sight::Unready(why), _) if circumstances.is_claimed => {
+            (Broken, format!("it failed its check when claimed: {why}"))
+        }
+        (Sight::Unready(why), Unhealthy) if circumstances.unchanged_for >= SPARE_GRACE => (Broken, why),
         (Sight::Unready(why), _) => (Unhealthy, why),
     }
 }
@@ -111,12 +113,12 @@ impl Round<'_> {
             Err(failure) => Sight::Unready(explain(&failure)),
         };
         let changed = condition_of(&self.instance.object, "Ready")["lastTransitionTime"].as_str();
-        let facts = Facts {
+        let circumstances = Circumstances {
             is_claimed: self.instance.spec.claim.is_some(),
             is_overdue: since(created, now()) >= timeout,
             unchanged_for: since(changed.and_then(|time| time.parse().ok()).unwrap_or(created), now()),
         };
-        let (phase, message) = judge(&self.instance.status, sight, &facts);
+        let (phase, message) = judge(&self.instance.status, sight, &circumstances);
         self.write(phase, message).await
     }
 
@@ -230,10 +232,10 @@ mod tests {
             (Unhealthy, true, true, true, long, Unhealthy),
         ] {
             let status = InstanceStatus { phase, handed_over, ..InstanceStatus::default() };
-            let facts = Facts { is_claimed, is_overdue, unchanged_for };
-            let (judged, message) = judge(&status, Sight::Unready("why".into()), &facts);
+            let circumstances = Circumstances { is_claimed, is_overdue, unchanged_for };
+            let (judged, message) = judge(&status, Sight::Unready("why".into()), &circumstances);
             assert!(judged == expected && message.ends_with("why"), "{status:?} became {judged:?}");
-            assert_eq!(judge(&status, Sight::Ready, &facts).0, Ready);
+            assert_eq!(judge(&status, Sight::Ready, &circumstances).0, Ready);
         }
     }
 }

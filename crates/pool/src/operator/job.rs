@@ -1,7 +1,7 @@
 //! The pod of a `TestCluster`'s job. A bare pod runs at most once, as a test on a cluster that is used once must.
 
 use careen_api::test_cluster::{InstanceSpec, Job};
-use careen_runtime::Result;
+use careen_core::Result;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 

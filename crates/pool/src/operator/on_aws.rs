@@ -7,7 +7,7 @@ use careen_cluster::cloud::{self, Options};
 use careen_cluster::external::{Access, Progress};
 use careen_cluster::{ClusterFolder, Consent, Home};
 use careen_components::Settings;
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
 
 use crate::clusters;
 use crate::report::pack;
@@ -66,6 +66,6 @@ impl AwsCluster {
 
     pub(super) async fn delete(&self) -> Result<()> {
         cloud::aws()?.down(&self.folder, &self.file, Consent::THROWAWAY, &Reporter::silent()).await?;
-        Ok(careen_runtime::files::if_found(fs_err::remove_dir_all(self.folder.path())).map(drop)?)
+        Ok(careen_core::files::if_found(fs_err::remove_dir_all(self.folder.path())).map(drop)?)
     }
 }

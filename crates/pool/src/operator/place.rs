@@ -7,9 +7,9 @@ use careen_api::test_cluster::{
     ClusterPoolSpec, ClusterPoolStatus, ClusterTemplateSpec, InstanceSpec, InstanceStatus, TestClusterSpec,
     TestClusterStatus,
 };
-use careen_runtime::controller::status::{self, condition_of, is_observed, shortened};
-use careen_runtime::kubernetes::unless_status;
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
+use careen_kube::controller::status::{self, condition_of, is_observed, shortened};
+use careen_kube::unless_status;
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use careen_addons::{ForeignKubeconfig, FoundingAddons, Waiting};
+use careen_addons::{BootstrapAddons, ForeignKubeconfig, Waiting};
 use careen_api::addon::Addon;
 use careen_api::cluster::{ClusterFile, PodNetwork};
 use careen_api::test_cluster::{Blueprint, InstanceSpec};
 use careen_cluster::external::{Access, ExternalCluster, Progress};
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_core::{Context, Failure, Reporter, Result};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Api, Client};
@@ -111,7 +111,7 @@ impl<'a> Cluster<'a> {
         let (shared, silent) = (self.place.shared, Reporter::silent());
         let version = answer(inside.apiserver_version()).await?.git_version.parse().unwrap_or_default();
         let fetched = shared.sources.fetch(&self.addons, Some(&shared.client), &silent).await?;
-        let addons = FoundingAddons::of(fetched, &version, &silent).await?;
+        let addons = BootstrapAddons::of(fetched, &version, &silent).await?;
         let lacks_network = matches!(&self.provider, Provider::Hosted { file, .. } if file.spec.network.pod_network == PodNetwork::None);
         let waiting = Waiting { for_health: !lacks_network || addons.brings_pod_network(), timeout: ADDON_WAIT };
         addons.install(inside.clone(), waiting, &silent).await.map(drop)

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use careen_api::test_cluster::{Blueprint, ClusterTemplateSpec, Overrides, Recipe};
-use careen_runtime::controller::{Next, Outcome, Reconciler};
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
+use careen_kube::controller::{Next, Outcome, Reconciler};
 use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
 use kube::Api;
 

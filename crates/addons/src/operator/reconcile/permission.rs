@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

@@ -7,8 +7,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use careen_api::addon::{Addon, in_dependency_order};
-use careen_runtime::controller::{Next, Outcome, Reconciler};
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
+use careen_kube::controller::{Next, Outcome, Reconciler};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

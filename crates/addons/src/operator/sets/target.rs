@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;

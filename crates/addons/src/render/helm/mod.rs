@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use careen_api::addon::{self, read_manifests};
 use careen_components::{archive, sha256};
-use careen_runtime::Result;
+use careen_core::Result;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::json;

@@ -1,6 +1,6 @@
 //! A release that Helm installed. To its chart, the add-on's first revision is the next upgrade.
 
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
 
 use super::Helm;
 use crate::api::{METADATA_ONLY, unless};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use careen_api::addon::{self, Assignments, read_values};
 use careen_components::sha256;
-use careen_runtime::{Context, Result};
+use careen_core::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::fetch::tree;

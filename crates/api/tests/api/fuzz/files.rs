@@ -3,7 +3,7 @@
 use careen_api::{
     Problems,
     addon::read_manifests,
-    cluster::{ClusterFile, Facts, expand},
+    cluster::{ClusterFile, Resolved, expand},
     kubeadm::Documents,
     yaml,
 };
@@ -65,7 +65,7 @@ fn cluster_file_reads_back(text: &str) -> bool {
     let parse = |text: &str| ClusterFile::parse("c.yaml", text, "/");
     let Ok((file, _)) = parse(text).inspect_err(|problems| assert_explained(problems, text)) else { return false };
     assert_eq!(parse(&file.to_yaml().unwrap()).unwrap().0, file);
-    yaml::documents(&expand(&file, &Facts::default()).unwrap().to_annotated_yaml().unwrap()).unwrap();
+    yaml::documents(&expand(&file, &Resolved::default()).unwrap().to_annotated_yaml().unwrap()).unwrap();
     let documents = yaml::documents(text).unwrap();
     assert!(file.addons.len() >= documents.iter().filter(|document| document["kind"] == "Addon").count());
     true

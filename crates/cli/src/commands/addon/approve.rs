@@ -2,7 +2,7 @@
 
 use careen_addons::operator::Approver;
 use careen_api::addon::Addon;
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
 
 use super::{ask, connect};
 use crate::args::addon::Approve;

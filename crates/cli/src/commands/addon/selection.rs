@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use careen_api::addon::{self, Addon, AddonSpec, Assignments, Helm, Source};
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_core::{Context, Failure, Reporter, Result};
 
 use crate::args::addon::Addons;
 

@@ -7,8 +7,8 @@ use careen_api::kubeadm::{
     UpgradeConfiguration,
 };
 use careen_api::{KubernetesVersion, yaml};
-use careen_node::config::{default_cluster, default_kube_proxy_document, default_kubelet_document, fill_from_host};
-use careen_runtime::Result;
+use careen_core::Result;
+use careen_kubeadm::config::{default_cluster, default_kube_proxy_document, default_kubelet_document, fill_from_host};
 use clap::{Subcommand, ValueEnum};
 use serde_json::{json, to_value};
 

@@ -3,9 +3,9 @@
 use careen_api::KubernetesVersion;
 use careen_api::kubeadm::Documents;
 use careen_components::Settings;
-use careen_node::certs::Subject;
-use careen_node::config::{default_cluster, images, pull_images};
-use careen_runtime::{Reporter, Result};
+use careen_core::{Reporter, Result};
+use careen_kubeadm::certs::Subject;
+use careen_kubeadm::config::{default_cluster, images, pull_images};
 use clap::{Args, Subcommand};
 use serde_json::json;
 

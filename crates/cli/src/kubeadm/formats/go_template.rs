@@ -1,6 +1,6 @@
 //! The part of Go's templates that picks fields out of an object. The rest is refused by name.
 
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 use serde_json::Value;
 
 use super::{MAX_DEPTH, compare, take, take_string, take_word};

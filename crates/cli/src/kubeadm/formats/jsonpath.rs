@@ -1,6 +1,6 @@
 //! Kubernetes' JSONPath templates: fields, indices, slices, wildcards, filters and `range`.
 
-use careen_runtime::{Context, Failure, Result};
+use careen_core::{Context, Failure, Result};
 use serde_json::Value;
 
 use super::{MAX_DEPTH, compare, indented_json, take, take_string, take_word};

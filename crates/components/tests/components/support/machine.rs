@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use careen_components::{Cache, ComponentSet, Settings};
-use careen_runtime::{Event, Reporter, Result};
+use careen_core::{Event, Reporter, Result};
 use tempfile::TempDir;
 
 use super::FakeUpstream;

@@ -5,7 +5,7 @@ mod server;
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 
-use careen_runtime::Failure;
+use careen_core::Failure;
 
 pub(crate) use self::fake_upstream::{EXPIRED, FakeUpstream};
 pub(crate) use self::machine::{Machine, VERSION};

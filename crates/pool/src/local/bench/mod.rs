@@ -11,8 +11,8 @@ use careen_api::cluster::{ClusterFile, Mount};
 use careen_api::patches::{Patch, PatchType, Target};
 use careen_cluster::Home;
 use careen_components::Settings;
-use careen_runtime::files::{read_versioned, versioned, write_atomically};
-use careen_runtime::{Context, Event, Failure, Reporter, Result};
+use careen_core::files::{read_versioned, versioned, write_atomically};
+use careen_core::{Context, Event, Failure, Reporter, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -51,7 +51,7 @@ impl Boot {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        let output = careen_runtime::OutputFile::create(path)?;
+        let output = careen_core::OutputFile::create(path)?;
         fs_err::write(output.draft().path(), versioned(FORMAT, self)? + "\n")?;
         output.publish(0o644)
     }

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use careen_cluster::Home;
 use careen_components::Settings;
-use careen_runtime::files::write_atomically;
-use careen_runtime::{Context, Failure, Reporter, Result};
+use careen_core::files::write_atomically;
+use careen_core::{Context, Failure, Reporter, Result};
 
 use self::junit::{Case, Verdict};
 use self::process::{Ending, Group, code_for_signal};

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use careen_runtime::{Check, Context, Result, Wait};
+use careen_core::{Check, Context, Result, Wait};
 use nix::sys::signal::{SigSet, Signal::SIGTTOU};
 use rustix::process::{
     Pid, Signal, WaitOptions, WaitStatus, getpgrp, getpid, kill_process, kill_process_group, test_kill_process_group,

@@ -1,6 +1,6 @@
 //! The signals that ask a run to end.
 
-use careen_runtime::Result;
+use careen_core::Result;
 use futures::stream::{self, BoxStream, SelectAll, StreamExt};
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};

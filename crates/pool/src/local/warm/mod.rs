@@ -8,8 +8,8 @@ use std::time::Duration;
 use careen_api::cluster::validate_name;
 use careen_cluster::Home;
 use careen_components::Settings;
-use careen_runtime::files::{if_found, read_versioned, versioned, write_atomically};
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::files::{if_found, read_versioned, versioned, write_atomically};
+use careen_core::{Failure, Reporter, Result};
 use serde::{Deserialize, Serialize};
 
 pub use self::refill::refill;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use careen_cluster::State;
 use careen_components::Settings;
-use careen_runtime::files::{Lock, if_found, write_atomically};
-use careen_runtime::{Failure, Reporter, Result};
+use careen_core::files::{Lock, if_found, write_atomically};
+use careen_core::{Failure, Reporter, Result};
 use futures::future::join_all;
 
 use super::{Definition, Pool};

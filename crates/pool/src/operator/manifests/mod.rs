@@ -4,7 +4,7 @@ use careen_addons::operator::{ManifestOptions, workload};
 use careen_api::test_cluster::resource_definitions;
 use careen_api::yaml;
 use careen_cluster::external::PROVISIONER;
-use careen_runtime::Result;
+use careen_core::Result;
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, job};

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use careen_api::test_cluster::{Claim, ClusterPoolSpec, InstanceSpec, TestClusterSpec};
 use careen_components::sha256;
-use careen_runtime::Result;
-use careen_runtime::controller::{Next, Outcome, Reconciler};
+use careen_core::Result;
+use careen_kube::controller::{Next, Outcome, Reconciler};
 use futures::future::join_all;
 use kube::api::ListParams;
 use serde_json::json;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use careen_api::test_cluster::{Phase, TestResult};
-use careen_runtime::{Context, FailureKind, Result};
+use careen_core::{Context, FailureKind, Result};
 use futures::AsyncReadExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;

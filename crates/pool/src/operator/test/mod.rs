@@ -10,9 +10,9 @@ use careen_api::test_cluster::{
     Claim, ClusterPoolSpec, InstancePhase, InstanceSpec, Phase, TestClusterSpec, TestResult,
 };
 use careen_components::sha256;
-use careen_runtime::controller::status::{condition, shortened};
-use careen_runtime::controller::{Next, Outcome, Reconciler};
-use careen_runtime::{Context, Failure, FailureKind, Result};
+use careen_core::{Context, Failure, FailureKind, Result};
+use careen_kube::controller::status::{condition, shortened};
+use careen_kube::controller::{Next, Outcome, Reconciler};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use kube::api::PostParams;

@@ -1,0 +1,73 @@
+//! What `careen aws manifests` prints.
+
+use std::path::PathBuf;
+
+use careen_api::yaml;
+use careen_components::sha256;
+use careen_core::{Context, Reporter, Result};
+use careen_kube::server_variables;
+use serde_json::{Value, json};
+
+use super::cloud_config::CloudConfig;
+
+const CONTROLLER: &str = "careen-cloud-controller";
+const IDENTITY: &str = "careen-node-identity";
+/// The default ports are the operator's, which may be on the same host.
+const ARGUMENTS: [&str; 4] =
+    ["aws", "cloud-controller", "--health-address=127.0.0.1:10296", "--metrics-address=127.0.0.1:10297"];
+
+pub struct CloudManifests {
+    pub image: String,
+    /// `HOST:PORT` or a URL.
+    pub api_server: String,
+    pub cloud_config: Option<PathBuf>,
+    pub node_identity: bool,
+    /// More for the controller.
+    pub flags: Vec<String>,
+}
+
+pub fn cloud_manifests(options: &CloudManifests, reporter: &Reporter) -> Result<Vec<Value>> {
+    let mut objects = yaml::documents(include_str!("manifests.yaml"))?;
+    let mut controller = objects.pop().context("the manifests are empty")?;
+    let container = &mut controller["spec"]["template"]["spec"]["containers"][0];
+    container["image"] = options.image.as_str().into();
+    let node = json!({"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}});
+    container["env"] = server_variables(&options.api_server)?.into_iter().chain([node]).collect();
+    if options.node_identity {
+        objects.extend(yaml::documents(include_str!("identity.yaml"))?);
+        objects.push(for_identity(controller.clone()));
+    }
+
+    // The kubelet would expand $(NAME).
+    let given = options.flags.iter().map(|flag| flag.replace('$', "$$"));
+    let mut arguments: Vec<String> = ARGUMENTS.map(Into::into).into();
+    let pod = &mut controller["spec"]["template"];
+    if let Some(path) = &options.cloud_config {
+        CloudConfig::read(path, reporter)?;
+        let text = careen_api::decode_text("it", fs_err::read(path)?)?;
+        pod["metadata"]["annotations"] = json!({"careen.dev/config": sha256(text.as_bytes())[..16]});
+        pod["spec"]["volumes"] = json!([{"name": "config", "configMap": {"name": CONTROLLER}}]);
+        pod["spec"]["containers"][0]["volumeMounts"] =
+            json!([{"name": "config", "mountPath": "/etc/careen", "readOnly": true}]);
+        arguments.push("--cloud-config=/etc/careen/cloud.conf".into());
+        let metadata = json!({"name": CONTROLLER, "namespace": "kube-system"});
+        objects
+            .push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"cloud.conf": text}}));
+    }
+    pod["spec"]["containers"][0]["args"] = arguments.into_iter().chain(given).collect();
+    objects.push(controller);
+    Ok(objects)
+}
+
+/// The same pod, on every node.
+fn for_identity(mut set: Value) -> Value {
+    let labels = json!({"app.kubernetes.io/name": IDENTITY});
+    set["metadata"]["name"] = IDENTITY.into();
+    set["spec"]["selector"]["matchLabels"] = labels.clone();
+    let pod = &mut set["spec"]["template"];
+    pod["metadata"]["labels"] = labels;
+    pod["spec"]["serviceAccountName"] = IDENTITY.into();
+    pod["spec"]["nodeSelector"] = json!({"kubernetes.io/os": "linux"});
+    pod["spec"]["containers"][0]["args"] = json!(["aws", "node-identity"]);
+    set
+}

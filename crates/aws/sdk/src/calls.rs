@@ -1,0 +1,94 @@
+//! Shorthand for the SDK's requests and replies.
+
+use aws_sdk_ec2::types::builders::IpPermissionBuilder;
+use aws_sdk_ec2::types::{Filter, IpPermission, IpRange, Ipv6Range, UserIdGroupPair};
+use careen_core::Failure;
+
+use crate::AwsError;
+
+/// Sends a request.
+#[macro_export]
+macro_rules! call {
+    ($request:expr) => {
+        $crate::AwsResult::aws($request.send().await)
+    };
+}
+pub use call;
+
+/// The items of all of a request's pages.
+#[macro_export]
+macro_rules! all {
+    ($request:expr) => {
+        $crate::AwsResult::aws($request.into_paginator().items().send().try_collect().await)
+    };
+}
+pub use all;
+
+/// The SDK's strings are optional or not from one field to the next.
+pub trait Text {
+    fn text(&self) -> &str;
+}
+
+impl Text for str {
+    fn text(&self) -> &str {
+        self
+    }
+}
+
+impl Text for String {
+    fn text(&self) -> &str {
+        self
+    }
+}
+
+impl<T: Text> Text for Option<T> {
+    fn text(&self) -> &str {
+        self.as_ref().map_or("", T::text)
+    }
+}
+
+impl<T: Text + ?Sized> Text for &T {
+    fn text(&self) -> &str {
+        T::text(self)
+    }
+}
+
+pub fn is_absence(error: &AwsError) -> bool {
+    let words = ["NotFound", "NoSuch", "NonExistent", "DoesNotExist"];
+    match error.code() {
+        // CloudFormation has no code of its own for it.
+        Some("ValidationError") => Failure::from(error.clone()).to_string().contains("does not exist"),
+        code => code.is_some_and(|code| words.iter().any(|word| code.contains(word))),
+    }
+}
+
+/// Turns "no such thing" into `None`.
+pub fn if_there<T>(answer: Result<T, AwsError>) -> Result<Option<T>, AwsError> {
+    match answer {
+        Err(error) if is_absence(&error) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn filter(name: &str, values: impl IntoIterator<Item: Into<String>>) -> Filter {
+    Filter::builder().name(name).set_values(Some(values.into_iter().map(Into::into).collect())).build()
+}
+
+/// Finishes a security group's rule. `source` is a range of addresses, or a group's id.
+pub fn with_source(rule: IpPermissionBuilder, source: &str, description: Option<String>) -> IpPermission {
+    let rule = if source.starts_with("sg-") {
+        rule.user_id_group_pairs(UserIdGroupPair::builder().group_id(source).set_description(description).build())
+    } else if source.contains(':') {
+        rule.ipv6_ranges(Ipv6Range::builder().cidr_ipv6(source).set_description(description).build())
+    } else {
+        rule.ip_ranges(IpRange::builder().cidr_ip(source).set_description(description).build())
+    };
+    rule.build()
+}
+
+/// The ranges and groups that a rule lets in, each with its description.
+pub fn sources_of(rule: &IpPermission) -> impl Iterator<Item = (Option<&str>, Option<&str>)> {
+    (rule.ip_ranges().iter().map(|it| (it.cidr_ip(), it.description())))
+        .chain(rule.ipv6_ranges().iter().map(|it| (it.cidr_ipv6(), it.description())))
+        .chain(rule.user_id_group_pairs().iter().map(|it| (it.group_id(), it.description())))
+}

@@ -1,0 +1,277 @@
+//! The IAM policy that each part of careen needs. The tests run each part with no more than its own.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::CLUSTER_TAG_PREFIX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Component {
+    /// `aws cloud-controller`
+    CloudController,
+    /// `up`, `down`, `dump` and `exec`, for clusters on AWS
+    Clusters,
+    /// `aws sweep`, without --delete
+    JanitorDryRun,
+    /// `aws sweep --delete`
+    Janitor,
+    /// `operator --test-clusters`, with logs in S3
+    TestLogs,
+    /// `verifier`, on a control plane
+    Verifier,
+}
+
+/// A service, and its actions.
+type Actions = &'static [(&'static str, &'static str)];
+
+const CLOUD_CONTROLLER: Actions = &[
+    (
+        "ec2",
+        "DescribeInstances DescribeAvailabilityZones DescribeInstanceTopology DescribeRouteTables CreateRoute DeleteRoute \
+         ModifyInstanceAttribute ModifyNetworkInterfaceAttribute DescribeSubnets DescribeSecurityGroups CreateSecurityGroup \
+         DeleteSecurityGroup AuthorizeSecurityGroupIngress RevokeSecurityGroupIngress",
+    ),
+    // CreateLoadBalancer makes these calls with its caller's rights.
+    ("ec2", "DescribeAccountAttributes DescribeAddresses DescribeInternetGateways DescribeVpcs"),
+    (
+        "elasticloadbalancing",
+        "DescribeLoadBalancers CreateLoadBalancer DeleteLoadBalancer DescribeLoadBalancerAttributes ModifyLoadBalancerAttributes \
+         SetIpAddressType SetSecurityGroups SetSubnets DescribeListeners CreateListener ModifyListener DeleteListener \
+         DescribeTargetGroups CreateTargetGroup ModifyTargetGroup DeleteTargetGroup DescribeTargetGroupAttributes \
+         ModifyTargetGroupAttributes DescribeTargetHealth RegisterTargets DeregisterTargets DescribeTags",
+    ),
+];
+
+const TAGGING: Actions = &[("ec2", "CreateTags DeleteTags"), ("elasticloadbalancing", "AddTags RemoveTags")];
+
+const VERIFIER: Actions = &[("ec2", "DescribeInstances"), ("iam", "GetRole")];
+
+/// SSM's agent, as far as Run Command needs it.
+const SSM_AGENT: Actions = &[
+    ("ssm", "UpdateInstanceInformation"),
+    ("ssmmessages", "CreateControlChannel CreateDataChannel OpenControlChannel OpenDataChannel"),
+    ("ec2messages", "AcknowledgeMessage DeleteMessage FailMessage GetEndpoint GetMessages SendReply"),
+];
+
+/// The EBS driver's, and the agent's for etcd's volume.
+const VOLUMES: Actions =
+    &[("ec2", "DescribeVolumes DescribeVolumesModifications DescribeSnapshots DescribeTags CreateVolume")];
+const OWN_VOLUMES: Actions = &[("ec2", "AttachVolume DetachVolume ModifyVolume DeleteVolume")];
+
+const CLUSTERS: Actions = &[
+    (
+        "autoscaling",
+        "CreateAutoScalingGroup UpdateAutoScalingGroup CreateOrUpdateTags DeleteTags DescribeScalingActivities \
+         TerminateInstanceInAutoScalingGroup",
+    ),
+    (
+        "ec2",
+        "DescribeAvailabilityZones DescribeVpcAttribute GetConsoleOutput CreateTags DeleteTags CreateVpc ModifyVpcAttribute \
+         CreateSubnet CreateInternetGateway AttachInternetGateway AllocateAddress CreateNatGateway CreateRouteTable \
+         AssociateRouteTable ReplaceRouteTableAssociation CreateRoute ReplaceRoute DeleteRoute CreateSecurityGroup \
+         AuthorizeSecurityGroupIngress CreateNetworkInterface CreateVolume CreateLaunchTemplate CreateLaunchTemplateVersion \
+         ModifyNetworkInterfaceAttribute",
+    ),
+    // Making a scaling group or a load balancer uses these with its caller's rights.
+    ("ec2", "RunInstances DescribeAccountAttributes"),
+    (
+        "elasticloadbalancing",
+        "CreateLoadBalancer ModifyLoadBalancerAttributes CreateTargetGroup DescribeTargetGroupAttributes \
+         ModifyTargetGroupAttributes DescribeTargetHealth RegisterTargets DescribeListeners CreateListener AddTags",
+    ),
+    ("ssm", "GetParameter SendCommand GetCommandInvocation"),
+];
+const OWN_ROLES: Actions = &[(
+    "iam",
+    "CreateRole TagRole UpdateAssumeRolePolicy GetRolePolicy PutRolePolicy PassRole CreateInstanceProfile TagInstanceProfile \
+     AddRoleToInstanceProfile",
+)];
+
+const JANITOR_READS: Actions = &[
+    ("autoscaling", "DescribeAutoScalingGroups DescribeLaunchConfigurations"),
+    ("cloudformation", "DescribeStacks ListStackResources"),
+    (
+        "ec2",
+        "DescribeRegions DescribeAddresses DescribeDhcpOptions DescribeImages DescribeInstanceAttribute DescribeInstances \
+         DescribeInternetGateways DescribeKeyPairs DescribeLaunchTemplates DescribeLaunchTemplateVersions DescribeNatGateways \
+         DescribeNetworkInterfaces DescribeRouteTables DescribeSecurityGroups DescribeSnapshots DescribeSubnets DescribeVolumes \
+         DescribeVpcEndpoints DescribeVpcs",
+    ),
+    ("ecr", "DescribeImages DescribeRepositories ListTagsForResource"),
+    ("eks", "ListClusters DescribeCluster ListNodegroups DescribeNodegroup ListFargateProfiles DescribeFargateProfile"),
+    ("elasticfilesystem", "DescribeFileSystems DescribeMountTargets"),
+    ("elasticloadbalancing", "DescribeLoadBalancers DescribeLoadBalancerAttributes DescribeTags DescribeTargetGroups"),
+    (
+        "iam",
+        "ListInstanceProfiles GetInstanceProfile ListRoles GetRole ListOpenIDConnectProviders GetOpenIDConnectProvider",
+    ),
+    ("lambda", "ListFunctions"),
+    ("route53", "ListHostedZones ListResourceRecordSets ListTagsForResource"),
+    ("s3", "ListAllMyBuckets GetBucketLocation GetBucketTagging"),
+    ("sqs", "ListQueues GetQueueAttributes ListQueueTags"),
+];
+
+const JANITOR_DELETES: Actions = &[
+    ("autoscaling", "DeleteAutoScalingGroup DeleteLaunchConfiguration"),
+    ("cloudformation", "DeleteStack"),
+    (
+        "ec2",
+        "TerminateInstances DeleteDhcpOptions DeleteInternetGateway DetachInternetGateway DeleteKeyPair DeleteLaunchTemplate \
+         DeleteNatGateway DeleteNetworkInterface DeleteRouteTable DisassociateRouteTable DeleteSecurityGroup \
+         RevokeSecurityGroupEgress RevokeSecurityGroupIngress DeleteSnapshot DeleteSubnet DeleteVolume DeleteVpc \
+         DeleteVpcEndpoints ReleaseAddress",
+    ),
+    ("ecr", "BatchDeleteImage"),
+    ("eks", "DeleteCluster DeleteFargateProfile DeleteNodegroup"),
+    ("elasticfilesystem", "DeleteFileSystem DeleteMountTarget"),
+    ("elasticloadbalancing", "DeleteLoadBalancer DeleteTargetGroup"),
+    (
+        "iam",
+        "DeleteInstanceProfile RemoveRoleFromInstanceProfile ListInstanceProfilesForRole ListRolePolicies DeleteRolePolicy \
+         ListAttachedRolePolicies DetachRolePolicy DeleteRole DeleteOpenIDConnectProvider",
+    ),
+    ("route53", "GetHostedZone ChangeResourceRecordSets"),
+    ("s3", "ListBucketVersions DeleteObject DeleteObjectVersion DeleteBucket"),
+    ("sqs", "DeleteQueue"),
+];
+
+/// `location` is the `s3://` place of the janitor's state or of the logs. It grants nothing else in that bucket.
+pub fn iam_policy(component: Component, location: Option<&str>) -> careen_core::Result<Value> {
+    let (tables, on_objects): (&[Actions], &[&str]) = match component {
+        Component::CloudController => (&[CLOUD_CONTROLLER], &[]),
+        Component::Clusters => return for_clusters(location),
+        Component::JanitorDryRun => (&[JANITOR_READS], &["s3:GetObject"]),
+        Component::Janitor => (&[JANITOR_READS, JANITOR_DELETES], &["s3:GetObject", "s3:PutObject"]),
+        Component::TestLogs => (&[], &["s3:PutObject"]),
+        Component::Verifier => (&[VERIFIER], &[]),
+    };
+    let actions = actions_in(tables);
+    let mut statements = Vec::from_iter((!actions.is_empty()).then(|| allow(json!(actions), "*")));
+    match (component, location.map(crate::s3::parse).transpose()?) {
+        (Component::CloudController, _) => {
+            statements.push(first_use_of(&["elasticloadbalancing"]));
+            statements.extend(tagging_at_creation(&["CreateSecurityGroup"]));
+            let mut of_services = allow(json!(actions_in(&[TAGGING])), "*");
+            of_services["Condition"] = json!({"Null": {"aws:ResourceTag/kubernetes.io/service-name": "false"}});
+            statements.push(of_services);
+        }
+        (Component::Verifier, _) => {}
+        (Component::TestLogs, None) => {
+            return Err(careen_core::Failure::bad_input("this policy needs --path s3://BUCKET/PREFIX"));
+        }
+        (Component::TestLogs, Some((bucket, prefix))) => {
+            statements.push(allow(json!(on_objects), &format!("arn:*:s3:::{bucket}/{prefix}*")))
+        }
+        (_, Some((bucket, key))) => {
+            statements.push(allow(json!(on_objects), &format!("arn:*:s3:::{bucket}/{}", key.trim_end_matches('/'))));
+            // Without it, S3 answers "denied" for a state that is not there yet.
+            statements.push(allow("s3:ListBucket".into(), &format!("arn:*:s3:::{bucket}")));
+        }
+        (_, None) => {}
+    }
+    Ok(policy(statements))
+}
+
+fn actions_in(tables: &[Actions]) -> BTreeSet<String> {
+    let rows = tables.iter().copied().flatten();
+    rows.flat_map(|(service, names)| names.split(' ').map(move |name| format!("{service}:{name}"))).collect()
+}
+
+fn allow(actions: Value, resource: &str) -> Value {
+    json!({"Effect": "Allow", "Action": actions, "Resource": resource})
+}
+
+fn on_condition(mut statement: Value, key: &str, value: Value) -> Value {
+    statement["Condition"] = json!({"StringEquals": {key: value}});
+    statement
+}
+
+/// Whoever may tag anything can make it theirs.
+fn tagging_at_creation(in_ec2: &[&str]) -> [Value; 2] {
+    let balancing = json!(["CreateLoadBalancer", "CreateTargetGroup"]);
+    [
+        on_condition(allow("ec2:CreateTags".into(), "*"), "ec2:CreateAction", json!(in_ec2)),
+        on_condition(allow("elasticloadbalancing:AddTags".into(), "*"), "elasticloadbalancing:CreateAction", balancing),
+    ]
+}
+
+/// For a bucket that has a KMS key. The key is of no use but through S3.
+fn through_s3(actions: Value) -> Value {
+    let mut statement = allow(actions, "*");
+    statement["Condition"] = json!({"StringLike": {"kms:ViaService": "s3.*.amazonaws.com*"}});
+    statement
+}
+
+/// A service makes its own role when an account first uses it.
+fn first_use_of(services: &[&str]) -> Value {
+    let names = services.iter().map(|service| format!("{service}.amazonaws.com")).collect();
+    on_condition(allow("iam:CreateServiceLinkedRole".into(), "*"), "iam:AWSServiceName", names)
+}
+
+fn policy(statements: Vec<Value>) -> Value {
+    json!({"Version": "2012-10-17", "Statement": statements})
+}
+
+fn for_clusters(location: Option<&str>) -> careen_core::Result<Value> {
+    let missing = || careen_core::Failure::bad_input("this policy needs --path, with the clusters' provider.aws.state");
+    let (bucket, prefix) = crate::s3::parse(location.ok_or_else(missing)?)?;
+    let (mut anywhere, mut on_roles) = (actions_in(&[CLUSTERS]), actions_in(&[OWN_ROLES]));
+    for (tables, of_iam) in [(JANITOR_READS, false), (JANITOR_DELETES, true)] {
+        for action in actions_in(&[tables]).into_iter().filter(|action| !action.contains("OpenID")) {
+            match action.split(':').next() {
+                Some("iam") if of_iam => on_roles.insert(action),
+                Some("autoscaling" | "ec2" | "elasticloadbalancing" | "iam") => anywhere.insert(action),
+                _ => false,
+            };
+        }
+    }
+    let mut on_roles = allow(json!(on_roles), "");
+    on_roles["Resource"] = json!(["arn:*:iam::*:role/careen-*", "arn:*:iam::*:instance-profile/careen-*"]);
+    Ok(policy(vec![
+        allow(json!(anywhere), "*"),
+        on_roles,
+        first_use_of(&["autoscaling", "elasticloadbalancing", "spot"]),
+        allow(json!(["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]), &format!("arn:*:s3:::{bucket}/{prefix}*")),
+        allow("s3:ListBucket".into(), &format!("arn:*:s3:::{bucket}")),
+        through_s3(json!(["kms:Decrypt", "kms:GenerateDataKey"])),
+    ]))
+}
+
+/// For the role of a cluster's instances. `readable` are the `BUCKET/PREFIX`es in S3 that they boot from.
+pub fn for_instances(is_control_plane: bool, cluster: &str, readable: &[String]) -> Value {
+    let read = |place: &String| allow("s3:GetObject".into(), &format!("arn:*:s3:::{place}*"));
+    let mut statements = vec![allow(json!(actions_in(&[SSM_AGENT])), "*"), through_s3("kms:Decrypt".into())];
+    statements.extend(readable.iter().map(read));
+    if is_control_plane {
+        let tag = format!("aws:ResourceTag/{CLUSTER_TAG_PREFIX}{cluster}");
+        statements.extend([
+            allow(json!(actions_in(&[CLOUD_CONTROLLER, VERIFIER, VOLUMES])), "*"),
+            on_condition(allow(json!(actions_in(&[OWN_VOLUMES, TAGGING])), "*"), &tag, "owned".into()),
+            first_use_of(&["elasticloadbalancing"]),
+        ]);
+        statements.extend(tagging_at_creation(&["CreateSecurityGroup", "CreateVolume"]));
+    }
+    policy(statements)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_control_plane_and_the_cloud_controller_can_tag_only_what_they_create_or_own() {
+        for policy in [for_instances(true, "c", &[]), iam_policy(Component::CloudController, None).unwrap()] {
+            let statements = policy["Statement"].as_array().unwrap().iter();
+            let may_tag = |it: &&Value| {
+                ["CreateTags", "DeleteTags", "AddTags"].iter().any(|name| it["Action"].to_string().contains(name))
+            };
+            let conditions = Vec::from_iter(statements.filter(may_tag).map(|it| it["Condition"].to_string()));
+            assert_eq!(conditions.len(), 3);
+            assert!(
+                conditions.iter().all(|it| it.contains(":CreateAction") || it.contains("aws:ResourceTag/")),
+                "{conditions:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Logs that outlive their cluster, in S3.
+
+use careen_core::{Context, Result};
+
+use crate::calls::call;
+use crate::s3::{check_path, for_upload, parse, region_of};
+use crate::{Aws, AwsOptions};
+
+/// Needs only `s3:PutObject` under its prefix.
+#[derive(Clone, Debug)]
+pub struct S3Logs {
+    client: aws_sdk_s3::Client,
+    bucket: String,
+    /// Empty, or ending in a slash.
+    prefix: String,
+}
+
+impl S3Logs {
+    /// Opens `s3://BUCKET` or `s3://BUCKET/PREFIX` with the environment's credentials.
+    pub async fn open(location: &str, options: &AwsOptions) -> Result<Self> {
+        // Looking for a region and credentials can take seconds.
+        parse(location)?;
+        Self::open_with(&Aws::load(options).await, location).await
+    }
+
+    /// The bucket may be in any region.
+    pub async fn open_with(aws: &Aws, location: &str) -> Result<Self> {
+        let (bucket, prefix) = parse(location)?;
+        let region = region_of(aws, &bucket).await.with_context(|| format!("could not open {location}"))?;
+        Ok(Self { client: aws.in_region(&region).s3(), bucket, prefix })
+    }
+
+    /// Stores `content` under the prefix, in place of whatever has that key, and gives its `s3://` location.
+    pub async fn put(&self, key: &str, content: Vec<u8>) -> Result<String> {
+        let key = format!("{}{key}", self.prefix);
+        let location = format!("s3://{}/{key}", self.bucket);
+        let step = || format!("could not store {location}");
+        check_path(&key).with_context(step)?;
+        let config = for_upload(content.len());
+        let request = self.client.put_object().bucket(&self.bucket).key(key).body(content.into());
+        call!(request.customize().config_override(config)).with_context(step)?;
+        Ok(location)
+    }
+}

@@ -1,0 +1,146 @@
+//! From a parsed command to the library call that does it.
+
+mod addon;
+mod agent;
+#[cfg_attr(not(feature = "aws"), path = "commands/without_aws.rs")]
+pub(crate) mod aws;
+mod bench;
+mod components;
+mod controller;
+mod down;
+mod operator;
+pub(crate) mod pool;
+mod question;
+mod report;
+mod snapshot;
+mod up;
+#[cfg(all(test, feature = "aws"))]
+mod without_aws;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use careen_api::KubernetesVersion;
+use careen_api::cluster::{ClusterFile, VersionOf};
+use careen_cluster::{Home, cloud, kubeconfig};
+use careen_components::{Cache, Settings, build_own_image};
+use careen_core::{Failure, Reporter, Result};
+use careen_kubeadm::probe::{DnsCheck, probe_this_node};
+use careen_pool::clusters;
+use careen_provider_local::commands as local;
+use clap::CommandFactory;
+
+use crate::args::{Cli, Command, Image, Internal, Kubeconfig};
+use crate::output::{self, Printer};
+
+pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
+    let reporter = &printer.reporter();
+    let existing = |name: &str| Home::from_env()?.existing_cluster(name);
+    let existing_local = |name: &str| clusters::require_local(existing(name)?);
+    match command {
+        Command::Up(arguments) => up::run(arguments, printer).await,
+        Command::Down(arguments) => down::run(arguments, reporter).await,
+        Command::Stop(cluster) => local::stop(&existing_local(&cluster.name)?, reporter).await,
+        Command::Start { cluster, waiting } => {
+            let outcome =
+                local::start(&existing_local(&cluster.name)?, &Settings::from_env()?, waiting.timeout.0, reporter)
+                    .await;
+            printer.timings_if(waiting.timings);
+            outcome.map(|_| {
+                reporter.note(format!(
+                    "The cluster {} is ready, in the context {}",
+                    cluster.name,
+                    kubeconfig::context_name(&cluster.name)
+                ))
+            })
+        }
+        Command::List(output) => report::list(&Home::from_env()?, &output),
+        Command::Status { cluster, output } => report::status(&existing(&cluster.name)?, &output).await,
+        Command::Kubeconfig(Kubeconfig::Get { cluster, output }) => {
+            let text = existing(&cluster.name)?.kubeconfig()?;
+            output::data(&output, &careen_api::yaml::from_str::<serde_json::Value>(&text)?, || text)
+        }
+        Command::Image(Image::Load { name, archive, nodes }) => {
+            for image in local::load_image(&existing_local(&name)?, &archive, &nodes, reporter).await? {
+                if image.ends_with(":latest") {
+                    reporter
+                        .note(format!("Pods pull {image} again unless their imagePullPolicy is IfNotPresent or Never"));
+                }
+            }
+            Ok(())
+        }
+        Command::Dump { cluster, to } => clusters::dump(&existing(&cluster.name)?, &to, reporter).await,
+        Command::Spec { file, full, output } => {
+            let file = file.map(|path| read_cluster_file(&path, reporter)).transpose()?;
+            report::spec(file.unwrap_or_default(), full, &output)
+        }
+        Command::Pool(command) => pool::pool(*command, reporter).await,
+        Command::Snapshot(command) => snapshot::run(command, reporter).await,
+        Command::Agent(flags) => agent::run(&flags.config, reporter).await,
+        Command::Verifier { agent, kubeconfig } => agent::verify(&agent.config, &kubeconfig, reporter).await,
+        Command::Aws(arguments) => aws::run(*arguments, reporter).await,
+        Command::Addon(command) => addon::run(*command, reporter).await,
+        Command::Operator(arguments) => operator::run(*arguments, reporter).await,
+        Command::Image(Image::Build { output, tag, host_clusters, kubernetes_version: mut hosted }) => {
+            if host_clusters && hosted.is_empty() {
+                hosted.push(KubernetesVersion::default());
+            }
+            let name = build_own_image(&Cache::new(Settings::from_env()?), &tag, &hosted, &output, reporter).await?;
+            reporter.note(format!("Wrote {name} to {}", output.display()));
+            Ok(())
+        }
+        Command::Components(command) => components::run(command, reporter).await,
+        Command::Bench(command) => bench::run(*command, reporter).await,
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut crate::kubeadm::add_to(Cli::command()), "careen", &mut script);
+            output::print(&String::from_utf8(script)?)
+        }
+        Command::Doctor(output) => report::doctor(&Home::from_env()?, &Settings::from_env()?, &output),
+        Command::Internal(Internal::Privileged) => careen_provider_local::internal::privileged(reporter).await,
+        Command::Internal(Internal::HostAgent { address, timeout }) => {
+            careen_pool::hosted::serve(address, timeout.0, reporter).await
+        }
+        Command::Internal(Internal::Probe { seconds, dns, domain }) => {
+            let dns = dns.zip(domain).map(|(server, domain)| DnsCheck { server, domain });
+            probe_this_node(dns, Duration::from_secs(seconds)).await
+        }
+        Command::Internal(Internal::Refill { pool }) => {
+            careen_pool::local::refill(&careen_pool::local::Pool::named(&Home::from_env()?, &pool)?, reporter).await
+        }
+        Command::Internal(Internal::Watchdog { parent }) => {
+            careen_pool::local::watchdog(&Home::from_env()?, parent, reporter).await
+        }
+        Command::Run(_) | Command::Exec { .. } | Command::Internal(_) => {
+            Err(Failure::new("this command is started by main itself"))
+        }
+    }
+}
+
+/// Gives the command's exit code.
+pub(crate) async fn exec(cluster: &str, node: &str, command: &[OsString], reporter: &Reporter) -> Result<u8> {
+    let folder = Home::from_env()?.existing_cluster(cluster)?;
+    let Some(file) = folder.cloud_file() else { match local::exec(&folder, node, command, reporter).await? {} };
+    let words: Option<Vec<_>> = command.iter().map(|word| word.to_str().map(str::to_owned)).collect();
+    let words = words.ok_or_else(|| Failure::bad_input("a command for an instance must be UTF-8"))?;
+    let output = cloud::aws()?.exec(&file, node, &words).await?;
+    // Whoever reads these may have had enough.
+    drop(std::io::stdout().write_all(&output.stdout).and_then(|()| std::io::stdout().flush()));
+    drop(std::io::stderr().write_all(&output.stderr));
+    Ok(output.code)
+}
+
+fn read_cluster_file(path: &Path, reporter: &Reporter) -> Result<ClusterFile> {
+    read_cluster_file_with(path, &|_| None, reporter)
+}
+
+fn read_cluster_file_with(path: &Path, version: VersionOf<'_>, reporter: &Reporter) -> Result<ClusterFile> {
+    let (file, warnings) = ClusterFile::read_with(path, version).map_err(|problems| {
+        let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
+        Failure::from(problems).blame_input().within(format!("could not use {name}"))
+    })?;
+    warnings.iter().for_each(|warning| reporter.warn(warning.to_string()));
+    Ok(file)
+}

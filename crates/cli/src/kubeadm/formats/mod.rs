@@ -1,0 +1,200 @@
+//! kubeadm's `--output` formats.
+
+mod go_template;
+mod jsonpath;
+
+use std::cmp::Ordering;
+
+use careen_core::{Context, Failure, Result};
+use clap::{ArgAction, Args};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::output;
+
+const NAMES: &str = "text, json, yaml, jsonpath=TEMPLATE, jsonpath-as-json=TEMPLATE, jsonpath-file=FILE, \
+                     go-template=TEMPLATE or go-template-file=FILE";
+/// For blocks and filters inside one another.
+const MAX_DEPTH: usize = 32;
+
+#[derive(Args)]
+pub(super) struct OutputFlags {
+    #[arg(short, long, default_value = "text", value_name = "FORMAT", help = format!("One of {NAMES}"))]
+    output: String,
+    /// In a template, take a missing field as empty and not as an error
+    #[arg(
+        long,
+        action = ArgAction::Set,
+        num_args = 0..=1,
+        require_equals = true,
+        default_value_t = true,
+        default_missing_value = "true",
+        value_name = "BOOL"
+    )]
+    allow_missing_template_keys: bool,
+    /// Accepted for kubeadm's sake: these objects have no managed fields
+    #[arg(long)]
+    show_managed_fields: bool,
+}
+
+pub(super) struct Format {
+    style: Style,
+    allow_missing: bool,
+}
+
+enum Style {
+    Text,
+    Json,
+    Yaml,
+    JsonPath { template: jsonpath::Template, as_json: bool },
+    Go(go_template::Template),
+}
+
+impl OutputFlags {
+    pub(super) fn format(&self) -> Result<Format> {
+        let (name, argument) = self.output.split_once('=').unwrap_or((&self.output, ""));
+        let source = || match argument {
+            "" => Err(Failure::bad_input(format!("the output format {name} needs a template, as in -o {name}=..."))),
+            path if name.ends_with("file") => {
+                std::fs::read_to_string(path).with_context(|| format!("could not read the template {path}"))
+            }
+            template => Ok(template.to_owned()),
+        };
+        let style = match (name, argument) {
+            ("text", "") => Style::Text,
+            ("json", "") => Style::Json,
+            ("yaml", "") => Style::Yaml,
+            ("jsonpath" | "jsonpath-file" | "jsonpath-as-json", _) => Style::JsonPath {
+                template: jsonpath::Template::parse(&source()?).context("could not read the JSONPath template")?,
+                as_json: name == "jsonpath-as-json",
+            },
+            ("go-template" | "go-template-file" | "template" | "templatefile", _) => {
+                Style::Go(go_template::Template::parse(&source()?).context("could not read the Go template")?)
+            }
+            _ => {
+                let problem = format!("there is no output format {:?}", self.output);
+                return Err(Failure::bad_input(problem).hint(format!("use {NAMES}")));
+            }
+        };
+        Ok(Format { style, allow_missing: self.allow_missing_template_keys })
+    }
+}
+
+impl Format {
+    pub(super) fn is_text(&self) -> bool {
+        matches!(self.style, Style::Text)
+    }
+
+    /// Prints each of `items` as an object of its own, or else the `text` for people.
+    pub(super) fn print(&self, kind: &str, items: &[impl Serialize], text: impl FnOnce() -> String) -> Result<()> {
+        let objects = items.iter().map(|item| object(kind, item)).collect::<Result<Vec<_>>>()?;
+        let each = |render: &dyn Fn(&Value) -> Result<String>| objects.iter().map(render).collect::<Result<String>>();
+        output::print(&match &self.style {
+            Style::Text => text(),
+            Style::Json => each(&indented_json)?,
+            Style::Yaml => careen_api::yaml::stream(objects),
+            Style::JsonPath { template, as_json } => {
+                each(&|object| template.render(&sorted(object), self.allow_missing, *as_json))?
+            }
+            Style::Go(template) => each(&|object| template.render(&sorted(object), self.allow_missing))?,
+        })
+    }
+}
+
+fn object(kind: &str, item: &impl Serialize) -> Result<Value> {
+    let mut object = json!({"kind": kind, "apiVersion": "output.kubeadm.k8s.io/v1alpha3"});
+    if let (Value::Object(object), Value::Object(fields)) = (&mut object, serde_json::to_value(item)?) {
+        object.extend(fields);
+    }
+    Ok(object)
+}
+
+/// Go's templates see a map's keys in order.
+fn sorted(object: &Value) -> Value {
+    let mut object = object.clone();
+    object.sort_all_objects();
+    object
+}
+
+fn indented_json(value: &Value) -> Result<String> {
+    let (mut bytes, formatter) = (Vec::new(), serde_json::ser::PrettyFormatter::with_indent(b"    "));
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, formatter))?;
+    Ok(String::from_utf8(bytes)? + "\n")
+}
+
+/// `operator` is one of `==`, `!=`, `<`, `<=`, `>` and `>=`.
+fn compare(left: &Value, operator: &str, right: &Value) -> Result<bool> {
+    let order = match (left, right) {
+        (Value::Number(left), Value::Number(right)) => left.as_f64().partial_cmp(&right.as_f64()),
+        (Value::String(left), Value::String(right)) => Some(left.cmp(right)),
+        (Value::Bool(left), Value::Bool(right)) => Some(left.cmp(right)),
+        _ => None,
+    };
+    Ok(match order.with_context(|| format!("{left} cannot be compared with {right}"))? {
+        Ordering::Less => matches!(operator, "<" | "<=" | "!="),
+        Ordering::Equal => matches!(operator, "<=" | "==" | ">="),
+        Ordering::Greater => matches!(operator, ">" | ">=" | "!="),
+    })
+}
+
+/// Takes a quoted string off the front of `rest`, if it starts with one.
+fn take_string(rest: &mut &str) -> Result<Option<String>> {
+    let mut characters = rest.chars();
+    let Some(quote) = characters.next().filter(|first| "\"'`".contains(*first)) else { return Ok(None) };
+    let mut text = String::new();
+    loop {
+        match characters.next().context("a string has no closing quote")? {
+            end if end == quote => break,
+            '\\' if quote != '`' => text.push(match characters.next() {
+                Some('n') => '\n',
+                Some('r') => '\r',
+                Some('t') => '\t',
+                Some(same @ ('\\' | '"' | '\'')) => same,
+                _ => return Err(Failure::new(r#"a string may use only the escapes \n, \r, \t, \\, \" and \'"#)),
+            }),
+            other => text.push(other),
+        }
+    }
+    *rest = characters.as_str();
+    Ok(Some(text))
+}
+
+/// Takes letters, digits, `_`, `-` and any of `also` off the front of `rest`.
+fn take_word<'a>(rest: &mut &'a str, also: &str) -> &'a str {
+    let end = rest.find(|c: char| !(c.is_alphanumeric() || "_-".contains(c) || also.contains(c)));
+    let (word, after) = rest.split_at(end.unwrap_or(rest.len()));
+    *rest = after;
+    word
+}
+
+fn take(rest: &mut &str, prefix: &str) -> bool {
+    rest.strip_prefix(prefix).map(|after| *rest = after).is_some()
+}
+
+/// Columns as Go's `tabwriter` sets them for kubeadm. The last cell of a row is not padded.
+pub(super) fn columns(rows: &[Vec<String>]) -> String {
+    const MIN_WIDTH: usize = 10;
+    const PADDING: usize = 3;
+    let mut text = String::new();
+    for row in rows {
+        let Some((last, padded)) = row.split_last() else { continue };
+        for (column, cell) in padded.iter().enumerate() {
+            let cells = rows.iter().filter_map(|row| row.get(column));
+            let width = cells.map(|cell| cell.chars().count() + PADDING).fold(MIN_WIDTH, usize::max);
+            text += &format!("{cell:width$}");
+        }
+        text.extend([last, "\n"]);
+    }
+    text
+}
+
+/// The largest unit alone, rounded down.
+pub(super) fn short_duration(seconds: i64) -> String {
+    const DAY: i64 = 24 * 3600;
+    let units = [(365 * DAY, 'y'), (DAY, 'd'), (3600, 'h'), (60, 'm')];
+    match units.into_iter().find(|(length, _)| seconds >= *length) {
+        Some((length, unit)) => format!("{}{unit}", seconds / length),
+        None if seconds < -1 => "<invalid>".to_owned(),
+        None => format!("{}s", seconds.max(0)),
+    }
+}

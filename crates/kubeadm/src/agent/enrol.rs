@@ -1,0 +1,107 @@
+//! From a proof to the files with which `join` needs no token.
+
+use std::path::Path;
+
+use careen_api::agent::{AgentFile, Attestation};
+use careen_api::kubeadm::{FileDiscovery, JoinConfiguration, Taint};
+use careen_api::yaml;
+use careen_core::{Reporter, Result};
+use careen_pki::{Credentials, KeyAlgorithm, Kubeconfig, PrivateKey};
+use jiff::Timestamp;
+
+use super::{node_of, write_own};
+use crate::attestation::{Grant, Prover, Verifiers, Wish};
+use crate::kubelet;
+use crate::plan::kubeconfigs::{kubelet_store, require_own_cluster};
+use crate::plan::{Disk, shared_certificates};
+use crate::record::Recorder;
+use crate::settings::{Node, argument};
+
+/// Written before it is enrolled, and kept when the kubelet moves on to other keys.
+const KEY: &str = "/var/lib/careen/enrolment.key";
+pub(super) const DISCOVERY: &str = "/var/lib/careen/discovery.conf";
+
+/// Gives the configuration to join with.
+pub(super) async fn first(
+    settings: &Attestation,
+    join: &JoinConfiguration,
+    prover: &impl Prover,
+    reporter: &Reporter,
+) -> Result<JoinConfiguration> {
+    let node = Node::observe(&join.node_registration, &join.timeouts, None, reporter)?;
+    let (grant, authority) = enrol(settings, join, &node, &wish(join), prover, reporter).await?;
+    Recorder::open(false)?.claim(grant.shared_files.iter().map(|file| file.path.clone()).collect())?;
+    let (disk, files) = (Disk::at("/"), grant.shared_files.into_iter());
+    disk.apply(shared_certificates::install(&disk, files.map(|it| (it.name, it.path, it.content)))?, reporter)?;
+
+    let credentials = Credentials::File(node.kubelet_certificate().display().to_string());
+    let user = grant.node_name.clone();
+    let kubeconfig = Kubeconfig { cluster: "cluster".into(), server: grant.server, authority, user, credentials };
+    write_own(Path::new(DISCOVERY), &yaml::to_string(&kubeconfig.document())?)?;
+    let mut join = join.clone();
+    join.node_registration.name = grant.node_name;
+    join.discovery.file = Some(FileDiscovery { kube_config_path: DISCOVERY.into() });
+    Ok(join)
+}
+
+/// A kubelet that was off until its certificate expired cannot renew it. The enrolled key can.
+pub(super) async fn again_if_expired(
+    file: &AgentFile,
+    prover: Option<&impl Prover>,
+    reporter: &Reporter,
+) -> Result<()> {
+    let Some((settings, prover)) = file.agent.attestation.as_ref().zip(prover) else { return Ok(()) };
+    let node = node_of(file)?;
+    let chain = Disk::at("/").certificates(&node.kubelet_certificate()).unwrap_or_default();
+    if chain.first().is_some_and(|own| own.validity.contains(Timestamp::now())) {
+        return Ok(());
+    }
+    let step = reporter.start("attest", "Getting the kubelet a new certificate");
+    let join = file.documents.join.clone().unwrap_or_default();
+    enrol(settings, &join, &node, &Wish { control_plane: false, ..wish(&join) }, prover, &step).await?;
+    kubelet::start(&node, &Recorder::open(false)?, &step).await?;
+    step.finish();
+    Ok(())
+}
+
+/// A kubelet puts no taints on a Node that exists, so the verifier must.
+fn wish(join: &JoinConfiguration) -> Wish {
+    let (registration, control_plane) = (&join.node_registration, join.control_plane.is_some());
+    let usual = || Vec::from_iter(control_plane.then(Taint::control_plane));
+    let mut taints = registration.taints.clone().unwrap_or_else(usual);
+    if argument(&registration.kubelet_extra_args, "cloud-provider") == Some("external") {
+        let key = "node.cloudprovider.kubernetes.io/uninitialized".into();
+        taints.push(Taint { key, value: "true".into(), ..Taint::default() });
+    }
+    let name = argument(&registration.kubelet_extra_args, "hostname-override").unwrap_or(&registration.name);
+    Wish { name: Some(name.to_owned()).filter(|name| !name.is_empty()), control_plane, taints }
+}
+
+/// Puts the certificate in the kubelet's store, and gives the CA too.
+async fn enrol(
+    settings: &Attestation,
+    join: &JoinConfiguration,
+    node: &Node,
+    wish: &Wish,
+    prover: &impl Prover,
+    reporter: &Reporter,
+) -> Result<(Grant, String)> {
+    let disk = Disk::at("/");
+    let verifiers = Verifiers::find(&settings.verifiers, &settings.ca_cert_hashes, node.timeouts.discovery.0).await?;
+    require_own_cluster(&join.ca_cert_path, &verifiers.authority, &disk)?;
+    let key = match disk.key(Path::new(KEY))? {
+        Some(key) => key,
+        None => {
+            let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256)?;
+            write_own(Path::new(KEY), key.pem())?;
+            // If a power cut lost it after it was enrolled, the machine would be locked out.
+            rustix::fs::syncfs(fs_err::File::open(KEY)?.file())?;
+            key
+        }
+    };
+    let grant = verifiers.enrol(wish, &key, prover, node.timeouts.tls_bootstrap.0).await?;
+    reporter.detail(format!("[attest] Enrolled as {}", grant.node_name));
+    Recorder::open(false)?.claim(vec![node.kubelet_certificate()])?;
+    disk.apply(kubelet_store(node, &grant.certificate, key.pem(), Timestamp::now()), reporter)?;
+    Ok((grant, verifiers.authority))
+}

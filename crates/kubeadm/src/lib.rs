@@ -1,0 +1,44 @@
+//! One host: the phases behind `init`, `join`, `upgrade` and `reset`.
+//!
+//! [`init`], [`join`], [`upgrade`] and [`reset`] each declare a tree of [`phases`] and say what each phase does. What a phase writes is
+//! decided in `plan`, by synchronous functions that return plain data. The other modules observe and apply.
+
+pub mod agent;
+pub mod attestation;
+pub mod backup;
+pub mod certs;
+mod client;
+pub mod config;
+pub mod containerd;
+pub mod crashes;
+mod cri;
+mod dry_run;
+mod etcd;
+mod grpc;
+mod health;
+mod host;
+pub mod init;
+mod installed;
+pub mod join;
+mod kubelet;
+mod layout;
+mod owned_paths;
+pub mod phases;
+mod plan;
+mod pod_file;
+mod preflight;
+pub mod probe;
+mod record;
+mod registration;
+mod replacement;
+pub mod reset;
+mod services;
+mod settings;
+pub mod supervisor;
+mod systemd;
+pub mod tokens;
+pub mod upgrade;
+mod usable;
+mod users;
+
+pub use self::etcd::remove_dead_member;

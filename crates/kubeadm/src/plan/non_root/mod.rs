@@ -1,0 +1,158 @@
+//! The control plane under `RootlessControlPlane`: each component runs as its own user, and owns its own keys.
+
+mod access;
+
+use std::path::{Path, PathBuf};
+
+use careen_api::Gate;
+use careen_api::yaml;
+use careen_core::{Failure, Result};
+use serde_json::{Value, json};
+
+use super::certificates::{Ca, KeyPair, Leaf};
+use super::kubeconfigs::User;
+use super::ownership::{Grant, Ownership};
+use super::{Action, Disk, PRIVATE, Plan};
+use crate::layout::Component;
+use crate::settings::ControlPlane;
+use crate::users::{self, Accounts, GIVEN_PATHS, Ids};
+
+/// The name of the preflight check.
+pub(crate) const ACCESS_CHECK: &str = "NonRootAccess";
+
+type Grants = Vec<(PathBuf, Grant)>;
+
+pub(super) struct NonRoot<'a> {
+    plane: ControlPlane<'a>,
+    disk: &'a Disk,
+    accounts: Accounts,
+}
+
+impl<'a> NonRoot<'a> {
+    /// `None` where the gate is off.
+    pub(super) fn planned(plane: ControlPlane<'a>, disk: &'a Disk) -> Result<Option<Self>> {
+        let is_on = Gate::RootlessControlPlane.is_on(plane.cluster);
+        Ok(is_on.then(|| Accounts::planned(disk)).transpose()?.map(|accounts| Self { plane, disk, accounts }))
+    }
+
+    pub(super) fn secure(&self, component: Component, pod: &mut Value) {
+        let (Ids { user, group }, spec) = (self.accounts.of(component), &mut pod["spec"]);
+        spec["securityContext"]["runAsUser"] = json!(user);
+        spec["securityContext"]["runAsGroup"] = json!(group);
+        if matches!(component, Component::ApiServer | Component::ControllerManager) {
+            spec["securityContext"]["supplementalGroups"] = json!([self.accounts.key_readers]);
+        }
+        spec["containers"][0]["securityContext"] = match component {
+            // Upstream's binary has this as a file capability. Without it, it does not start on any port, and
+            // forbidding escalation would take it away again.
+            Component::ApiServer => json!({"capabilities": {"add": ["NET_BIND_SERVICE"], "drop": ["ALL"]}}),
+            _ => json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}),
+        };
+    }
+
+    /// What the finished `pod` could not read or write, even after [`Self::prepare`].
+    pub(super) fn problems(&self, component: Component, pod: &Value) -> Vec<String> {
+        access::review(component, pod, &self.grants(component), self.disk).problems
+    }
+
+    /// All that must be done before `pod` starts. Preflight is often skipped, so its check is repeated.
+    pub(super) fn prepare(&self, plan: &mut Plan, component: Component, pod: &Value) -> Result<()> {
+        let mut grants = self.grants(component);
+        let review = access::review(component, pod, &grants, self.disk);
+        let is_ignored = |name: &String| ["all", ACCESS_CHECK].iter().any(|own| own.eq_ignore_ascii_case(name));
+        if !review.problems.is_empty() && !self.plane.node.registration.ignore_preflight_errors.iter().any(is_ignored) {
+            return Err(Failure::bad_input(review.problems.join("\n"))
+                .hint("let that user use it, or set the feature gate RootlessControlPlane to false to run as root"));
+        }
+        plan.0.push(Action::Accounts(self.accounts));
+        for (folder, ids) in review.new_folders {
+            plan.0.push(Action::PrivateFolder(folder.clone()));
+            grants.push((folder, Grant::Owner(ids)));
+        }
+        self.give(plan, grants)?;
+        if let Some(data) = self.etcd_data(component) {
+            plan.0.push(Action::GiveTree { path: data.join("member"), ids: self.accounts.of(component) });
+        }
+        Ok(())
+    }
+
+    fn give(&self, plan: &mut Plan, grants: Grants) -> Result<()> {
+        let recorded = users::given_paths(self.disk)?;
+        let mut given = recorded.clone();
+        let changes_owner = |(_, grant): &&(PathBuf, Grant)| !matches!(grant, Grant::Open(_) | Grant::Close);
+        for (path, _) in grants.iter().filter(changes_owner) {
+            // Links are not followed when these are taken back.
+            given.insert(self.disk.target_of(path));
+        }
+        if given != recorded {
+            plan.write(GIVEN_PATHS, serde_json::to_string_pretty(&given)?, PRIVATE);
+        }
+        plan.0.extend(grants.into_iter().map(|(path, grant)| Action::Grant { path, grant }));
+        Ok(())
+    }
+
+    fn etcd_data(&self, component: Component) -> Option<&Path> {
+        let local = self.plane.cluster.etcd.local.as_ref().filter(|_| component == Component::Etcd);
+        local.map(|local| local.data_dir.as_path())
+    }
+
+    fn grants(&self, component: Component) -> Grants {
+        let data = self.etcd_data(component).map(|data| (data.to_owned(), Grant::Owner(self.accounts.of(component))));
+        self.credential_grants().into_iter().chain(data).collect()
+    }
+
+    /// The keys are closed before the folders that hold them are opened.
+    fn credential_grants(&self) -> Grants {
+        let (plane, mut grants) = (self.plane, Grants::new());
+        let only = |component| Grant::Exactly(Ownership { ids: self.accounts.of(component), mode: PRIVATE });
+        let shared = Grant::Exactly(Ownership { ids: Ids { user: 0, group: self.accounts.key_readers }, mode: 0o640 });
+        for pair in KeyPair::ALL.into_iter().filter(|pair| pair.is_used(plane)) {
+            let key = match pair {
+                KeyPair::ServiceAccounts => shared,
+                KeyPair::Authority(Ca::Cluster) => only(Component::ControllerManager),
+                KeyPair::Authority(_) | KeyPair::Leaf(Leaf::EtcdHealthcheckClient) => Grant::Close,
+                KeyPair::Leaf(Leaf::EtcdServer | Leaf::EtcdPeer) => only(Component::Etcd),
+                KeyPair::Leaf(_) => only(Component::ApiServer),
+            };
+            let public = if pair == KeyPair::ServiceAccounts { only(Component::ApiServer) } else { Grant::Open(0o044) };
+            grants.extend([(pair.key_path(plane), key), (pair.public_path(plane), public)]);
+        }
+        grants.push((User::ControllerManager.kubeconfig(), only(Component::ControllerManager)));
+        grants.push((User::Scheduler.kubeconfig(), only(Component::Scheduler)));
+        if let Some(external) = &plane.cluster.etcd.external {
+            let borrow = Grant::Borrow(self.accounts.of(Component::ApiServer).user);
+            for path in [&external.ca_file, &external.cert_file].map(PathBuf::from) {
+                // Whoever owns a certificate can replace it, so one is taken only if it must be.
+                if self.disk.metadata(&path).is_some_and(|file| Ownership::from(&file).mode & 0o004 == 0) {
+                    grants.push((path, borrow));
+                }
+            }
+            if !external.key_file.is_empty() {
+                grants.extend([Grant::Close, borrow].map(|grant| (external.key_file.clone().into(), grant)));
+            }
+        }
+        grants
+            .extend([plane.cluster.certificates_dir.clone(), plane.pki("etcd")].map(|path| (path, Grant::Open(0o011))));
+        grants
+    }
+}
+
+/// Extends a plan that writes credentials, so that it may also come after the manifests. A single phase is often run
+/// without the cluster's configuration, so a manifest that names its component's user counts as the gate.
+pub(super) fn hand_over(mut plan: Plan, plane: ControlPlane<'_>, disk: &Disk) -> Result<Plan> {
+    let is_on = Gate::RootlessControlPlane.is_on(plane.cluster);
+    let user_in_manifest = |component: Component| {
+        let text = disk.read(&component.manifest()).ok()?.filter(|text| text.contains("runAsUser"))?;
+        Some((component, yaml::from_str::<Value>(&text).ok()?["spec"]["securityContext"]["runAsUser"].as_u64()?))
+    };
+    let running: Vec<_> = Component::ALL.into_iter().filter(|_| !is_on).filter_map(user_in_manifest).collect();
+    if rustix::process::geteuid().is_root()
+        && (is_on || !running.is_empty())
+        && let Some(accounts) = Accounts::existing(disk)?
+        && (is_on || running.iter().any(|&(component, user)| u64::from(accounts.of(component).user) == user))
+    {
+        let non_root = NonRoot { plane, disk, accounts };
+        non_root.give(&mut plan, non_root.credential_grants())?;
+    }
+    Ok(plan)
+}

@@ -1,0 +1,226 @@
+//! Replacing files so that it can be undone. Each is noted before it changes, so a run that is killed can be resumed.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use careen_core::files::{if_found, read_versioned, replace_atomically, versioned, write_atomically};
+use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::change::{FileChange, path_of};
+use crate::crashes::CrashWatch;
+use crate::cri::{Container, Runtime};
+use crate::installed::Installed;
+use crate::layout::Component;
+use crate::plan::{Disk, ownership};
+use crate::pod_file::PodFile;
+use crate::record::Recorder;
+use crate::users::Ids;
+use crate::{health, kubelet};
+
+/// It exists while an upgrade is unfinished.
+pub const JOURNAL: &str = "/var/lib/careen/upgrade.json";
+const FORMAT: u64 = 1;
+/// An API server closes its port at once and ends its requests in this time. It then waits for watches, which never
+/// end, until the kubelet kills it after 30 s.
+const LAST_REQUESTS: Duration = Duration::from_secs(5);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Journal {
+    /// Whether Services and DNS worked before anything changed. Only then must they work afterwards.
+    pub was_usable: bool,
+    pub backup: Option<PathBuf>,
+    replaced: Vec<Replaced>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Replaced {
+    /// `None` for the kubelet.
+    component: Option<Component>,
+    original: String,
+    /// The UID of the pod that must go.
+    pod: Option<String>,
+    since: Timestamp,
+    is_healthy: bool,
+}
+
+impl Replaced {
+    /// An etcd that has been healthy on a newer version may have changed its data, and does not go back.
+    fn stays(&self, now: &str) -> Result<bool> {
+        let tag = |text: &str| PodFile::parse(text.to_owned()).map(|file| file.tag().to_owned());
+        Ok(self.component == Some(Component::Etcd) && self.is_healthy && tag(&self.original)? != tag(now)?)
+    }
+}
+
+impl Journal {
+    pub(super) fn find() -> Result<Option<Self>> {
+        read_versioned(Path::new(JOURNAL), FORMAT)
+    }
+
+    pub(super) fn save(&self) -> Result<()> {
+        Recorder::open(false)?.claim(vec![JOURNAL.into()])?;
+        write_atomically(Path::new(JOURNAL), versioned(FORMAT, self)?, 0o600)
+    }
+
+    pub(super) fn discard() -> Result<()> {
+        Ok(if_found(fs_err::remove_file(JOURNAL)).map(drop)?)
+    }
+
+    pub(super) fn has_replaced_any(&self) -> bool {
+        !self.replaced.is_empty()
+    }
+
+    /// From here on, what was replaced stays.
+    pub(super) fn commit(&mut self) -> Result<()> {
+        self.replaced.clear();
+        self.save()
+    }
+
+    /// Waits for what an interrupted run had replaced.
+    pub(super) async fn resume(&mut self, installed: &Installed, step: &Reporter) -> Result<()> {
+        for index in 0..self.replaced.len() {
+            self.settle(index, installed, &|| Ok(()), step).await?;
+        }
+        Ok(())
+    }
+
+    /// Calls `write`, and waits until the component runs with the new file and is healthy.
+    pub(super) async fn replace(
+        &mut self,
+        file: &FileChange,
+        write: &impl Fn(&Reporter) -> Result<()>,
+        installed: &Installed,
+        step: &Reporter,
+    ) -> Result<()> {
+        let containers = Runtime::at(&installed.node.runtime_endpoint)?.system_containers().await?;
+        let own = containers.iter().filter(|it| file.component.is_some_and(|component| it.is_static(component.name())));
+        let pod = own.max_by_key(|it| it.created_at).map(|it| it.pod_uid().to_owned());
+        let earlier =
+            self.replaced.iter().position(|it| it.component == file.component).map(|at| self.replaced.remove(at));
+        let now = fs_err::read_to_string(file.path())?;
+        let original = match earlier {
+            Some(earlier) if !earlier.stays(&now)? => earlier.original,
+            _ => now,
+        };
+        self.replaced.push(Replaced {
+            component: file.component,
+            original,
+            pod,
+            since: Timestamp::now(),
+            is_healthy: false,
+        });
+        self.save()?;
+        write(step)?;
+        // The old process may have made files under its own user until it ended.
+        self.settle(self.replaced.len() - 1, installed, &|| write(&Reporter::silent()), step).await
+    }
+
+    async fn settle(
+        &mut self,
+        index: usize,
+        installed: &Installed,
+        after_stop: &dyn Fn() -> Result<()>,
+        step: &Reporter,
+    ) -> Result<()> {
+        let Replaced { component, original, pod, since, is_healthy } = self.replaced[index].clone();
+        if is_healthy {
+            return Ok(());
+        }
+        let is_written = fs_err::read_to_string(path_of(component))? != original;
+        let watch = CrashWatch::new(&installed.node.runtime_endpoint, since)?.limited_to(component.as_slice());
+        let healthy = async {
+            if let Some((component, old)) = component.zip(pod).filter(|_| is_written) {
+                wait_until_gone(component, &old, installed).await?;
+                after_stop()?;
+            }
+            wait_for_health(component, installed, step).await
+        };
+        watch.guard(healthy).await?;
+        self.replaced[index].is_healthy = is_written;
+        self.save()
+    }
+
+    /// Gives the failure to report. The journal is gone if all is as it was.
+    pub(super) async fn roll_back(&mut self, cause: Failure, installed: &Installed, step: &Reporter) -> Failure {
+        if !self.has_replaced_any() {
+            return cause;
+        }
+        step.warn(format!("[upgrade/rollback] Going back to the old settings: {}", cause.chain[0]));
+        match self.undo(installed, step).await.and_then(|()| Self::discard()) {
+            Ok(()) => cause.within("the upgrade failed and was rolled back"),
+            Err(failure) => {
+                let backup = self.backup.as_ref().map(|path| format!("`backup restore` takes {}", path.display()));
+                let both = Failure { hint: backup, ..cause }.because(format!("and so did the rollback: {failure}"));
+                both.within("the upgrade failed")
+            }
+        }
+    }
+
+    async fn undo(&mut self, installed: &Installed, step: &Reporter) -> Result<()> {
+        let (disk, runtime) = (Disk::at("/"), Runtime::at(&installed.node.runtime_endpoint)?);
+        // The API server goes back before those that need it are waited for.
+        while let Some(Replaced { component, original, .. }) = self.replaced.first().cloned() {
+            let (old, now) = (PodFile::parse(original)?, PodFile::parse(disk.require(&path_of(component))?)?);
+            if !self.replaced[0].stays(&now.text)? {
+                let containers = runtime.system_containers().await?;
+                replace_atomically(&path_of(component), &old.text, 0o600)?;
+                if let Some(component) = component.filter(|_| old.text != now.text) {
+                    let is_new = |it: &&Container| {
+                        is_running(it, component) && Some(it.pod_uid()) != self.replaced[0].pod.as_deref()
+                    };
+                    if let Some(new) = containers.iter().find(is_new) {
+                        wait_until_gone(component, new.pod_uid(), installed).await?;
+                    }
+                }
+                if let Some((data, user)) = old.host_path("etcd-data").zip(old.user()) {
+                    ownership::change_tree(Path::new(data), &|ids| Ids { user, ..ids })?;
+                }
+                wait_for_health(component, installed, step).await?;
+            }
+            self.replaced.remove(0);
+            self.save()?;
+        }
+        Ok(())
+    }
+}
+
+fn is_running(container: &Container, component: Component) -> bool {
+    container.is_running() && container.is_static(component.name())
+}
+
+/// Until then, a health check is answered by the old process.
+async fn wait_until_gone(component: Component, pod: &str, installed: &Installed) -> Result<()> {
+    let (runtime, start) = (Runtime::at(&installed.node.runtime_endpoint)?, Instant::now());
+    let file = PodFile::of(component, &Disk::at("/"))?.unwrap_or_default();
+    let lingers = component == Component::ApiServer && file.flag("shutdown-delay-duration").is_none();
+    let is_gone = async || {
+        let containers = runtime.system_containers().await?;
+        let Some(old) = containers.iter().find(|it| is_running(it, component) && it.pod_uid() == pod) else {
+            return Ok(Check::Ready(()));
+        };
+        let has_closed = async |address| tokio::net::TcpStream::connect(address).await.is_err();
+        if let Some(address) = installed.address.filter(|_| lingers && start.elapsed() > LAST_REQUESTS)
+            && has_closed(address).await
+        {
+            runtime.stop(old, Duration::ZERO).await?;
+        }
+        Ok(Check::Pending("the old one still runs".into()))
+    };
+    Wait::new(format!("the kubelet to replace {}", component.name()), installed.node.timeouts.upgrade_manifests.0)
+        .poll(is_gone)
+        .await
+}
+
+async fn wait_for_health(component: Option<Component>, installed: &Installed, step: &Reporter) -> Result<()> {
+    let Some(component) = component else {
+        kubelet::start(&installed.node, &Recorder::open(false)?, step).await?;
+        return health::wait_for_kubelet(&installed.node, &Disk::at("/"), step).await;
+    };
+    health::wait_for_component(component, installed, step)
+        .await
+        .with_context(|| format!("{} is not healthy", component.name()))
+}

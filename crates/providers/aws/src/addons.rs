@@ -1,0 +1,65 @@
+//! The add-ons that every cluster on AWS has, unless its file says otherwise.
+
+use careen_api::addon::{Addon, AddonSpec, Source};
+use careen_api::yaml;
+use careen_core::{Context, Reporter, Result};
+use serde_json::{Value, json};
+
+use super::assets::OWN_IMAGE;
+use super::design::{API_PORT, Design, Part};
+use super::observe::Found;
+use careen_aws_controllers::{CloudManifests, cloud_manifests};
+
+const CONTROLLER: &str = "aws-cloud-controller";
+const DRIVER: &str = "aws-ebs-csi-driver";
+
+pub(super) fn implied(design: &Design, found: &Found) -> Result<Vec<Addon>> {
+    let mut addons = Vec::new();
+    let wanted = &design.aws.addons;
+    for (name, objects) in [
+        (CONTROLLER, wanted.cloud_controller.then(|| controller(design, found))),
+        (DRIVER, wanted.ebs_driver.then(|| driver(design))),
+    ] {
+        if let Some(objects) = objects {
+            let source = Source { inline: Some(yaml::stream(objects?)), ..Source::default() };
+            let spec = AddonSpec { source, namespace: Some("kube-system".into()), ..AddonSpec::default() };
+            addons.push(Addon { name: name.into(), spec, plan_only: false });
+        }
+    }
+    Ok(addons)
+}
+
+/// Gives the first container of the last object, with the instances' own variables added.
+fn main_container<'a>(objects: &'a mut [Value], design: &Design) -> Result<&'a mut Value> {
+    let container = &mut objects.last_mut().context("it is empty")?["spec"]["template"]["spec"]["containers"][0];
+    let region = ("AWS_REGION".to_owned(), design.aws.region.clone());
+    // The kubelet would expand $(NAME).
+    let variable = |(name, value): (String, String)| json!({"name": name, "value": value.replace('$', "$$")});
+    let own = design.aws.environment.clone().into_iter().filter(|(name, _)| *name != region.0).chain([region.clone()]);
+    container["env"].as_array_mut().context("it has no variables")?.extend(own.map(variable));
+    Ok(container)
+}
+
+fn controller(design: &Design, found: &Found) -> Result<Vec<Value>> {
+    let routes = ["--allocate-node-cidrs".into(), format!("--cluster-cidr={}", design.spec.pod_subnet)];
+    let options = CloudManifests {
+        image: OWN_IMAGE.into(),
+        api_server: format!("{}:{API_PORT}", found.address(Part::Balancer)),
+        cloud_config: None,
+        node_identity: false,
+        flags: if design.routes_pods() { routes.into() } else { Vec::new() },
+    };
+    let mut objects = cloud_manifests(&options, &Reporter::silent())?;
+    main_container(&mut objects, design)?;
+    Ok(objects)
+}
+
+fn driver(design: &Design) -> Result<Vec<Value>> {
+    let mut objects = yaml::documents(include_str!("ebs.yaml"))?;
+    let arguments = main_container(&mut objects, design)?["args"].as_array_mut().context("it has no arguments")?;
+    arguments.push(format!("--k8s-tag-cluster-id={}", design.id.tag()).into());
+    // The flag has no way to quote its separator.
+    let tags = design.volume_tags().filter(|(key, _)| !key.contains('=')).map(|(key, value)| format!("{key}={value}"));
+    arguments.push(format!("--extra-tags={}", Vec::from_iter(tags).join(",")).into());
+    Ok(objects)
+}

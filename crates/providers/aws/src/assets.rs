@@ -1,0 +1,110 @@
+//! What instances download as they boot. Each object is named by its digest, which their user-data pins.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use careen_api::KubernetesVersion;
+use careen_components::{Cache, build_own_image, image_archive, sha256};
+use careen_core::{Context, Reporter, Result};
+
+use super::design::Design;
+use super::state::State;
+
+pub(super) const FOR_ALL: &str = "assets/";
+pub(super) const FOR_CONTROL_PLANES: &str = "secrets/";
+pub(super) const KEYS: &str = "secrets/keys.tar";
+/// No registry has it, and each control plane loads that of its own careen.
+pub(super) const OWN_IMAGE: &str = "localhost/careen:installed";
+pub(super) const PROGRAM_LABEL: &str = "careen-";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Asset {
+    /// With the id of its build. Only the running build's can be made.
+    Program(String),
+    OwnImage(String),
+    Components(KubernetesVersion),
+    Archive(PathBuf, String),
+}
+
+impl Asset {
+    pub(super) fn all(design: &Design) -> Result<Vec<Self>> {
+        let own = sha256(&fs_err::read(std::env::current_exe()?)?)[..16].to_owned();
+        let mut all = vec![Self::Components(design.spec.kubernetes_version.clone()), Self::Program(own.clone())];
+        all.extend(design.aws.addons.cloud_controller.then_some(Self::OwnImage(own)));
+        for path in &design.aws.images {
+            all.push(Self::Archive(path.clone(), sha256(&fs_err::read(path)?)));
+        }
+        Ok(all)
+    }
+
+    /// Its like, from another build of careen.
+    pub(super) fn of_build(&self, build: &str) -> Self {
+        match self {
+            Self::Program(_) => Self::Program(build.into()),
+            Self::OwnImage(_) => Self::OwnImage(build.into()),
+            other => other.clone(),
+        }
+    }
+
+    /// It tells whether the asset has been uploaded, without making it.
+    pub(super) fn label(&self) -> String {
+        match self {
+            Self::Program(build) => format!("{PROGRAM_LABEL}{build}"),
+            Self::OwnImage(build) => format!("image-of-careen-{build}"),
+            Self::Components(version) => format!("components-{version}"),
+            Self::Archive(_, digest) => format!("images-{}", &digest[..16]),
+        }
+    }
+
+    /// Where it goes on an instance.
+    pub(super) fn path(&self) -> String {
+        match self {
+            Self::Program(_) => "/usr/local/bin/careen".into(),
+            _ => format!("/var/cache/careen/{}", self.label()),
+        }
+    }
+
+    /// The components also bring the facts of `state` up to date.
+    pub(super) async fn make(&self, cache: &Cache, state: &mut State, reporter: &Reporter) -> Result<Vec<u8>> {
+        let scratch = tempfile::tempdir()?;
+        let mut output = scratch.path().join("asset");
+        match self {
+            Self::Program(_) => return Ok(fs_err::read(std::env::current_exe()?)?),
+            Self::Archive(path, _) => return Ok(fs_err::read(image_archive::prepare(path)?.path())?),
+            Self::OwnImage(_) => drop(build_own_image(cache, OWN_IMAGE, &[], &output, reporter).await?),
+            Self::Components(version) => {
+                let set = cache.ensure(version, reporter).await?;
+                // Kept, because a pool makes one cluster after another.
+                output = cache.root().join(format!("bundles/{}.tar.gz", set.id));
+                if !output.exists() {
+                    fs_err::create_dir_all(cache.root().join("bundles"))?;
+                    cache.bundle(&set, &output, reporter).await?;
+                }
+                state.resolved.kubernetes_version = Some(set.kubernetes.clone());
+                state.resolved.coredns_tag = Some(set.coredns_tag().into());
+                state.aim_etcd_at(set.etcd_tag());
+            }
+        }
+        Ok(fs_err::read(output)?)
+    }
+}
+
+/// A tar archive, to unpack in the cluster's `certificatesDir`.
+pub(super) fn new_keys(design: &Design) -> Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, content) in careen_kubeadm::certs::shared_keys(&design.spec.cluster)? {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(if name.ends_with(".crt") { 0o644 } else { 0o600 });
+        header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());
+        archive.append_data(&mut header, name, content.as_bytes())?;
+    }
+    Ok(archive.into_inner()?)
+}
+
+pub(super) fn file_in(archive: impl Read, name: &str) -> Result<Vec<u8>> {
+    let (mut archive, mut content) = (tar::Archive::new(archive), Vec::new());
+    let found = archive.entries()?.map_while(Result::ok).find(|entry| *entry.path_bytes() == *name.as_bytes());
+    found.with_context(|| format!("the archive has no {name}"))?.read_to_end(&mut content)?;
+    Ok(content)
+}

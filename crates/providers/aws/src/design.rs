@@ -1,0 +1,226 @@
+//! What a cluster consists of on AWS, and what each part is called. No I/O.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use careen_api::cluster::{AwsSpec, ClusterFile, FullSpec, PodNetwork, Role};
+use careen_api::kubeadm::Taint;
+use careen_cluster::Goal;
+use careen_components::sha256;
+use careen_core::{Context, Result};
+use ipnet::Ipv4Net;
+use serde_json::{Value, json};
+
+use super::assets::{FOR_ALL, FOR_CONTROL_PLANES};
+use super::state::State;
+use super::store::Place;
+use careen_aws_janitor::{CLUSTER_TAG, EXPIRY_TAG, PART_TAG};
+use careen_aws_sdk::CLUSTER_TAG_PREFIX;
+use careen_aws_sdk::iam_policy::for_instances;
+
+pub(super) const API_PORT: i32 = 6443;
+
+pub(super) type Tags = BTreeMap<String, String>;
+
+/// Its text is the value of [`PART_TAG`], so it never changes. The numbers are places in the lists of zones and of
+/// control planes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Part {
+    Vpc,
+    Gateway,
+    PublicSubnet(usize),
+    Subnet(usize),
+    PublicRoutes,
+    Routes(usize),
+    NatAddress(usize),
+    Nat(usize),
+    ApiFirewall,
+    NodeFirewall,
+    ControlPlaneFirewall,
+    Interface(usize),
+    Volume(usize),
+    Balancer,
+    Targets,
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, index) = match *self {
+            Self::Vpc => ("vpc", None),
+            Self::Gateway => ("internet-gateway", None),
+            Self::PublicSubnet(zone) => ("public-subnet", Some(zone)),
+            Self::Subnet(zone) => ("subnet", Some(zone)),
+            Self::PublicRoutes => ("public-route-table", None),
+            Self::Routes(zone) => ("route-table", Some(zone)),
+            Self::NatAddress(zone) => ("nat-address", Some(zone)),
+            Self::Nat(zone) => ("nat-gateway", Some(zone)),
+            Self::ApiFirewall => ("api-security-group", None),
+            Self::NodeFirewall => ("node-security-group", None),
+            Self::ControlPlaneFirewall => ("control-plane-security-group", None),
+            Self::Interface(slot) => ("control-plane-interface", Some(slot)),
+            Self::Volume(slot) => ("etcd-volume", Some(slot)),
+            Self::Balancer => ("api-load-balancer", None),
+            Self::Targets => ("api-target-group", None),
+        };
+        formatter.write_str(name)?;
+        index.map_or(Ok(()), |index| write!(formatter, "-{}", index + 1))
+    }
+}
+
+/// A scaling group with its launch template. Each control plane is one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Group {
+    pub name: String,
+    /// `None` for workers.
+    pub slot: Option<usize>,
+    pub least: i32,
+    pub most: i32,
+    pub instance_type: String,
+    pub disk_gib: u16,
+    pub is_spot: bool,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+}
+
+/// The same state and name always give the same, so a cluster is found even after its state is lost.
+#[derive(Clone, Debug)]
+pub(super) struct Identity {
+    pub name: String,
+    suffix: String,
+}
+
+impl Identity {
+    pub(super) fn new(name: &str, place: &Place) -> Self {
+        let suffix = sha256(format!("{}/{}", place.bucket, place.prefix).as_bytes())[..10].to_owned();
+        Self { name: name.into(), suffix }
+    }
+
+    /// The cluster's name in tags. Two clusters of one name in one account have different ones.
+    pub(super) fn tag(&self) -> String {
+        format!("{}-{}", self.name, self.suffix)
+    }
+
+    pub(super) fn kubernetes_tag(&self) -> String {
+        format!("{CLUSTER_TAG_PREFIX}{}", self.tag())
+    }
+
+    /// For what AWS knows by name. A load balancer's has room for no more.
+    pub(super) fn name_of(&self, part: &str) -> String {
+        format!("careen-{}-{part}", self.suffix)
+    }
+
+    pub(super) fn role(&self, is_control_plane: bool) -> String {
+        self.name_of(if is_control_plane { "control-plane" } else { "worker" })
+    }
+}
+
+pub(super) struct Design {
+    pub id: Identity,
+    pub place: Place,
+    pub spec: FullSpec,
+    pub aws: AwsSpec,
+    pub zones: Vec<String>,
+    /// Control planes first.
+    pub groups: Vec<Group>,
+    pub taints_control_planes: bool,
+    common_tags: Tags,
+}
+
+impl Design {
+    pub(super) fn new(file: &ClusterFile, state: &State, id: Identity, place: Place) -> Result<Self> {
+        let spec = Goal::new(file.clone(), state.resolved.clone())?.spec;
+        let aws = *spec.aws.clone().context("the file has no provider.aws")?;
+        let mut common_tags = aws.tags.clone();
+        common_tags.extend([(CLUSTER_TAG.into(), id.tag()), (id.kubernetes_tag(), "owned".into())]);
+        if let Some(lifetime) = aws.lifetime {
+            common_tags.insert(EXPIRY_TAG.into(), format!("{:.0}", state.created.saturating_add(lifetime.0)?));
+        }
+        let (groups, taints_control_planes) = (groups(file, &spec, &aws), taints_control_planes(&spec));
+        Ok(Self { groups, zones: state.zones.clone(), id, place, spec, aws, taints_control_planes, common_tags })
+    }
+
+    pub(super) fn tags(&self, part: impl ToString) -> Tags {
+        let (mut tags, part) = (self.common_tags.clone(), part.to_string());
+        tags.extend([("Name".into(), format!("{}/{part}", self.id.name)), (PART_TAG.into(), part)]);
+        tags
+    }
+
+    /// The tags that the EBS driver is to give its volumes, beside the cluster's own.
+    pub(super) fn volume_tags(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.common_tags.iter().filter(|(key, _)| !key.starts_with(CLUSTER_TAG_PREFIX))
+    }
+
+    pub(super) fn slots(&self) -> std::ops::Range<usize> {
+        0..self.groups.iter().filter(|group| group.slot.is_some()).count()
+    }
+
+    pub(super) fn zone_of(&self, slot: usize) -> usize {
+        slot % self.zones.len()
+    }
+
+    pub(super) fn has_own_vpc(&self) -> bool {
+        self.aws.vpc.id.is_none()
+    }
+
+    pub(super) fn routes_pods(&self) -> bool {
+        self.spec.pod_network == PodNetwork::Builtin
+    }
+
+    /// A quarter of the VPC for each zone's instances, and a sixteenth for its public subnet.
+    pub(super) fn range_of(&self, part: Part) -> Option<Ipv4Net> {
+        let vpc = self.aws.vpc.new_range()?;
+        match part {
+            Part::Subnet(zone) => vpc.subnets(vpc.prefix_len() + 2).ok()?.nth(zone),
+            Part::PublicSubnet(zone) => vpc.subnets(vpc.prefix_len() + 4).ok()?.nth(12 + zone),
+            _ => Some(vpc),
+        }
+    }
+
+    pub(super) fn domain(region: &str) -> &'static str {
+        if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" }
+    }
+
+    /// The verifier takes no role that anyone else may assume.
+    pub(super) fn trust(&self) -> Value {
+        let principal = json!({"Service": format!("ec2.{}", Self::domain(&self.aws.region))});
+        json!({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": principal, "Action": "sts:AssumeRole"}]})
+    }
+
+    pub(super) fn policy(&self, is_control_plane: bool) -> Value {
+        let folders = [FOR_ALL].into_iter().chain(is_control_plane.then_some(FOR_CONTROL_PLANES));
+        let readable: Vec<_> = folders.map(|it| format!("{}/{}{it}", self.place.bucket, self.place.prefix)).collect();
+        for_instances(is_control_plane, &self.id.tag(), &readable)
+    }
+}
+
+/// A pod on a control plane's network gets its role, and so the cluster's keys. kubeadm's own list of taints has the last word.
+pub(super) fn taints_control_planes(spec: &FullSpec) -> bool {
+    let is_stated = spec.init.node_registration.taints.is_some()
+        || spec.nodes.iter().take(1).flat_map(|node| &node.taints).any(|it| it.key == Taint::control_plane().key);
+    !is_stated && spec.nodes.iter().any(|node| node.role == Role::Worker)
+}
+
+fn groups(file: &ClusterFile, spec: &FullSpec, aws: &AwsSpec) -> Vec<Group> {
+    let usual = if cfg!(target_arch = "aarch64") { "t4g.large" } else { "t3.large" };
+    let sized = |name: &str, count: u32| {
+        let (own, least) = (aws.groups.get(name).cloned().unwrap_or_default(), count.cast_signed());
+        Group {
+            instance_type: own.instance_type.or(aws.instance_type.clone()).unwrap_or(usual.into()),
+            disk_gib: own.disk_gib.unwrap_or(aws.disk_gib),
+            is_spot: own.spot,
+            most: own.max_count.map_or(least, Into::into),
+            least,
+            ..Group::default()
+        }
+    };
+    let planes = spec.nodes.iter().take(file.spec.control_plane.count as usize).enumerate();
+    let planes = planes.map(|(slot, node)| {
+        let (name, labels, taints) = (node.name.clone(), node.labels.clone(), spec.nodes[0].taints.clone());
+        Group { name, slot: Some(slot), labels, taints, ..sized("control-plane", 1) }
+    });
+    let workers = file.spec.workers.iter().map(|it| {
+        let (name, labels, taints) = (it.name_prefix().into(), it.labels.clone(), it.taints.clone());
+        Group { name, labels, taints, ..sized(&it.name, it.count) }
+    });
+    planes.chain(workers).collect()
+}

@@ -1,0 +1,107 @@
+//! Removing a cluster. Snapshots stay, and so do the volumes of claims, unless their reclaim policy is `Delete`.
+
+use std::collections::BTreeSet;
+
+use careen_api::cluster::{ClusterFile, Resolved};
+use careen_cluster::{Consent, Goal};
+use careen_core::{Context, Reporter, Result};
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::Api;
+
+use super::nodes::API_PATIENCE;
+use super::session::Session;
+use super::state::{STATE, State};
+use super::{Site, observe};
+use careen_aws_janitor::{Demolition, Holdings};
+use careen_aws_sdk::calls::{call, if_there};
+
+impl Site {
+    /// Tells whether there was anything to remove. The state goes last, so that whatever is left can still be found.
+    pub(super) async fn down(&self, given: &ClusterFile, mut consent: Consent, reporter: &Reporter) -> Result<bool> {
+        let (state, mut version) = self.store.read_json::<State>(STATE).await?.unzip();
+        let file = &state.as_ref().map_or(given, |state| &state.file).clone();
+        let disposable_volumes = state.as_ref().map(|it| it.disposable_volumes.clone()).unwrap_or_default();
+        let mut demolition = Demolition { cluster: self.id.tag(), disposable_volumes };
+        let look = async |step| demolition.survey(&self.aws, &step).await;
+        let holdings = reporter.step("observe", "Reading the account", look).await?;
+        if holdings.has_claims_volumes() && state.as_ref().is_some_and(|state| state.finished) {
+            match self.disposable_volumes(file, consent).await {
+                Ok(ids) => demolition.disposable_volumes = ids,
+                Err(failure) => {
+                    reporter.warn(format!("the claims' volumes stay, as their policies are unknown: {failure}"))
+                }
+            }
+        }
+        let (objects, Holdings { doomed, spared }) = (self.store.list().await?, demolition.sort(&holdings));
+        let has_anything = state.is_some() || !doomed.is_empty() || !objects.is_empty();
+        if has_anything {
+            consent.ask.take_if(|_| file.spec.provider.aws.as_ref().is_some_and(|aws| aws.lifetime.is_some()));
+            let (name, keys) = (&self.id.name, format!("its keys and state, in {}", self.store.url("")));
+            let losses = Vec::from_iter(doomed.into_iter().chain([keys])).join("\n  ");
+            consent.obtain(&format!("Removing {name} deletes:\n  {losses}"), reporter)?;
+        }
+        if let Some((state, version)) = state.zip(version.as_mut()) {
+            let disposable_volumes = demolition.disposable_volumes.clone();
+            State { finished: false, disposable_volumes, ..state }.save(&self.store, version).await?;
+        }
+        let remove = async |step| {
+            let spared = demolition.carry_out(&self.aws, &step).await?;
+            // Only now, since a table that has lost its tag is not looked at again.
+            self.leave_shared_tables(file).await?;
+            for object in objects.iter().map(String::as_str).chain([STATE]) {
+                self.store.delete(object).await?;
+            }
+            Ok(spared)
+        };
+        let spared = match has_anything {
+            true => reporter.step("down", format!("Removing {}", self.id.name), remove).await?,
+            false => spared,
+        };
+        if !spared.is_empty() {
+            reporter.warn(format!("these are kept, and cost money until you delete them:\n  {}", spared.join("\n  ")));
+        }
+        Ok(has_anything)
+    }
+
+    async fn disposable_volumes(&self, file: &ClusterFile, consent: Consent) -> Result<BTreeSet<String>> {
+        let volumes = Api::<PersistentVolume>::all(Session::observe(self, file, consent).await?.client().await?);
+        let listed = tokio::time::timeout(API_PATIENCE, volumes.list(&Default::default())).await;
+        Ok(disposable_among(&listed.context("the API server does not answer")??.items))
+    }
+
+    /// With the instances gone, the routes to their pods are blackholes. Any other is someone else's.
+    async fn leave_shared_tables(&self, file: &ClusterFile) -> Result<()> {
+        let Some((id, vpc)) = file.spec.provider.aws.as_ref().and_then(|aws| Some((aws.vpc.id.as_ref()?, &aws.vpc)))
+        else {
+            return Ok(());
+        };
+        let (ec2, tag, pods) =
+            (self.aws.ec2(), self.id.kubernetes_tag(), Goal::new(file.clone(), Resolved::default())?.spec.pod_subnet);
+        let tables = observe::tables_of(&self.aws, id, &vpc.subnets).await?;
+        for table in tables.iter().filter(|table| table.tags().iter().any(|it| it.key() == Some(&tag))) {
+            let id = table.route_table_id().unwrap_or_default();
+            let dead = table.routes().iter().filter(|route| route.state().is_some_and(|it| it.as_str() == "blackhole"));
+            let is_ours = |range: &&str| range.parse::<ipnet::Ipv4Net>().is_ok_and(|range| pods.contains(&range));
+            for range in dead.filter_map(|route| route.destination_cidr_block()).filter(is_ours) {
+                if_there(call!(ec2.delete_route().route_table_id(id).destination_cidr_block(range)))?;
+            }
+            call!(ec2.delete_tags().resources(id).tags(aws_sdk_ec2::types::Tag::builder().key(&tag).build()))?;
+        }
+        Ok(())
+    }
+}
+
+/// A disk that any volume retains stays, even if another would delete it.
+fn disposable_among(volumes: &[PersistentVolume]) -> BTreeSet<String> {
+    let ids = |is_disposable: bool| {
+        let specs = volumes.iter().filter_map(|volume| volume.spec.as_ref());
+        let chosen =
+            specs.filter(|it| (it.persistent_volume_reclaim_policy.as_deref() == Some("Delete")) == is_disposable);
+        let handles = chosen.filter_map(|spec| {
+            let built_in = spec.aws_elastic_block_store.as_ref().map(|it| &it.volume_id);
+            spec.csi.as_ref().map(|it| &it.volume_handle).or(built_in)?.rsplit('/').next()
+        });
+        BTreeSet::from_iter(handles.map(str::to_owned))
+    };
+    &ids(true) - &ids(false)
+}

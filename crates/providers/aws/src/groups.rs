@@ -1,0 +1,116 @@
+//! Carrying out the changes to launch templates and scaling groups.
+
+use aws_sdk_autoscaling::types::{LaunchTemplateSpecification, Tag};
+use aws_sdk_ec2::types::{self as ec2, RequestLaunchTemplateData, ResourceType};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use careen_core::Result;
+
+use super::design::Part;
+use super::infrastructure::{ec2_tags, tagged};
+use super::launch::Launch;
+use super::plan::{stale_tags, subnets_of};
+use super::session::Session;
+use careen_aws_sdk::calls::call;
+
+impl Session {
+    pub(super) async fn write_template(&self, launch: &Launch) -> Result<()> {
+        let (client, name, data) =
+            (self.aws.ec2(), self.design.id.name_of(&launch.group.name), self.template_data(launch));
+        if self.found.templates.contains_key(&launch.group.name) {
+            let request = client.create_launch_template_version().launch_template_name(name).launch_template_data(data);
+            return Ok(call!(request.version_description(&launch.revision)).map(drop)?);
+        }
+        let tags = tagged(ResourceType::LaunchTemplate, self.design.tags(&launch.group.name));
+        let request = client.create_launch_template().launch_template_name(name).launch_template_data(data);
+        Ok(call!(request.version_description(&launch.revision).tag_specifications(tags)).map(drop)?)
+    }
+
+    fn template_data(&self, Launch { group, user_data, .. }: &Launch) -> RequestLaunchTemplateData {
+        let Self { design, found, state, .. } = self;
+        let disk = ec2::LaunchTemplateEbsBlockDeviceRequest::builder().encrypted(true).delete_on_termination(true);
+        let disk = disk.volume_type(ec2::VolumeType::Gp3).volume_size(group.disk_gib.into()).build();
+        let disk =
+            ec2::LaunchTemplateBlockDeviceMappingRequest::builder().device_name(&state.image.root_device).ebs(disk);
+        // One hop keeps the role from every pod that is not on the host's network.
+        let metadata = ec2::LaunchTemplateInstanceMetadataOptionsRequest::builder().http_put_response_hop_limit(1);
+        let metadata = metadata.http_tokens(ec2::LaunchTemplateHttpTokensState::Required);
+        let role = ec2::LaunchTemplateIamInstanceProfileSpecificationRequest::builder()
+            .name(design.id.role(group.slot.is_some()));
+        let interface = ec2::LaunchTemplateInstanceNetworkInterfaceSpecificationRequest::builder().device_index(0);
+        let interface = match group.slot {
+            Some(slot) => interface.network_interface_id(found.id(Part::Interface(slot))).delete_on_termination(false),
+            None => interface.groups(found.id(Part::NodeFirewall)).delete_on_termination(true),
+        };
+        let kinds =
+            [ResourceType::Volume].into_iter().chain(group.slot.is_none().then_some(ResourceType::NetworkInterface));
+        let tags = |kind| {
+            ec2::LaunchTemplateTagSpecificationRequest::builder()
+                .resource_type(kind)
+                .set_tags(ec2_tags(design.tags(&group.name)))
+                .build()
+        };
+        let spot = ec2::LaunchTemplateInstanceMarketOptionsRequest::builder().market_type(ec2::MarketType::Spot);
+        RequestLaunchTemplateData::builder()
+            .image_id(&state.image.id)
+            .instance_type(group.instance_type.as_str().into())
+            .user_data(STANDARD.encode(user_data))
+            .block_device_mappings(disk.build())
+            .metadata_options(metadata.build())
+            .iam_instance_profile(role.build())
+            .network_interfaces(interface.build())
+            .set_tag_specifications(Some(kinds.map(tags).collect()))
+            .set_instance_market_options(group.is_spot.then(|| spot.build()))
+            .build()
+    }
+
+    pub(super) async fn scale(&self, Launch { group, tags, .. }: &Launch) -> Result<()> {
+        let (client, Self { design, found, .. }) = (self.aws.autoscaling(), self);
+        let name = &design.id.name_of(&group.name);
+        let template = LaunchTemplateSpecification::builder().launch_template_name(name).version("$Latest").build();
+        let tag = |key: &String| Tag::builder().resource_id(name).resource_type("auto-scaling-group").key(key);
+        let wanted = tags.iter().map(|(key, value)| tag(key).value(value).propagate_at_launch(true).build()).collect();
+        // A template that names an interface has chosen the subnet, and Auto Scaling then takes only a zone.
+        let zones = group.slot.map(|slot| vec![design.zones[design.zone_of(slot)].clone()]);
+        let subnets = group.slot.is_none().then(|| Vec::from_iter(subnets_of(design, found)).join(","));
+        let Some(existing) = found.groups.get(&group.name) else {
+            let request = client.create_auto_scaling_group().auto_scaling_group_name(name).launch_template(template);
+            let request = request.min_size(group.least).max_size(group.most).set_tags(Some(wanted));
+            return Ok(call!(request.set_availability_zones(zones).set_vpc_zone_identifier(subnets)).map(drop)?);
+        };
+        // The tags go first, so that an instance which the new size adds is not born outdated.
+        let stale: Vec<_> = stale_tags(existing, tags).map(|key| tag(key).build()).collect();
+        if !stale.is_empty() {
+            call!(client.delete_tags().set_tags(Some(stale)))?;
+        }
+        call!(client.create_or_update_tags().set_tags(Some(wanted)))?;
+        let request = client.update_auto_scaling_group().auto_scaling_group_name(name).launch_template(template);
+        Ok(call!(request.min_size(group.least).max_size(group.most).set_vpc_zone_identifier(subnets)).map(drop)?)
+    }
+
+    /// With `least`, the group shrinks by it. Otherwise it launches another.
+    pub(super) async fn terminate(&self, id: &str, group: &str, least: Option<i32>) -> Result<()> {
+        let client = self.aws.autoscaling();
+        if let Some(least) = least {
+            call!(
+                client
+                    .update_auto_scaling_group()
+                    .auto_scaling_group_name(self.design.id.name_of(group))
+                    .min_size(least)
+            )?;
+        }
+        let request = client.terminate_instance_in_auto_scaling_group().instance_id(id);
+        Ok(call!(request.should_decrement_desired_capacity(least.is_some())).map(drop)?)
+    }
+
+    pub(super) async fn remove_group(&self, group: &str) -> Result<()> {
+        let name = &self.design.id.name_of(group);
+        if self.found.groups.contains_key(group) {
+            call!(self.aws.autoscaling().delete_auto_scaling_group().auto_scaling_group_name(name).force_delete(true))?;
+        }
+        if self.found.templates.contains_key(group) {
+            call!(self.aws.ec2().delete_launch_template().launch_template_name(name))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,240 @@
+//! All that a group's instances start with. No I/O.
+
+use std::fmt::Write;
+
+use careen_api::agent::{AGENT_CONFIG, AgentConfiguration, AgentFile, Attestation, AwsAttestation, VERIFIER_PORT};
+use careen_api::kubeadm::{Arg, Documents, Taint};
+use careen_components::sha256;
+use careen_core::{Context, Result};
+
+use super::assets::{Asset, FOR_ALL, FOR_CONTROL_PLANES, KEYS, PROGRAM_LABEL, file_in};
+use super::design::{API_PORT, Design, Group, Part, Tags};
+use super::observe::{Found, LAUNCH_TAG};
+use super::state::State;
+use crate::attestation::TEMPLATE_TAG;
+
+const SCRIPT: &str = include_str!("user-data.sh");
+const KEYS_ON_INSTANCE: &str = "/run/careen-keys.tar";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Launch {
+    pub group: Group,
+    /// The agent's file, and its name in S3.
+    pub config: String,
+    pub object: String,
+    pub user_data: String,
+    /// It changes with anything that only a new instance can take.
+    pub digest: String,
+    /// The digest, and what else only the template has.
+    pub revision: String,
+    pub build: Build,
+    pub assets: Vec<Asset>,
+    /// The scaling group's, which its instances get too.
+    pub tags: Tags,
+}
+
+/// A build of careen.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Build {
+    pub id: String,
+    pub script: String,
+}
+
+pub(super) struct Launcher<'a> {
+    pub design: &'a Design,
+    pub state: &'a State,
+    pub found: &'a Found,
+    /// Those of the running build.
+    pub assets: &'a [Asset],
+    pub updates_careen: bool,
+}
+
+/// Text that a shell takes as one word.
+pub(super) fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+impl Launcher<'_> {
+    pub(super) fn launches(&self) -> Result<Vec<Launch>> {
+        self.design.groups.iter().map(|group| self.launch(group)).collect()
+    }
+
+    pub(super) fn is_uploaded(&self, asset: &Asset) -> bool {
+        let is_known = self.state.resolved.kubernetes_version.as_ref() == Some(&self.design.spec.kubernetes_version);
+        let digest =
+            self.state.assets.get(&asset.label()).filter(|_| is_known || !matches!(asset, Asset::Components(_)));
+        digest.is_some_and(|digest| self.found.objects.contains(&format!("{FOR_ALL}{digest}")))
+    }
+
+    /// A group keeps the build that it has for as long as nothing else about it changes.
+    fn launch(&self, group: &Group) -> Result<Launch> {
+        let own = self.assets.iter().find_map(|it| if let Asset::Program(id) = it { Some(id.as_str()) } else { None });
+        let own = own.context("careen is not among the assets")?;
+        let mut best = self.launch_of(group, Build { id: own.into(), script: SCRIPT.into() })?;
+        let use_of = |launch: &Launch| {
+            let is_template = self.found.templates.get(&group.name).is_some_and(|it| it.starts_with(&launch.digest));
+            (self.found.instances.iter().filter(|it| it.launch == launch.digest).count(), is_template)
+        };
+        let uploaded = self.state.assets.keys().filter_map(|label| label.strip_prefix(PROGRAM_LABEL));
+        for id in uploaded.filter(|id| *id != own && !self.updates_careen) {
+            // State of format 1 has no scripts.
+            let script = self.state.scripts.get(id).map_or(SCRIPT, String::as_str).into();
+            let other = self.launch_of(group, Build { id: id.into(), script })?;
+            let is_whole = other.assets.iter().all(|asset| self.assets.contains(asset) || self.is_uploaded(asset));
+            if is_whole && use_of(&other) > use_of(&best) {
+                best = other;
+            }
+        }
+        Ok(best)
+    }
+
+    /// A control plane that runs can be given its taint, so that alone does not change the digest.
+    fn launch_of(&self, group: &Group, build: Build) -> Result<Launch> {
+        let plain = self.render(group, build.clone())?;
+        if group.slot.is_none() || !self.design.taints_control_planes {
+            return Ok(plain);
+        }
+        let taints = group.taints.iter().cloned().chain([Taint::control_plane()]).collect();
+        let Launch { config, object, user_data, .. } = self.render(&Group { taints, ..group.clone() }, build)?;
+        Ok(Launch { config, object, user_data, revision: format!("{}-tainted", plain.digest), ..plain })
+    }
+
+    fn render(&self, group: &Group, build: Build) -> Result<Launch> {
+        let Self { design, found, .. } = self;
+        let needed = self.assets.iter().filter(|asset| group.slot.is_some() || !matches!(asset, Asset::OwnImage(_)));
+        let assets = Vec::from_iter(needed.map(|asset| asset.of_build(&build.id)));
+        let config = self.agent_file(group, &assets)?.to_yaml()?;
+        let folder = if group.slot.is_some() { FOR_CONTROL_PLANES } else { FOR_ALL };
+        let object = format!("{folder}{}", sha256(config.as_bytes()));
+        let user_data = self.variables(group, &assets, &object, &config)? + &build.script;
+
+        let mut tags = design.tags(&group.name);
+        if group.slot.is_none() {
+            let labels = group.labels.iter().map(|(key, value)| (format!("label/{key}"), value.clone()));
+            let taints =
+                group.taints.iter().map(|it| (format!("taint/{}", it.key), format!("{}:{}", it.value, it.effect)));
+            tags.extend(labels.chain(taints).map(|(key, value)| (format!("{TEMPLATE_TAG}{key}"), value)));
+        }
+        let network = found.id(group.slot.map_or(Part::NodeFirewall, Part::Interface));
+        let machine = (&self.state.image.id, &group.instance_type, group.disk_gib, group.is_spot, network);
+        let digest = sha256(&serde_json::to_vec(&(machine, &user_data, &tags))?)[..16].to_owned();
+        tags.insert(LAUNCH_TAG.into(), digest.clone());
+        if group.slot.is_none() {
+            let autoscaler = |name: &str| format!("k8s.io/cluster-autoscaler/{name}");
+            tags.extend([(autoscaler("enabled"), "true".into()), (autoscaler(&design.id.tag()), "owned".into())]);
+        }
+        Ok(Launch {
+            group: group.clone(),
+            config,
+            object,
+            user_data,
+            revision: digest.clone(),
+            digest,
+            build,
+            assets,
+            tags,
+        })
+    }
+
+    fn agent_file(&self, group: &Group, assets: &[Asset]) -> Result<AgentFile> {
+        let (design, found, spec) = (self.design, self.found, &self.design.spec);
+        let images = assets.iter().filter(|it| matches!(it, Asset::OwnImage(_) | Asset::Archive(..)));
+        let mut agent = AgentConfiguration {
+            kubernetes_version: Some(spec.kubernetes_version.clone()),
+            patches: spec.patches.clone(),
+            images: images.map(|asset| asset.path().into()).collect(),
+            routed_pod_subnet: design.routes_pods().then_some(spec.pod_subnet.into()),
+            ..AgentConfiguration::default()
+        };
+        let mut attestation = Attestation { aws: Some(AwsAttestation::default()), ..Attestation::default() };
+        let documents = match group.slot {
+            Some(slot) => {
+                let [worker_roles, control_plane_roles] = [false, true].map(|it| vec![design.id.role(it)]);
+                attestation.aws = Some(AwsAttestation { cluster: design.id.tag(), control_plane_roles, worker_roles });
+                agent.etcd_volume = Some(found.id(Part::Volume(slot)).into());
+                self.init_documents(group, slot)
+            }
+            None => {
+                let verifier = |slot| format!("{}:{VERIFIER_PORT}", found.address(Part::Interface(slot)));
+                attestation.verifiers = design.slots().map(verifier).collect();
+                if let Some(keys) = &found.keys {
+                    let authority = String::from_utf8(file_in(&keys[..], "ca.crt")?)?;
+                    attestation.ca_cert_hashes.push(careen_pki::ca_cert_hash(&authority)?);
+                }
+                // A control plane's patches may hold secrets, and every worker can read this file.
+                agent.patches.retain(|patch| patch.target == careen_api::patches::Target::KubeletConfiguration);
+                let mut join = spec.join.clone();
+                join.node_registration.taints.take_if(|_| !group.taints.is_empty());
+                // A worker reads the kubelet's from the cluster. It is here so that a change to it replaces the worker.
+                Documents { join: Some(join), kubelet: Some(spec.kubelet.clone()), ..Documents::default() }
+            }
+        };
+        Ok(AgentFile { agent: AgentConfiguration { attestation: Some(attestation), ..agent }, documents })
+    }
+
+    /// Every control plane runs `init`, the first time and as a replacement: its keys, its address and its data are all
+    /// there before it is, and etcd reads the list of members only while it has no data.
+    fn init_documents(&self, group: &Group, slot: usize) -> Documents {
+        let (design, found, spec) = (self.design, self.found, &self.design.spec);
+        let (mut init, mut cluster) = (spec.init.clone(), spec.cluster.clone());
+        cluster.control_plane_endpoint = format!("{}:{API_PORT}", found.address(Part::Balancer));
+        let member =
+            |slot: usize| format!("{}=https://{}:2380", design.groups[slot].name, found.address(Part::Interface(slot)));
+        let registration = &mut init.node_registration;
+        if let Some(etcd) = &mut cluster.etcd.local {
+            let members = Vec::from_iter(design.slots().map(member)).join(",");
+            etcd.extra_args.extend([Arg::new("name", &group.name), Arg::new("initial-cluster", members)]);
+            let folder = etcd.data_dir.display().to_string().replace('/', "-");
+            registration.ignore_preflight_errors.push(format!("DirAvailable-{folder}"));
+        }
+        registration.taints = Some(group.taints.clone());
+        if !group.labels.is_empty() {
+            let labels = Vec::from_iter(group.labels.iter().map(|(key, value)| format!("{key}={value}")));
+            registration.kubelet_extra_args.push(Arg::new("node-labels", labels.join(",")));
+        }
+        // kube-proxy may not be newer than any API server, and the last control plane is replaced last.
+        if slot + 1 < design.slots().end {
+            init.skip_phases.push("addon".into());
+        }
+        let (kubelet, kube_proxy) = (Some(spec.kubelet.clone()), Some(spec.kube_proxy.clone()));
+        Documents { init: Some(init), cluster: Some(cluster), kubelet, kube_proxy, ..Documents::default() }
+    }
+
+    /// The start of the user-data.
+    fn variables(&self, group: &Group, assets: &[Asset], config_object: &str, config: &str) -> Result<String> {
+        let Design { id, place, aws, spec, .. } = self.design;
+        let mut downloads = vec![(config_object.to_owned(), sha256(config.as_bytes()), AGENT_CONFIG.to_owned())];
+        let mut environment = aws.environment.clone();
+        environment.insert("AWS_REGION".into(), aws.region.clone());
+        for asset in assets {
+            let digest = self.state.assets.get(&asset.label()).cloned().unwrap_or_default();
+            downloads.push((format!("{FOR_ALL}{digest}"), digest, asset.path()));
+            if matches!(asset, Asset::Components(_)) {
+                environment.insert("CAREEN_BUNDLE".into(), asset.path());
+            }
+        }
+        let mut certificates = String::new();
+        if group.slot.is_some() {
+            downloads.push((
+                KEYS.into(),
+                sha256(self.found.keys.as_deref().unwrap_or_default()),
+                KEYS_ON_INSTANCE.into(),
+            ));
+            certificates = spec.cluster.certificates_dir.display().to_string();
+        }
+        let mut text = String::from("#!/bin/bash\n");
+        for (name, value) in [
+            ("environment", environment.iter().map(|(name, value)| format!("{name}={}\n", quoted(value))).collect()),
+            ("role", id.role(group.slot.is_some())),
+            ("s3_region", place.region.clone()),
+            ("s3_domain", Design::domain(&place.region).into()),
+            ("place", format!("{}/{}", place.bucket, place.prefix)),
+            ("downloads", Vec::from_iter(downloads.iter().map(|(a, b, c)| format!("{a} {b} {c}"))).join("\n")),
+            ("keys", KEYS_ON_INSTANCE.into()),
+            ("certificates", certificates),
+        ] {
+            writeln!(text, "{name}={}", quoted(&value))?;
+        }
+        Ok(text)
+    }
+}

@@ -1,0 +1,319 @@
+//! What the account has of a cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_sdk_ec2::types::{Filter, IpPermission, NatGatewayState, RouteTable, Tag, VolumeState, VpcAttributeName};
+use careen_core::Result;
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+use super::assets::KEYS;
+use super::design::{API_PORT, Design, Identity, Part, Tags};
+use super::store::Store;
+use careen_aws_janitor::PART_TAG;
+use careen_aws_sdk::Aws;
+use careen_aws_sdk::calls::{Text, all, call, filter, if_there, sources_of};
+
+/// On an instance: the digest of all that it was launched with.
+pub(super) const LAUNCH_TAG: &str = "careen.dev/launch";
+pub(super) const POLICY: &str = "careen";
+pub(super) const ANYWHERE: &str = "0.0.0.0/0";
+pub(super) const CROSS_ZONE: (&str, &str) = ("load_balancing.cross_zone.enabled", "true");
+/// With it on, a control plane that reaches itself through the load balancer gets no answer.
+pub(super) const NO_CLIENT_ADDRESS: (&str, &str) = ("preserve_client_ip.enabled", "false");
+/// In a plan, for what an earlier step is yet to make.
+const NEW: &str = "(new)";
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Found {
+    ids: BTreeMap<String, String>,
+    /// Of NAT addresses, interfaces and the load balancer.
+    addresses: BTreeMap<String, String>,
+    pub has_host_names: bool,
+    pub is_gateway_attached: bool,
+    /// The target of each table's default route, by the table's id.
+    pub ways_out: BTreeMap<String, String>,
+    /// Each subnet's table and association, by the subnet's id.
+    pub associations: BTreeMap<String, (String, String)>,
+    /// In a VPC that is not the cluster's, the tables that its pods' routes belong in and that lack its tag.
+    pub unshared_tables: Vec<String>,
+    /// By the group's id.
+    pub rules: BTreeMap<String, BTreeSet<Rule>>,
+    /// The ids of each interface's security groups, by its own.
+    pub firewalls: BTreeMap<String, BTreeSet<String>>,
+    pub is_cross_zone: bool,
+    pub hides_clients: bool,
+    pub has_listener: bool,
+    pub targets: BTreeSet<String>,
+    /// A worker's, then a control plane's.
+    pub roles: [Role; 2],
+    /// The revision of each group's latest version.
+    pub templates: BTreeMap<String, String>,
+    pub groups: BTreeMap<String, Scaling>,
+    pub instances: Vec<Instance>,
+    pub objects: BTreeSet<String>,
+    pub keys: Option<Vec<u8>>,
+}
+
+/// A way in. With no ports, it is for all traffic.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rule {
+    /// A range, or a group's id.
+    pub source: String,
+    pub ports: Option<(String, i32, i32)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Role {
+    pub trust: Option<Value>,
+    pub policy: Option<Value>,
+    /// Whether its instance profile has it, if there is one.
+    pub is_in_profile: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Scaling {
+    pub least: i32,
+    pub most: i32,
+    pub desired: i32,
+    /// It launches the latest version of its own template.
+    pub follows_template: bool,
+    pub subnets: BTreeSet<String>,
+    pub tags: Tags,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Instance {
+    pub id: String,
+    pub group: String,
+    pub launch: String,
+}
+
+fn tag<'a>(tags: &'a [Tag], key: &str) -> &'a str {
+    tags.iter().find(|tag| tag.key() == Some(key)).and_then(Tag::value).unwrap_or_default()
+}
+
+fn owned(id: &Identity) -> Filter {
+    filter(&format!("tag:{}", id.kubernetes_tag()), ["owned"])
+}
+
+/// Those that run or are about to, oldest first.
+pub(super) async fn instances(aws: &Aws, id: &Identity) -> Result<Vec<Instance>> {
+    in_states(aws, id, ["pending", "running"]).await
+}
+
+/// EC2 lists these for about an hour.
+pub(super) async fn terminated(aws: &Aws, id: &Identity) -> Result<Vec<Instance>> {
+    in_states(aws, id, ["shutting-down", "terminated"]).await
+}
+
+async fn in_states(aws: &Aws, id: &Identity, states: [&str; 2]) -> Result<Vec<Instance>> {
+    let states = filter("instance-state-name", states);
+    let reservations = all!(aws.ec2().describe_instances().filters(owned(id)).filters(states))?;
+    let mut found: Vec<_> = reservations.iter().flat_map(|reservation| reservation.instances()).collect();
+    found.sort_by_key(|it| (it.launch_time().copied(), it.instance_id()));
+    let describe = |it: &aws_sdk_ec2::types::Instance| {
+        let [group, launch] = [PART_TAG, LAUNCH_TAG].map(|key| tag(it.tags(), key).to_owned());
+        Instance { id: it.instance_id().text().to_owned(), group, launch }
+    };
+    Ok(found.into_iter().map(describe).collect())
+}
+
+/// The tables that decide for these subnets of a VPC.
+pub(super) async fn tables_of(aws: &Aws, vpc: &str, subnets: &[String]) -> Result<Vec<RouteTable>> {
+    let mut tables = all!(aws.ec2().describe_route_tables().filters(filter("vpc-id", [vpc])))?;
+    let serves =
+        |table: &RouteTable, subnet: &str| table.associations().iter().any(|it| it.subnet_id() == Some(subnet));
+    let needs_main = subnets.iter().any(|subnet| !tables.iter().any(|table| serves(table, subnet)));
+    let is_main = |table: &RouteTable| table.associations().iter().any(|it| it.main() == Some(true));
+    tables.retain(|table| (needs_main && is_main(table)) || subnets.iter().any(|subnet| serves(table, subnet)));
+    Ok(tables)
+}
+
+impl Found {
+    pub(super) fn has(&self, part: Part) -> bool {
+        self.ids.contains_key(&part.to_string())
+    }
+
+    pub(super) fn has_named(&self, part: &str) -> bool {
+        self.ids.contains_key(part)
+    }
+
+    pub(super) fn id(&self, part: Part) -> &str {
+        self.ids.get(&part.to_string()).map_or(NEW, String::as_str)
+    }
+
+    pub(super) fn address(&self, part: Part) -> &str {
+        self.addresses.get(&part.to_string()).map_or(NEW, String::as_str)
+    }
+
+    pub(super) fn note(&mut self, part: impl ToString, id: impl Text, address: Option<&str>) {
+        self.ids.insert(part.to_string(), id.text().to_owned());
+        self.addresses.extend(address.map(|address| (part.to_string(), address.to_owned())));
+    }
+
+    pub(super) async fn observe(aws: &Aws, store: &Store, design: &Design) -> Result<Self> {
+        let (objects, keys, instances) =
+            futures::try_join!(store.list(), store.read(KEYS), instances(aws, &design.id))?;
+        let mut found = Self { objects, keys: keys.map(|(bytes, _)| bytes), instances, ..Self::default() };
+        match &design.aws.vpc.id {
+            Some(vpc) => found.read_shared_network(aws, design, vpc).await?,
+            None => found.read_network(aws, &design.id).await?,
+        }
+        found.read_fittings(aws, &design.id).await?;
+        found.read_balancer(aws, &design.id).await?;
+        found.read_groups(aws, &design.id).await?;
+        for is_control_plane in [false, true] {
+            found.roles[usize::from(is_control_plane)] = role(aws, &design.id.role(is_control_plane)).await?;
+        }
+        Ok(found)
+    }
+
+    async fn read_shared_network(&mut self, aws: &Aws, design: &Design, vpc: &str) -> Result<()> {
+        let given = &design.aws.vpc;
+        self.note(Part::Vpc, vpc, None);
+        given.subnets.iter().enumerate().for_each(|(zone, id)| self.note(Part::Subnet(zone), id, None));
+        given.public_subnets.iter().enumerate().for_each(|(zone, id)| self.note(Part::PublicSubnet(zone), id, None));
+        if design.routes_pods() {
+            let tables = tables_of(aws, vpc, &given.subnets).await?;
+            let unshared = tables.iter().filter(|it| tag(it.tags(), &design.id.kubernetes_tag()).is_empty());
+            self.unshared_tables = unshared.map(|it| it.route_table_id().text().to_owned()).collect();
+        }
+        Ok(())
+    }
+
+    async fn read_network(&mut self, aws: &Aws, id: &Identity) -> Result<()> {
+        let ec2 = aws.ec2();
+        for it in all!(ec2.describe_vpcs().filters(owned(id)))? {
+            self.note(tag(it.tags(), PART_TAG), it.vpc_id(), None);
+        }
+        for it in all!(ec2.describe_internet_gateways().filters(owned(id)))? {
+            self.note(tag(it.tags(), PART_TAG), it.internet_gateway_id(), None);
+            self.is_gateway_attached = !it.attachments().is_empty();
+        }
+        for it in all!(ec2.describe_subnets().filters(owned(id)))? {
+            self.note(tag(it.tags(), PART_TAG), it.subnet_id(), None);
+        }
+        for it in call!(ec2.describe_addresses().filters(owned(id)))?.addresses() {
+            self.note(tag(it.tags(), PART_TAG), it.allocation_id(), it.public_ip());
+        }
+        for it in all!(ec2.describe_nat_gateways().filter(owned(id)))? {
+            let is_ours = tag(it.tags(), &id.kubernetes_tag()) == "owned";
+            if is_ours && matches!(it.state(), Some(NatGatewayState::Pending | NatGatewayState::Available)) {
+                self.note(tag(it.tags(), PART_TAG), it.nat_gateway_id(), None);
+            }
+        }
+        if !self.has(Part::Vpc) {
+            return Ok(());
+        }
+        let vpc = self.id(Part::Vpc).to_owned();
+        let names = call!(ec2.describe_vpc_attribute().vpc_id(&vpc).attribute(VpcAttributeName::EnableDnsHostnames))?;
+        self.has_host_names = names.enable_dns_hostnames.and_then(|it| it.value) == Some(true);
+        for it in all!(ec2.describe_route_tables().filters(filter("vpc-id", [vpc])))? {
+            let table = it.route_table_id().text().to_owned();
+            self.note(tag(it.tags(), PART_TAG), &table, None);
+            if let Some(out) = it.routes().iter().find(|route| route.destination_cidr_block() == Some(ANYWHERE)) {
+                self.ways_out.insert(table.clone(), out.nat_gateway_id().or(out.gateway_id()).text().to_owned());
+            }
+            for link in it.associations() {
+                let own = (table.clone(), link.route_table_association_id().text().to_owned());
+                self.associations.insert(link.subnet_id().text().to_owned(), own);
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_fittings(&mut self, aws: &Aws, id: &Identity) -> Result<()> {
+        let ec2 = aws.ec2();
+        for it in all!(ec2.describe_security_groups().filters(owned(id)))? {
+            self.note(tag(it.tags(), PART_TAG), it.group_id(), None);
+            self.rules.insert(it.group_id().text().to_owned(), it.ip_permissions().iter().flat_map(rules).collect());
+        }
+        for it in all!(ec2.describe_network_interfaces().filters(owned(id)))? {
+            self.note(tag(it.tag_set(), PART_TAG), it.network_interface_id(), it.private_ip_address());
+            let groups = it.groups().iter().map(|group| group.group_id().text().to_owned());
+            self.firewalls.insert(it.network_interface_id().text().to_owned(), groups.collect());
+        }
+        for it in all!(ec2.describe_volumes().filters(owned(id)))? {
+            if !matches!(it.state(), Some(VolumeState::Deleting | VolumeState::Deleted | VolumeState::Error)) {
+                self.note(tag(it.tags(), PART_TAG), it.volume_id(), None);
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_balancer(&mut self, aws: &Aws, id: &Identity) -> Result<()> {
+        let (elb, name) = (aws.elbv2(), id.name_of("api"));
+        for it in if_there(all!(elb.describe_load_balancers().names(&name)))?.unwrap_or_default() {
+            let arn = it.load_balancer_arn().text().to_owned();
+            self.note(Part::Balancer, &arn, it.dns_name());
+            let settings = call!(elb.describe_load_balancer_attributes().load_balancer_arn(&arn))?;
+            self.is_cross_zone = settings.attributes().iter().any(|it| it.key().zip(it.value()) == Some(CROSS_ZONE));
+            let listeners = all!(elb.describe_listeners().load_balancer_arn(&arn))?;
+            self.has_listener = listeners.iter().any(|it| it.port() == Some(API_PORT));
+        }
+        for it in if_there(all!(elb.describe_target_groups().names(&name)))?.unwrap_or_default() {
+            let arn = it.target_group_arn().text().to_owned();
+            self.note(Part::Targets, &arn, None);
+            let settings = call!(elb.describe_target_group_attributes().target_group_arn(&arn))?;
+            self.hides_clients =
+                settings.attributes().iter().any(|it| it.key().zip(it.value()) == Some(NO_CLIENT_ADDRESS));
+            let health = call!(elb.describe_target_health().target_group_arn(&arn))?;
+            let staying = health.target_health_descriptions().iter().filter(|it| {
+                it.target_health().and_then(|health| health.state()).is_none_or(|state| state.as_str() != "draining")
+            });
+            self.targets = staying.filter_map(|it| Some(it.target()?.id().text().to_owned())).collect();
+        }
+        Ok(())
+    }
+
+    async fn read_groups(&mut self, aws: &Aws, id: &Identity) -> Result<()> {
+        let (ec2, prefix) = (aws.ec2(), id.name_of(""));
+        for it in all!(ec2.describe_launch_templates().filters(owned(id)))? {
+            let Some(group) = it.launch_template_name().and_then(|name| name.strip_prefix(&prefix)) else { continue };
+            let request = ec2.describe_launch_template_versions().set_launch_template_id(it.launch_template_id.clone());
+            let latest = call!(request.versions("$Latest"))?;
+            let digest = latest.launch_template_versions().first().and_then(|it| it.version_description());
+            self.templates.insert(group.into(), digest.text().to_owned());
+        }
+        let own = aws_sdk_autoscaling::types::Filter::builder().name("tag-key").values(id.kubernetes_tag()).build();
+        for it in all!(aws.autoscaling().describe_auto_scaling_groups().filters(own))? {
+            let name = it.auto_scaling_group_name().text().to_owned();
+            // It has a status only while it is being deleted.
+            let Some(group) = name.strip_prefix(&prefix).filter(|_| it.status().text().is_empty()) else { continue };
+            let template = it.launch_template().map(|it| (it.launch_template_name(), it.version()));
+            let scaling = Scaling {
+                least: it.min_size().unwrap_or(0),
+                most: it.max_size().unwrap_or(0),
+                desired: it.desired_capacity().unwrap_or(0),
+                follows_template: template == Some((Some(&name), Some("$Latest"))),
+                subnets: it.vpc_zone_identifier().text().split_terminator(',').map(Into::into).collect(),
+                tags: it.tags().iter().map(|tag| (tag.key().text().into(), tag.value().text().into())).collect(),
+            };
+            self.groups.insert(group.into(), scaling);
+        }
+        Ok(())
+    }
+}
+
+/// Those of the cloud controller are left out.
+fn rules(permission: &IpPermission) -> impl Iterator<Item = Rule> {
+    let protocol = permission.ip_protocol().filter(|protocol| *protocol != "-1");
+    let ports =
+        protocol.map(|it| (it.to_owned(), permission.from_port().unwrap_or(-1), permission.to_port().unwrap_or(-1)));
+    let ours = sources_of(permission).filter(|(_, description)| !description.text().starts_with("kubernetes.io/"));
+    ours.map(move |(source, _)| Rule { source: source.text().to_owned(), ports: ports.clone() })
+}
+
+async fn role(aws: &Aws, name: &str) -> Result<Role> {
+    let iam = aws.iam();
+    let parse = |text: &str| serde_json::from_str(&percent_decode_str(text).decode_utf8_lossy()).unwrap_or_default();
+    let role = if_there(call!(iam.get_role().role_name(name)))?.and_then(|it| it.role);
+    let policy = if_there(call!(iam.get_role_policy().role_name(name).policy_name(POLICY)))?;
+    let profile = if_there(call!(iam.get_instance_profile().instance_profile_name(name)))?;
+    Ok(Role {
+        trust: role.map(|it| parse(it.assume_role_policy_document().text())),
+        policy: policy.map(|it| parse(it.policy_document())),
+        is_in_profile: profile.and_then(|it| it.instance_profile).map(|it| !it.roles().is_empty()),
+    })
+}

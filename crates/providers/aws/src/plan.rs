@@ -1,0 +1,274 @@
+//! From what is wanted and what was found, to the steps between them. No I/O.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use careen_core::{Failure, Result};
+
+use super::assets::{Asset, FOR_ALL, KEYS};
+use super::design::{Design, Part};
+use super::firewalls::{self, Ports, Source};
+use super::launch::{Launch, Launcher};
+use super::observe::{Found, Instance, Rule, Scaling};
+
+/// A step toward all that instances need before they start. Each is one changing call.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Infrastructure {
+    Upload(Asset),
+    Rewrite(String),
+    MakeKeys,
+    Create(Part),
+    Connect(Link),
+    /// For the control planes' role, or else the workers'.
+    Role(RoleStep, bool),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Link {
+    NameHosts,
+    AttachGateway,
+    Associate {
+        subnet: Part,
+        table: Part,
+    },
+    RouteOut {
+        table: Part,
+        by: Part,
+    },
+    ShareTable(String),
+    Allow(Part, Source, Ports),
+    Revoke(Part, Rule),
+    /// These two are about the security groups of a control plane's interface.
+    JoinControlPlanes(usize),
+    LeaveWorkers(usize),
+    CrossZones,
+    HideClients,
+    Register(usize),
+    Listen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum RoleStep {
+    Trust,
+    Permit,
+    CreateProfile,
+    FillProfile,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Change {
+    Configure(Box<Launch>),
+    Template(Box<Launch>),
+    Scale(Box<Launch>),
+    Replace(Instance),
+    /// With the size that its group may then have.
+    Retire(Instance, i32),
+    RemoveGroup(String),
+    Prune(String),
+}
+
+impl Change {
+    /// The instance that it ends.
+    pub(super) fn victim(&self) -> Option<&Instance> {
+        if let Self::Replace(instance) | Self::Retire(instance, _) = self { Some(instance) } else { None }
+    }
+}
+
+pub(super) fn uploads(launcher: &Launcher<'_>) -> Result<Vec<Infrastructure>> {
+    let used = BTreeSet::from_iter(launcher.launches()?.into_iter().flat_map(|launch| launch.assets));
+    let missing = launcher.assets.iter().filter(|asset| used.contains(asset) && !launcher.is_uploaded(asset));
+    Ok(missing.cloned().map(Infrastructure::Upload).collect())
+}
+
+pub(super) fn infrastructure(launcher: &Launcher<'_>) -> Result<Vec<Infrastructure>> {
+    use Infrastructure::*;
+    use Link::*;
+    use RoleStep::*;
+    let Launcher { design, state, found, .. } = launcher;
+    if state.finished {
+        require_what_holds_data(design, found)?;
+    }
+    let mut steps = uploads(launcher)?;
+    steps.extend(found.keys.is_none().then_some(MakeKeys));
+    // Roles come early, because IAM takes a while to tell EC2 of them.
+    for (is_control_plane, role) in [false, true].into_iter().zip(&found.roles) {
+        steps.extend((role.trust != Some(design.trust())).then_some(Role(Trust, is_control_plane)));
+        steps.extend((role.policy != Some(design.policy(is_control_plane))).then_some(Role(Permit, is_control_plane)));
+        steps.extend(role.is_in_profile.is_none().then_some(Role(CreateProfile, is_control_plane)));
+        steps.extend((role.is_in_profile != Some(true)).then_some(Role(FillProfile, is_control_plane)));
+    }
+    let create = |part| (!found.has(part)).then_some(Create(part));
+    let zones = 0..if design.has_own_vpc() { design.zones.len() } else { 0 };
+    if design.has_own_vpc() {
+        steps.extend(create(Part::Vpc).into_iter().chain((!found.has_host_names).then_some(Connect(NameHosts))));
+        steps.extend(
+            create(Part::Gateway).into_iter().chain((!found.is_gateway_attached).then_some(Connect(AttachGateway))),
+        );
+        steps.extend(create(Part::PublicRoutes));
+    }
+    steps.extend(found.unshared_tables.iter().cloned().map(ShareTable).map(Connect));
+    for zone in zones.clone() {
+        let parts = [Part::PublicSubnet, Part::Subnet, Part::Routes, Part::NatAddress, Part::Nat];
+        steps.extend(parts.into_iter().filter_map(|part| create(part(zone))));
+        for (subnet, table) in
+            [(Part::PublicSubnet(zone), Part::PublicRoutes), (Part::Subnet(zone), Part::Routes(zone))]
+        {
+            let is_linked = found.associations.get(found.id(subnet)).is_some_and(|(own, _)| own == found.id(table));
+            steps.extend((!is_linked).then_some(Connect(Associate { subnet, table })));
+        }
+    }
+    steps.extend([Part::ApiFirewall, Part::NodeFirewall, Part::ControlPlaneFirewall].into_iter().filter_map(create));
+    steps.extend(firewalls::steps(design, found).into_iter().map(Connect));
+    // After the roles, which may need the bucket's key for it.
+    steps.extend(found.objects.iter().filter(|_| !state.has_bucket_encryption).cloned().map(Rewrite));
+    steps.extend(design.slots().flat_map(|slot| [Part::Interface(slot), Part::Volume(slot)]).filter_map(create));
+    steps.extend(create(Part::Targets).into_iter().chain((!found.hides_clients).then_some(Connect(HideClients))));
+    steps.extend(create(Part::Balancer).into_iter().chain((!found.is_cross_zone).then_some(Connect(CrossZones))));
+    steps.extend((!found.has_listener).then_some(Connect(Listen)));
+    steps.extend(
+        design
+            .slots()
+            .filter(|slot| !found.targets.contains(found.address(Part::Interface(*slot))))
+            .map(Register)
+            .map(Connect),
+    );
+    // Last, since a NAT gateway takes minutes.
+    let public = design.has_own_vpc().then_some((Part::PublicRoutes, Part::Gateway));
+    for (table, by) in public.into_iter().chain(zones.map(|zone| (Part::Routes(zone), Part::Nat(zone)))) {
+        let is_routed = found.ways_out.get(found.id(table)).is_some_and(|target| target == found.id(by));
+        steps.extend((!is_routed).then_some(Connect(RouteOut { table, by })));
+    }
+    Ok(steps)
+}
+
+/// A new one of these would pass for a repair, and lose the cluster.
+fn require_what_holds_data(design: &Design, found: &Found) -> Result<()> {
+    if found.keys.is_none() {
+        let hint = "put it back, from a version in S3 or from /etc/kubernetes/pki on a control plane";
+        return Err(Failure::new(format!("the cluster's {KEYS} is gone from S3")).hint(hint));
+    }
+    design.slots().map(Part::Volume).find(|volume| !found.has(*volume)).map_or(Ok(()), |volume| {
+        let tags = Vec::from_iter(design.tags(volume).iter().map(|(key, value)| format!("{key}={value}"))).join(" ");
+        Err(Failure::new(format!("the cluster's {volume} is gone")).hint(format!(
+            "make it again from a snapshot, with the tags {tags}; or remove the cluster with `careen down`"
+        )))
+    })
+}
+
+/// Control planes come first, and a group's template changes only in its turn: no kubelet may be newer than they are.
+pub(super) fn machines(launcher: &Launcher<'_>) -> Result<Vec<Change>> {
+    let (Launcher { design, state, found, .. }, launches) = (launcher, launcher.launches()?);
+    let members = |group: &str| Vec::from_iter(found.instances.iter().filter(|it| it.group == group).cloned());
+    let assets = launches.iter().flat_map(|launch| &launch.assets);
+    let uploads = assets.filter_map(|asset| Some(format!("{FOR_ALL}{}", state.assets.get(&asset.label())?)));
+    let (mut steps, mut needed) = (Vec::new(), BTreeSet::from_iter(uploads.chain([KEYS.to_owned()])));
+    for (group, launch) in design.groups.iter().zip(launches) {
+        let (launch, scaling) = (Box::new(launch), found.groups.get(&group.name));
+        if needed.insert(launch.object.clone()) && !found.objects.contains(&launch.object) {
+            steps.push(Change::Configure(launch.clone()));
+        }
+        steps.extend(
+            (found.templates.get(&group.name) != Some(&launch.revision)).then(|| Change::Template(launch.clone())),
+        );
+        let mut instances = members(&group.name);
+        instances.sort_by_key(|it| it.launch == launch.digest);
+        // More instances than its group wants are ones that it is already ending.
+        let surplus = scaling.map_or(0, |it| it.desired - group.most).try_into().unwrap_or(0).min(instances.len());
+        steps.extend(instances.drain(..surplus).map(|instance| Change::Retire(instance, group.least)));
+        steps.extend(
+            (!scaling.is_some_and(|it| fits(it, &launch, design, found))).then(|| Change::Scale(launch.clone())),
+        );
+        steps.extend(instances.into_iter().filter(|it| it.launch != launch.digest).map(Change::Replace));
+    }
+    let known: BTreeSet<_> = found.groups.keys().chain(found.templates.keys()).collect();
+    for name in known.into_iter().filter(|name| design.groups.iter().all(|group| group.name != **name)) {
+        steps.extend(members(name).into_iter().map(|instance| Change::Retire(instance, 0)));
+        steps.push(Change::RemoveGroup(name.clone()));
+    }
+    steps.extend(found.objects.difference(&needed).cloned().map(Change::Prune));
+    Ok(steps)
+}
+
+pub(super) fn subnets_of(design: &Design, found: &Found) -> BTreeSet<String> {
+    (0..design.zones.len()).map(|zone| found.id(Part::Subnet(zone)).into()).collect()
+}
+
+fn fits(scaling: &Scaling, Launch { group, tags, .. }: &Launch, design: &Design, found: &Found) -> bool {
+    (scaling.least, scaling.most) == (group.least, group.most)
+        && scaling.follows_template
+        && (group.slot.is_some() || scaling.subnets == subnets_of(design, found))
+        && tags.iter().all(|(key, value)| scaling.tags.get(key) == Some(value))
+        && stale_tags(scaling, tags).next().is_none()
+}
+
+/// Labels and taints that the group no longer has. Other tags may be anyone's.
+pub(super) fn stale_tags<'a>(scaling: &'a Scaling, wanted: &super::design::Tags) -> impl Iterator<Item = &'a String> {
+    let is_ours =
+        |key: &str| key.strip_prefix(crate::attestation::TEMPLATE_TAG).is_some_and(|it| !it.starts_with("resources/"));
+    scaling.tags.keys().filter(move |key| is_ours(key) && !wanted.contains_key(*key))
+}
+
+impl fmt::Display for Infrastructure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let whose = |is_control_plane: &bool| if *is_control_plane { "the control planes'" } else { "the workers'" };
+        formatter.write_str(&match self {
+            Self::Upload(asset) => format!("upload {}", asset.label()),
+            Self::Rewrite(object) => format!("store {object} again, under the bucket's own encryption"),
+            Self::MakeKeys => "make the cluster's keys".into(),
+            Self::Create(part) => format!("create {part}"),
+            Self::Connect(link) => link.to_string(),
+            Self::Role(RoleStep::Trust, role) => format!("set up {} role, for EC2 alone", whose(role)),
+            Self::Role(RoleStep::Permit, role) => format!("set {} policy", whose(role)),
+            Self::Role(RoleStep::CreateProfile, role) => format!("create {} instance profile", whose(role)),
+            Self::Role(RoleStep::FillProfile, role) => format!("put {} role in its profile", whose(role)),
+        })
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&match self {
+            Self::NameHosts => "turn on the VPC's host names".into(),
+            Self::AttachGateway => format!("attach {}", Part::Gateway),
+            Self::Associate { subnet, table } => format!("give {subnet} the {table}"),
+            Self::RouteOut { table, by } => format!("lead {table} out by {by}"),
+            Self::ShareTable(id) => format!("tag {id} as shared, for the pods' routes"),
+            Self::Allow(group, source, ports) => {
+                let source = match source {
+                    Source::Range(range) => range.clone(),
+                    Source::Group(part) | Source::AddressOf(part) => part.to_string(),
+                };
+                match ports {
+                    None => format!("let {source} into {group}"),
+                    Some((protocol, -1, _)) => format!("let {source} into {group}, by protocol {protocol}"),
+                    Some((protocol, first, last)) => format!("let {source} into {group}, on {protocol} {first}-{last}"),
+                }
+            }
+            Self::JoinControlPlanes(slot) => {
+                format!("put {} in {}", Part::Interface(*slot), Part::ControlPlaneFirewall)
+            }
+            Self::LeaveWorkers(slot) => format!("take {} out of {}", Part::Interface(*slot), Part::NodeFirewall),
+            Self::Revoke(group, rule) => format!("take a rule for {} out of {group}", rule.source),
+            Self::CrossZones => format!("let {} cross zones", Part::Balancer),
+            Self::HideClients => format!("turn off client addresses in {}", Part::Targets),
+            Self::Register(slot) => format!("add {} to {}", Part::Interface(*slot), Part::Targets),
+            Self::Listen => format!("have {} listen", Part::Balancer),
+        })
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&match self {
+            Self::Configure(it) => format!("upload the configuration of {}", it.group.name),
+            Self::Template(it) => format!("write the launch template of {}", it.group.name),
+            Self::Scale(it) => {
+                format!("set the scaling group {}, of {} to {}", it.group.name, it.group.least, it.group.most)
+            }
+            Self::Replace(it) => format!("drain and replace {}, of {}", it.id, it.group),
+            Self::Retire(it, _) => format!("drain and terminate {}, of {}", it.id, it.group),
+            Self::RemoveGroup(name) => format!("delete the scaling group {name}"),
+            Self::Prune(object) => format!("delete the unused {object}"),
+        })
+    }
+}

@@ -1,0 +1,329 @@
+//! One run of `up`: what it has read, and how it goes through its plan.
+
+use std::time::Duration;
+
+use careen_addons::{BootstrapAddons, Waiting};
+use careen_api::cluster::ClusterFile;
+use careen_api::yaml;
+use careen_cluster::cloud::{self, Options};
+use careen_cluster::{ClusterFolder, Consent, Goal, Record, kubeconfig};
+use careen_components::Cache;
+use careen_core::{Context, Failure, Reporter, Result};
+use careen_kube::{direct_client, direct_client_without_retries};
+use careen_kubeadm::certs;
+use careen_pki::{Authority, Certificate, Kubeconfig, PrivateKey};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
+
+use super::assets::{Asset, file_in};
+use super::design::{API_PORT, Design, Part, taints_control_planes};
+use super::launch::Launcher;
+use super::nodes::{Fleet, Stage};
+use super::observe::Found;
+use super::plan::{self, Change, Infrastructure};
+use super::state::{STATE, State, with_api_clients};
+use super::store::{Store, Version};
+use super::{Site, addons};
+use careen_aws_sdk::Aws;
+
+pub(super) const POLL_PAUSE: Duration = Duration::from_secs(2);
+/// How long AWS may deny knowing of what it has just made.
+const LAG: Duration = Duration::from_secs(120);
+/// How long a listing may lack it.
+const LISTING_LAG: Duration = Duration::from_secs(10);
+
+pub(super) struct Session {
+    pub aws: Aws,
+    pub store: Store,
+    pub design: Design,
+    pub state: State,
+    pub found: Found,
+    pub began: Timestamp,
+    file: ClusterFile,
+    assets: Vec<Asset>,
+    /// It asks no more once the user has agreed.
+    pub consent: Consent,
+    has_shown_losses: bool,
+    /// The state as S3 has it.
+    stored: (Option<State>, Version),
+}
+
+/// Repeats `$step` while it fails only because AWS has not caught up with an earlier one.
+macro_rules! despite_lag {
+    ($step:expr) => {{
+        let deadline = Instant::now() + LAG;
+        loop {
+            match $step.await {
+                Err(failure) if is_lag(&failure) && Instant::now() < deadline => sleep(POLL_PAUSE).await,
+                outcome => break outcome,
+            }
+        }
+    }};
+}
+
+fn is_lag(failure: &Failure) -> bool {
+    match &failure.chain[..] {
+        [_, code, message] if code == "ValidationError" => message.to_lowercase().contains("instance profile"),
+        [_, code, ..] => code.ends_with("NotFound") || code == "NoSuchEntity",
+        _ => false,
+    }
+}
+
+impl Session {
+    /// It changes nothing.
+    pub(super) async fn observe(site: &Site, file: &ClusterFile, consent: Consent) -> Result<Self> {
+        let Site { aws, store, id, spec } = site;
+        let (old, version) = store.read_json::<State>(STATE).await?.unzip();
+        let file = &with_api_clients(file, old.as_ref())?;
+        let state = State::toward(old.as_ref(), file, spec, aws).await?;
+        let design = Design::new(file, &state, id.clone(), store.place.clone())?;
+        let mut found = Found::observe(aws, store, &design).await?;
+        if state.creating.as_ref().is_some_and(|part| !found.has_named(part)) {
+            sleep(LISTING_LAG).await;
+            found = Found::observe(aws, store, &design).await?;
+        }
+        let (aws, store, file, stored) = (aws.clone(), store.clone(), file.clone(), (old, version.flatten()));
+        Ok(Self {
+            assets: Asset::all(&design)?,
+            began: Timestamp::now(),
+            aws,
+            store,
+            design,
+            state,
+            found,
+            file,
+            consent,
+            has_shown_losses: false,
+            stored,
+        })
+    }
+
+    fn launcher(&self) -> Launcher<'_> {
+        let Self { design, state, found, assets, consent, .. } = self;
+        Launcher { design, state, found, assets, updates_careen: consent.updates_careen }
+    }
+
+    pub(super) fn plan(&self) -> Result<Vec<String>> {
+        let (first, then) = (plan::infrastructure(&self.launcher())?, plan::machines(&self.launcher())?);
+        let etcd = self.state.etcd.iter().map(|journey| format!("take etcd on to {}", journey.goal));
+        Ok(first.iter().map(ToString::to_string).chain(then.iter().map(ToString::to_string)).chain(etcd).collect())
+    }
+
+    /// Whether nothing is left to change or to store.
+    pub(super) fn is_settled(&self) -> Result<bool> {
+        Ok(self.plan()?.is_empty() && self.stored.0.as_ref() == Some(&self.final_state()?))
+    }
+
+    fn final_state(&self) -> Result<State> {
+        let mut state = State { finished: true, creating: None, has_bucket_encryption: true, ..self.state.clone() };
+        state.file = ClusterFile { addons: Vec::new(), ..self.file.clone() };
+        let launches = self.launcher().launches()?;
+        state.assets.retain(|label, _| launches.iter().flat_map(|it| &it.assets).any(|asset| asset.label() == *label));
+        state.scripts = launches.into_iter().map(|launch| (launch.build.id, launch.build.script)).collect();
+        state.unproven.clear();
+        state.disposable_volumes.clear();
+        state.end_etcd_round();
+        Ok(state)
+    }
+
+    /// The instances that would go and what goes with them, a line for each.
+    pub(super) async fn losses(&self, reporter: &Reporter) -> Result<Vec<String>> {
+        let changes = plan::machines(&self.launcher())?;
+        let ending = || changes.iter().filter_map(|change| Some((change.victim()?.id.clone(), change.to_string())));
+        let (ids, mut lines): (Vec<_>, Vec<_>) = ending().filter(|_| self.state.finished).unzip();
+        if !ids.is_empty() {
+            let fleet = Fleet { session: self, client: &self.client().await?, timeout: Duration::ZERO, reporter };
+            lines.extend(fleet.losses(&ids, self.consent).await?);
+        }
+        Ok(lines)
+    }
+
+    async fn obtain_consent(&mut self, reporter: &Reporter) -> Result<()> {
+        let losses = if self.has_shown_losses { Vec::new() } else { self.losses(reporter).await? };
+        if !losses.is_empty() {
+            self.consent.ask.take_if(|_| self.design.aws.lifetime.is_some());
+            self.consent.obtain(&format!("This would:\n  {}", losses.join("\n  ")), reporter)?;
+            (self.consent.ask, self.has_shown_losses) = (None, true);
+        }
+        Ok(())
+    }
+
+    /// An administrator's, which does not retry by itself.
+    pub(super) async fn client(&self) -> Result<kube::Client> {
+        direct_client_without_retries(&by_fixed_name(&self.new_kubeconfig()?)?).await
+    }
+
+    pub(super) async fn save(&mut self) -> Result<()> {
+        self.state.file.addons.clear();
+        if self.stored.0.as_ref() != Some(&self.state) {
+            self.state.save(&self.store, &mut self.stored.1).await?;
+            self.stored.0 = Some(self.state.clone());
+        }
+        Ok(())
+    }
+
+    /// So that `down` and the other commands find the cluster.
+    pub(super) fn record_in(&self, folder: &ClusterFolder) -> Result<()> {
+        let State { created, finished, file, resolved, .. } = self.state.clone();
+        folder.save(&Record {
+            created,
+            finished,
+            file,
+            resolved,
+            nodes: Vec::new(),
+            applied: [].into(),
+            snapshot: None,
+            roll: None,
+        })
+    }
+
+    pub(super) fn new_kubeconfig(&self) -> Result<String> {
+        let keys = self.found.keys.as_deref().context("the cluster has no keys yet")?;
+        let text = |name| Result::<_>::Ok(String::from_utf8(file_in(keys, name)?)?);
+        let signer = Authority::new(Certificate::from_pem(&text("ca.crt")?)?, PrivateKey::from_pem(&text("ca.key")?)?)?;
+        let admin = Kubeconfig {
+            cluster: self.design.id.name.clone(),
+            user: self.design.id.name.clone(),
+            server: self.server(),
+            authority: text("ca.crt")?,
+            credentials: certs::issue_admin(&self.design.spec.cluster, &signer)?,
+        };
+        kubeconfig::for_user(&yaml::to_string(&admin.document())?, &admin.cluster, &admin.server)
+    }
+
+    fn server(&self) -> String {
+        format!("https://{}:{API_PORT}", self.found.address(Part::Balancer))
+    }
+
+    /// The folder's own while that is good, so that the user's files do not change with each run.
+    fn kubeconfig_in(&self, folder: &ClusterFolder) -> Result<String> {
+        let authority = Certificate::from_pem(&String::from_utf8(file_in(
+            self.found.keys.as_deref().unwrap_or_default(),
+            "ca.crt",
+        )?)?)?;
+        let is_good = |text: &String| {
+            let own = certs::embedded_certificate(text).ok().filter(|it| it.is_signed_by(&authority));
+            kubeconfig::server(text) == Some(self.server())
+                && own.is_some_and(|it| !certs::is_due(it.validity, Timestamp::now()))
+        };
+        let text = folder.kubeconfig().ok().filter(is_good).map_or_else(|| self.new_kubeconfig(), Ok)?;
+        folder.save_kubeconfig(&text).map(|()| text)
+    }
+
+    /// Tells whether it changed anything.
+    pub(super) async fn converge(
+        &mut self,
+        folder: &ClusterFolder,
+        options: &Options,
+        reporter: &Reporter,
+    ) -> Result<bool> {
+        let (has_plan, cache) = (!self.plan()?.is_empty(), Cache::new(options.components.clone()));
+        self.obtain_consent(reporter).await?;
+        self.record_in(folder)?;
+        self.save().await?;
+        self.lay_all("infrastructure", plan::infrastructure(&self.launcher())?, &cache, reporter).await?;
+        self.state.has_bucket_encryption = true;
+        // The components have told which etcd and CoreDNS they have, and that may change more groups.
+        self.advance_etcd(reporter).await?;
+        self.design = Design::new(&self.file, &self.state, self.design.id.clone(), self.store.place.clone())?;
+        self.obtain_consent(reporter).await?;
+        self.lay_all("upload", plan::uploads(&self.launcher())?, &cache, reporter).await?;
+        let admin = self.kubeconfig_in(folder)?;
+        let client = &direct_client_without_retries(&by_fixed_name(&admin)?).await?;
+        self.change_machines(client, options.timeout, reporter).await?;
+        let fleet = Fleet { session: self, client, timeout: options.timeout, reporter };
+        let groups = &self.design.groups;
+        let serving = |_| fleet.await_groups(&groups[self.design.slots()], Stage::Serving, "");
+        reporter.step("api-server", "Waiting for the API server", serving).await?;
+        fleet.forget_terminated().await?;
+        let has_new_addons = self.install_addons(&admin, options.timeout, reporter).await?;
+        reporter.step("nodes", "Waiting for the nodes", |_| fleet.await_groups(groups, Stage::Ready, "")).await?;
+        cloud::uncordon_all(client).await?;
+        if self.design.taints_control_planes {
+            fleet.set_control_plane_taint(true).await?;
+        }
+        reporter.step("usable", "Waiting until pods can run and use DNS", |_| fleet.await_dns()).await?;
+        self.state = self.final_state()?;
+        self.save().await?;
+        self.record_in(folder).map(|()| has_plan || has_new_addons)
+    }
+
+    async fn lay_all(
+        &mut self,
+        name: &str,
+        steps: Vec<Infrastructure>,
+        cache: &Cache,
+        reporter: &Reporter,
+    ) -> Result<()> {
+        for (number, work) in steps.iter().enumerate() {
+            let step = reporter.start(&format!("{name}-{number}"), capitalised(work));
+            despite_lag!(self.lay(work, cache, &step)).with_context(|| format!("could not {work}"))?;
+            step.finish();
+        }
+        Ok(())
+    }
+
+    async fn change_machines(&mut self, client: &kube::Client, timeout: Duration, reporter: &Reporter) -> Result<()> {
+        let was_tainted = taints_control_planes(&Goal::new(self.state.file.clone(), self.state.resolved.clone())?.spec);
+        let has_workers = self.design.groups.iter().any(|group| group.slot.is_none() && group.least > 0);
+        // The last workers' pods need somewhere to go.
+        if self.state.finished && was_tainted && !has_workers {
+            Fleet { session: self, client, timeout, reporter }.set_control_plane_taint(false).await?;
+        }
+        for (number, change) in plan::machines(&self.launcher())?.iter().enumerate() {
+            let step = reporter.start(&format!("machines-{number}"), capitalised(change));
+            if let Change::Template(launch) = change {
+                let is_new = self.found.instances.iter().all(|it| it.launch != launch.digest);
+                self.state.unproven.extend(launch.group.slot.filter(|_| is_new).map(|_| launch.digest.clone()));
+                self.state.scripts.insert(launch.build.id.clone(), launch.build.script.clone());
+            }
+            self.save().await?;
+            let fleet = Fleet { session: self, client, timeout, reporter };
+            despite_lag!(self.change(change, &fleet)).with_context(|| format!("could not {change}"))?;
+            if matches!(change, Change::Replace(_)) {
+                self.state.unproven.clear();
+            }
+            step.finish();
+        }
+        self.save().await
+    }
+
+    async fn change(&self, change: &Change, fleet: &Fleet<'_>) -> Result<()> {
+        match change {
+            Change::Configure(launch) => {
+                self.store.write(&launch.object, launch.config.clone().into(), None).await.map(drop)
+            }
+            Change::Template(launch) => self.write_template(launch).await,
+            Change::Scale(launch) => self.scale(launch).await,
+            Change::Replace(instance) => fleet.take_out(instance, None, self.consent).await,
+            Change::Retire(instance, least) => fleet.take_out(instance, Some(*least), self.consent).await,
+            Change::RemoveGroup(name) => self.remove_group(name).await,
+            Change::Prune(object) => self.store.delete(object).await,
+        }
+    }
+
+    /// Their pods are not waited for: the nodes show whether the cloud controller works, and `status` shows the rest.
+    async fn install_addons(&self, admin: &str, timeout: Duration, reporter: &Reporter) -> Result<bool> {
+        let addons = addons::implied(&self.design, &self.found)?;
+        let Some(addons) = BootstrapAddons::check(&addons, &self.design.spec.kubernetes_version, reporter).await?
+        else {
+            return Ok(false);
+        };
+        let changed =
+            addons.install(direct_client(admin).await?, Waiting { for_health: false, timeout }, reporter).await?;
+        Ok(!changed.is_empty())
+    }
+}
+
+/// A load balancer that was made again has a name which no certificate has yet.
+fn by_fixed_name(kubeconfig: &str) -> Result<String> {
+    let mut document: serde_json::Value = yaml::from_str(kubeconfig)?;
+    document["clusters"][0]["cluster"]["tls-server-name"] = "kubernetes".into();
+    Ok(document.to_string())
+}
+
+fn capitalised(step: &impl ToString) -> String {
+    let mut title = step.to_string();
+    title[..1].make_ascii_uppercase();
+    title
+}

@@ -1,0 +1,181 @@
+//! `cluster.json` in S3: what was chosen once, and what cannot be read back from the account.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use careen_api::cluster::{AwsSpec, ClusterFile, FullSpec, MOST_ZONES, Resolved};
+use careen_cluster::{Goal, cloud};
+use careen_core::files::versioned;
+use careen_core::{Context, Failure, Result};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::etcd::Journey;
+use super::store::{FORMAT, Store, Version};
+use careen_aws_sdk::Aws;
+use careen_aws_sdk::calls::{Text, call, filter};
+
+pub(super) const STATE: &str = "cluster.json";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct State {
+    pub created: Timestamp,
+    /// It has been usable once.
+    pub finished: bool,
+    /// The last file that it fully matched, or the one that it is being made from.
+    pub file: ClusterFile,
+    #[serde(rename = "facts")]
+    pub resolved: Resolved,
+    /// Set until etcd has the tag of the newest components.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub etcd: Option<Journey>,
+    pub zones: Vec<String>,
+    pub image: MachineImage,
+    /// The digest of each upload, by its label.
+    pub assets: BTreeMap<String, String>,
+    /// Each control plane's, which etcd knows it by.
+    pub addresses: BTreeMap<String, String>,
+    /// What may have just been made by a call that EC2 would carry out twice.
+    pub creating: Option<String>,
+    /// The boot script of each build of careen that instances run, by the build's id.
+    #[serde(default)]
+    pub scripts: BTreeMap<String, String>,
+    /// No object is left that was stored with S3's own key, whatever the bucket says.
+    #[serde(default)]
+    pub has_bucket_encryption: bool,
+    /// The launch digests of control planes that have not been ready yet.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unproven: BTreeSet<String>,
+    /// The claims' volumes whose reclaim policy is `Delete`. `down` notes them while the cluster can still be asked.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub disposable_volumes: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct MachineImage {
+    pub id: String,
+    pub root_device: String,
+    /// The file's `machineImage`, when this was looked up.
+    pub named: Option<String>,
+}
+
+/// `file`, with the clients of its API spelt out.
+pub(super) fn with_api_clients(file: &ClusterFile, old: Option<&State>) -> Result<ClusterFile> {
+    let mut file = file.clone();
+    if let Some(AwsSpec { api, .. }) = file.spec.provider.aws.as_deref_mut().filter(|aws| aws.api.allow_from.is_none())
+    {
+        let stored = old.and_then(|old| old.file.spec.provider.aws.as_ref()?.api.allow_from.clone());
+        api.allow_from = Some(stored.map_or_else(|| api.clients_when_new(), Ok).map_err(Failure::bad_input)?);
+    }
+    Ok(file)
+}
+
+impl State {
+    /// The state to go on with. It changes nothing, and refuses what a cluster that exists cannot take.
+    pub(super) async fn toward(old: Option<&Self>, file: &ClusterFile, wanted: &AwsSpec, aws: &Aws) -> Result<Self> {
+        let mut state = match old {
+            Some(old) => {
+                old.require_changeable(&Goal::new(file.clone(), old.resolved.clone())?.spec)?;
+                old.clone()
+            }
+            None => {
+                let zones = zones(wanted, aws).await?;
+                Self { created: Timestamp::now(), zones, has_bucket_encryption: true, ..Self::default() }
+            }
+        };
+        if !state.finished {
+            state.file = file.clone();
+        }
+        if state.image.id.is_empty() || state.image.named != wanted.machine_image {
+            state.image = machine_image(wanted, aws).await.context("could not find the machine image")?;
+        }
+        Ok(state)
+    }
+
+    fn require_changeable(&self, new: &FullSpec) -> Result<()> {
+        let old = Goal::new(self.file.clone(), self.resolved.clone())?.spec;
+        let mut changes = Vec::from_iter(cloud::fixed_changes(&old, new));
+        if let Some((old, new)) = old.aws.as_ref().zip(new.aws.as_ref()) {
+            let fields = [
+                ("region", old.region != new.region),
+                ("zones", !new.zones.is_empty() && self.zones != new.zones),
+                ("vpc", old.vpc != new.vpc),
+                ("api.internal", old.api.internal != new.api.internal),
+                ("tags", old.tags != new.tags),
+                ("lifetime", old.lifetime != new.lifetime),
+            ];
+            changes.extend(fields.iter().filter(|it| it.1).map(|(field, _)| format!("provider.aws.{field} differs")));
+        }
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let failure = Failure::bad_input("the cluster exists, with settings that cannot be changed");
+        Err(failure.because(changes.join("\n")).hint("remove it with `careen down`, or give the new one another name"))
+    }
+
+    pub(super) async fn save(&self, store: &Store, version: &mut Version) -> Result<()> {
+        *version = match store.write(STATE, versioned(FORMAT, self)?.into(), Some(version)).await? {
+            // A write that was retried loses to itself.
+            None => store.read_json::<Self>(STATE).await?.filter(|(found, _)| found == self).and_then(|found| found.1),
+            written => written,
+        };
+        version.as_ref().map(drop).with_context(|| format!("another careen has changed {}", store.url(STATE)))
+    }
+}
+
+async fn zones(wanted: &AwsSpec, aws: &Aws) -> Result<Vec<String>> {
+    let (ec2, vpc) = (aws.ec2(), &wanted.vpc);
+    let Some(id) = &vpc.id else {
+        let listed = call!(ec2.describe_availability_zones().filters(filter("state", ["available"])))?;
+        let ordinary =
+            listed.availability_zones().iter().filter(|it| it.zone_type().is_none_or(|it| it == "availability-zone"));
+        let mut all: Vec<_> = ordinary.map(|zone| zone.zone_name().text().to_owned()).collect();
+        all.sort();
+        if let Some(unknown) = wanted.zones.iter().find(|zone| !all.contains(zone)) {
+            let failure = Failure::bad_input(format!("{} has no zone {unknown}", wanted.region));
+            return Err(failure.hint(format!("choose from: {}", all.join(", "))));
+        }
+        return Ok(if wanted.zones.is_empty() {
+            all.into_iter().take(MOST_ZONES).collect()
+        } else {
+            wanted.zones.clone()
+        });
+    };
+    let listed = call!(ec2.describe_subnets().filters(filter("vpc-id", [id])))?;
+    let zones_of = |ids: &[String]| {
+        let zone = |subnet: &String| {
+            let found = listed.subnets().iter().find(|it| it.subnet_id() == Some(subnet));
+            let found = found.ok_or_else(|| Failure::bad_input(format!("{id} has no subnet {subnet}")))?;
+            Ok(found.availability_zone().text().to_owned())
+        };
+        ids.iter().map(zone).collect::<Result<Vec<_>>>()
+    };
+    let (zones, public) = (zones_of(&vpc.subnets)?, zones_of(&vpc.public_subnets)?);
+    let balanced = if wanted.api.internal { &zones } else { &public };
+    match zones.iter().find(|zone| balanced.iter().filter(|other| other == zone).count() != 1) {
+        Some(zone) => Err(Failure::bad_input(format!("the API's load balancer needs exactly one subnet in {zone}"))),
+        None => Ok(zones),
+    }
+}
+
+async fn machine_image(wanted: &AwsSpec, aws: &Aws) -> Result<MachineImage> {
+    let (arch, in_ec2) = if cfg!(target_arch = "aarch64") { ("arm64", "arm64") } else { ("amd64", "x86_64") };
+    let ubuntu = format!("/aws/service/canonical/ubuntu/server/24.04/stable/current/{arch}/hvm/ebs-gp3/ami-id");
+    let mut id = wanted.machine_image.clone().unwrap_or(ubuntu);
+    if id.starts_with('/') {
+        id = call!(aws.ssm().get_parameter().name(&id))?.parameter.and_then(|it| it.value).unwrap_or_default();
+    }
+    let found = call!(aws.ec2().describe_images().image_ids(&id))?;
+    let image = found.images().first().with_context(|| format!("{} has no {id}", wanted.region))?;
+    if let Some(other) = image.architecture().filter(|own| own.as_str() != in_ec2) {
+        return Err(Failure::bad_input(format!(
+            "{id} is for {other}, and instances run this careen, which is for {in_ec2}"
+        )));
+    }
+    Ok(MachineImage {
+        root_device: image.root_device_name().text().to_owned(),
+        id,
+        named: wanted.machine_image.clone(),
+    })
+}

@@ -1,0 +1,113 @@
+//! The one endpoint in front of the API servers.
+//!
+//! It holds a connection until some server is ready, instead of refusing it. Kubernetes' components
+//! answer a refusal by backing off for longer and longer, and a start-up would wait that out.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use careen_api::cluster::GATEWAY;
+use careen_cluster::READY_AGAIN;
+use careen_core::{Context, Result};
+use careen_kube::direct_client_at;
+use kube::Client;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::forward;
+
+const PORT: u16 = 6443;
+/// Under the ten seconds that Go's clients allow for a TLS handshake.
+const LONGEST_HOLD: Duration = Duration::from_secs(8);
+const CHECK_LIMIT: Duration = Duration::from_secs(5);
+const PAUSE_WHILE_READY: Duration = Duration::from_secs(1);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
+
+/// For each API server, a client to it if it is ready.
+type Backends = BTreeMap<SocketAddr, Option<Client>>;
+
+#[derive(Clone, Default)]
+pub(super) struct Balancer(watch::Sender<Backends>);
+
+impl Balancer {
+    pub(super) async fn listen_inside() -> Result<TcpListener> {
+        TcpListener::bind((GATEWAY, PORT)).await.context("could not open the API endpoint")
+    }
+
+    pub(super) async fn serve(self, listener: TcpListener) {
+        forward::tcp(listener, move || self.clone().dial()).await;
+    }
+
+    /// A client to some API server, once one is ready.
+    pub(super) async fn client(&self) -> Option<Client> {
+        let ready = |backends: &Backends| backends.values().flatten().next().cloned();
+        ready(&*self.0.subscribe().wait_for(|backends| ready(backends).is_some()).await.ok()?)
+    }
+
+    /// Servers that are not ready come last, so that a sick cluster can still be looked into.
+    async fn dial(self) -> Option<TcpStream> {
+        let _ = timeout(LONGEST_HOLD, self.client()).await;
+        let mut candidates: Vec<_> =
+            self.0.borrow().iter().map(|(address, ready)| (ready.is_none(), *address)).collect();
+        fastrand::shuffle(&mut candidates);
+        candidates.sort_by_key(|(unready, _)| *unready);
+        for (_, address) in candidates {
+            if let Some(stream) = forward::connect_to(Some(address)).await {
+                return Some(stream);
+            }
+        }
+        None
+    }
+
+    /// Keeps a server in the balancer, with its readiness, until the future is dropped.
+    pub(super) async fn watch_backend(self, address: SocketAddr, credentials: PathBuf) {
+        let _membership = Membership(self.clone(), address);
+        let path = if credentials.exists() { READY_AGAIN } else { "/readyz" };
+        let (mut client, mut last_ready) = (None, Instant::now());
+        loop {
+            let outcome = timeout(CHECK_LIMIT, check(&mut client, address, path, &credentials)).await;
+            let ready = matches!(outcome, Ok(Ok(true)));
+            if !matches!(outcome, Ok(Ok(_))) {
+                client = None;
+            }
+            self.0.send_modify(|backends| drop(backends.insert(address, client.clone().filter(|_| ready))));
+            if ready {
+                last_ready = Instant::now();
+            }
+            sleep(if ready {
+                PAUSE_WHILE_READY
+            } else {
+                (last_ready.elapsed() / 200).clamp(SHORTEST_PAUSE, PAUSE_WHILE_READY)
+            })
+            .await;
+        }
+    }
+}
+
+/// An error means that the connection or the credentials are no good.
+async fn check(client: &mut Option<Client>, address: SocketAddr, path: &str, credentials: &Path) -> Result<bool> {
+    let client = match client {
+        Some(client) => client,
+        None => {
+            // Far cheaper than making a client, and this is asked many times while the server starts.
+            TcpStream::connect(address).await?;
+            client.insert(direct_client_at(&fs_err::read_to_string(credentials)?, &format!("https://{address}")).await?)
+        }
+    };
+    match client.request_text(http::Request::get(path).body(Vec::new())?).await {
+        Ok(_) => Ok(true),
+        Err(kube::Error::Api(status)) if status.code != 401 => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
+struct Membership(Balancer, SocketAddr);
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.0.0.send_modify(|backends| drop(backends.remove(&self.1)));
+    }
+}

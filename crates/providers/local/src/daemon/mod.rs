@@ -1,0 +1,271 @@
+//! The daemon: one root process for each running cluster. It holds the cluster's private network,
+//! forwards its ports, provisions its volumes, and is the parent of its nodes, which end with it.
+//!
+//! This file is the side that commands use: start it, ask it, end it.
+
+mod balancer;
+mod egress;
+mod forward;
+mod network;
+mod offline_dns;
+mod server;
+mod startup_order;
+mod storage;
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use careen_api::cluster::Protocol;
+use careen_cluster::ClusterFolder;
+use careen_core::files::{Lock, if_found};
+use careen_core::{Check, Context, Failure, Result, Wait};
+use careen_kubeadm::crashes::{quote, tail};
+use ipnet::Ipv4Net;
+use rustix::process::Signal;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+
+pub(crate) use self::egress::RESOLVER;
+pub use self::server::daemon;
+pub(crate) use self::storage::install_storage_class;
+use crate::cgroups::Cgroup;
+use crate::environment::standardise;
+use crate::inventory::{Inventory, Slot};
+use crate::node::{NodeSetup, loop_devices};
+use crate::paths::Paths;
+use crate::process_lock;
+use crate::system::{socket_in, this_program};
+
+const CGROUPS_FILE: &str = "cgroups.json";
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Settings {
+    folder: ClusterFolder,
+    service_subnet: Ipv4Net,
+    offline: bool,
+    /// Unique on this machine, and different at each start.
+    group_name: String,
+    in_systemd_scope: bool,
+}
+
+/// Written before the groups are made, so that no kill can leave one that nobody knows of.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct OwnedCgroups {
+    cluster: Cgroup,
+    /// systemd's own group around it, which systemd removes once it is empty.
+    scope: Option<PathBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Request {
+    /// Answered with the API server's address on the host.
+    Listen(Listeners),
+    Boot(Box<Boot>),
+    IsOffline,
+    /// The cluster has started, and the daemon will be idle.
+    Rest,
+    /// Thaw these groups once the pause lock is free.
+    ThawLater(Vec<Cgroup>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Listeners {
+    pub(crate) api: SocketAddr,
+    /// Whether another port will do if that one is taken.
+    pub(crate) api_may_move: bool,
+    pub(crate) ports: Vec<PortForward>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct PortForward {
+    pub(crate) protocol: Protocol,
+    pub(crate) host: SocketAddr,
+    pub(crate) node: String,
+    pub(crate) node_port: u16,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Boot {
+    pub(crate) setup: NodeSetup,
+    pub(crate) slot: Slot,
+    pub(crate) pod_range: Option<Ipv4Net>,
+    /// Where its API server listens, if it is a control plane.
+    pub(crate) api_port: Option<u16>,
+    /// Loopback addresses that mean the same on the node as on the host.
+    pub(crate) shared_loopback: Vec<SocketAddr>,
+}
+
+pub(crate) struct Daemon {
+    paths: Paths,
+}
+
+impl Daemon {
+    pub(crate) fn of(folder: &ClusterFolder) -> Self {
+        Self { paths: Paths::new(folder.path()) }
+    }
+
+    pub(crate) fn runs(&self) -> Result<bool> {
+        Ok(process_lock::holder(&self.paths.daemon_lock())?.is_some())
+    }
+
+    /// Whether it runs and answers. One whose start was interrupted may hold its lock and no more.
+    pub(crate) async fn serves(&self) -> Result<bool> {
+        Ok(self.runs()? && self.is_offline().await.is_ok())
+    }
+
+    pub(crate) async fn start(folder: &ClusterFolder, service_subnet: Ipv4Net, offline: bool) -> Result<()> {
+        let paths = Paths::new(folder.path());
+        fs_err::create_dir_all(paths.run())?;
+        fs_err::set_permissions(paths.run(), std::fs::Permissions::from_mode(0o755))?;
+        let group_name = format!("careen-{}-{:08x}", folder.name(), fastrand::u32(..));
+        let in_systemd_scope = systemd_manages_cgroups();
+        let mut command = Command::new(if in_systemd_scope { "systemd-run".into() } else { this_program()? });
+        if in_systemd_scope {
+            // A scope of its own outlasts the login session, and systemd keeps out of what is below it.
+            command.args([
+                "--quiet",
+                "--scope",
+                "--collect",
+                "--property=Delegate=yes",
+                "--property=TasksMax=infinity",
+            ]);
+            command.arg(format!("--unit={group_name}")).arg("--").arg(this_program()?);
+        }
+        let log = fs_err::OpenOptions::new().create(true).append(true).open(paths.daemon_log())?.into_file();
+        standardise(&mut command).args(["internal", "daemon"]).stderr(log);
+        let settings = Settings { folder: folder.clone(), service_subnet, offline, group_name, in_systemd_scope };
+        let mut daemon =
+            launch(&mut command, &settings, &paths.daemon_log()).context("could not set up the cluster's network")?;
+        std::thread::spawn(move || daemon.wait());
+        Ok(())
+    }
+
+    /// Ends the daemon and every other process of the cluster, and removes its cgroups.
+    pub(crate) async fn end(folder: &ClusterFolder) -> Result<()> {
+        let paths = Paths::new(folder.path());
+        for node in Inventory::load(folder).unwrap_or_default().machines.keys() {
+            loop_devices::release(&paths, node);
+        }
+        process_lock::end(&paths.daemon_lock(), Signal::KILL, Duration::from_secs(60)).await?;
+        // A power cut can damage the file, and then the groups are gone too.
+        let Ok(Some(owned)) = folder.read::<OwnedCgroups>(CGROUPS_FILE) else { return Ok(()) };
+        owned.cluster.destroy().await?;
+        if let Some(scope) = owned.scope {
+            let gone =
+                async || Ok(if scope.exists() { Check::Pending("it is still there".into()) } else { Check::Ready(()) });
+            Wait::new(format!("systemd to remove {}", scope.display()), Duration::from_secs(60)).poll(gone).await?;
+        }
+        if_found(fs_err::remove_file(folder.path().join(CGROUPS_FILE)))?;
+        Ok(())
+    }
+
+    /// Ends whatever is left of one node, and removes its cgroups.
+    pub(crate) async fn end_node(folder: &ClusterFolder, node: &str) -> Result<()> {
+        let Some(owned) = folder.read::<OwnedCgroups>(CGROUPS_FILE)? else { return Ok(()) };
+        node_cgroup(&owned.cluster, node).destroy().await
+    }
+
+    /// Runs `work` while nothing writes to the nodes' disks. If this process is killed, the daemon resumes the nodes.
+    pub(crate) async fn while_paused(folder: &ClusterFolder, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let daemon = Self::of(folder);
+        if !daemon.runs()? {
+            // Nodes outlive a killed daemon by a moment.
+            Self::end(folder).await?;
+            return work();
+        }
+        let owned: OwnedCgroups = folder.read(CGROUPS_FILE)?.context("the cluster's cgroups are not on record")?;
+        let groups = Inventory::load(folder)?.machines.into_keys().map(|node| node_cgroup(&owned.cluster, &node));
+        let groups: Vec<_> = groups.filter(|group| group.hierarchies.iter().all(|one| one.path.exists())).collect();
+        fs_err::write(daemon.paths.pause_lock(), "")?;
+        let _lock = Lock::acquire(&daemon.paths.pause_lock(), || ()).await?;
+        daemon.ask::<()>(Request::ThawLater(groups.clone())).await?;
+        let frozen = futures::future::try_join_all(groups.iter().map(Cgroup::freeze)).await;
+        let outcome = frozen.map_err(|failure| failure.hint("a stopped cluster needs no pause")).and_then(|_| work());
+        groups.iter().try_for_each(Cgroup::thaw).and(outcome)
+    }
+
+    pub(crate) async fn listen(&self, listeners: Listeners) -> Result<SocketAddr> {
+        self.ask(Request::Listen(listeners)).await
+    }
+
+    /// Returns once the node's file system is built and its supervisor is about to start.
+    pub(crate) async fn boot(&self, boot: Boot) -> Result<()> {
+        self.ask(Request::Boot(Box::new(boot))).await
+    }
+
+    pub(crate) async fn is_offline(&self) -> Result<bool> {
+        self.ask(Request::IsOffline).await
+    }
+
+    /// This only saves memory, so a failure is of no account.
+    pub(crate) async fn rest(&self) {
+        let _ = self.ask::<()>(Request::Rest).await;
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        let exchange = async {
+            let (_folder, socket) = control_socket(&self.paths)?;
+            let mut stream = UnixStream::connect(socket).await?;
+            stream.write_all(&serde_json::to_vec(&request)?).await?;
+            stream.shutdown().await?;
+            let mut reply = Vec::new();
+            stream.read_to_end(&mut reply).await?;
+            Ok::<_, Failure>(serde_json::from_slice::<Result<T>>(&reply)?)
+        };
+        exchange.await.with_context(|| {
+            format!("the cluster's daemon did not answer; see {}", self.paths.daemon_log().display())
+        })?
+    }
+}
+
+fn node_cgroup(cluster: &Cgroup, node: &str) -> Cgroup {
+    cluster.child(&format!("node-{node}"))
+}
+
+/// `/run/systemd/system` alone can be a container's view of its host.
+fn systemd_manages_cgroups() -> bool {
+    Path::new("/run/systemd/system").is_dir() && std::fs::read("/proc/1/comm").is_ok_and(|name| name == b"systemd\n")
+}
+
+fn control_socket(paths: &Paths) -> Result<(fs_err::File, PathBuf)> {
+    socket_in(&paths.run(), "keeper.sock")
+}
+
+/// Starts a resident process: it reads `settings` from its input, and answers with a line of JSON
+/// that says whether it is up.
+pub(crate) fn launch(command: &mut Command, settings: &impl Serialize, log: &Path) -> Result<Child> {
+    let program = command.get_program().display().to_string();
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .with_context(|| format!("could not run {program}"))?;
+    if let Some(mut input) = child.stdin.take() {
+        // If it does not read, it has ended, and that is reported below.
+        let _ = input.write_all(&serde_json::to_vec(settings)?);
+    }
+    let lines = child.stdout.take().into_iter().flat_map(|output| BufReader::new(output).lines().map_while(Result::ok));
+    match lines.filter_map(|line| serde_json::from_str::<Result<()>>(&line).ok()).next() {
+        Some(Ok(())) => Ok(child),
+        answer => {
+            let status = child.wait()?;
+            let silent =
+                || Failure::new(format!("{program} ended with {status}")).because(quote("the daemon", &tail(log)));
+            Err(answer.and_then(Result::err).unwrap_or_else(silent))
+        }
+    }
+}
+
+/// The resident's side of [`launch`]: runs `start`, and reports how that went.
+pub(crate) fn launched<S: DeserializeOwned, T>(start: impl FnOnce(S) -> Result<T>) -> Result<T> {
+    let outcome = serde_json::from_reader(std::io::stdin()).map_err(Failure::from).and_then(start);
+    writeln!(std::io::stdout(), "{}", serde_json::to_string(&outcome.as_ref().map(drop))?)?;
+    outcome
+}

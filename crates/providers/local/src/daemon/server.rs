@@ -1,0 +1,305 @@
+//! The daemon process. Its main thread lives in the cluster's network, so plain sockets reach the
+//! nodes, and those on the host's side are made on purpose.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::sync::Arc;
+
+use careen_api::cluster::Protocol;
+use careen_core::files::{Lock, if_found};
+use careen_core::{Context, Failure, Result};
+use rustix::process::Pid;
+use rustix::thread::UnshareFlags;
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpSocket, UdpSocket, UnixListener, UnixStream};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+
+use super::balancer::Balancer;
+use super::network::Network;
+use super::startup_order::HeldBack;
+use super::{
+    Boot, CGROUPS_FILE, Listeners, OwnedCgroups, PortForward, Request, Settings, control_socket, egress, forward,
+    launch, launched, node_cgroup, offline_dns, storage,
+};
+use crate::cgroups::Cgroup;
+use crate::environment::standardise;
+use crate::node::{CAREEN_ON_NODE, NodeSetup};
+use crate::paths::{Paths, under};
+use crate::process_lock;
+use crate::system::{NetworkNamespace, tied_command, unshare};
+
+#[derive(Clone, Copy)]
+pub(super) struct RunningNode {
+    pub(super) pid: Pid,
+    address: Ipv4Addr,
+}
+
+pub(super) type Nodes = watch::Receiver<BTreeMap<String, RunningNode>>;
+
+/// Runs a cluster's daemon. It returns only if it fails.
+pub fn daemon() -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (_process_lock, server, control, exits) = launched(|settings: Settings| {
+        // Out of the terminal's reach. It fails only if this already leads a session.
+        let _ = rustix::process::setsid();
+        let process_lock = process_lock::announce(&Paths::new(settings.folder.path()).daemon_lock())?;
+        // If the command that started this is gone, `down` may already have looked for the lock
+        // above and found none. The write then fails, before anything has been made.
+        writeln!(std::io::stdout())?;
+        let (sender, exits) = mpsc::unbounded_channel();
+        let (server, control) = runtime.block_on(Server::start(&settings, sender))?;
+        Ok((process_lock, server, control, exits))
+    })?;
+    runtime.block_on(server.serve(control, exits))
+}
+
+struct Server {
+    paths: Paths,
+    cgroup: Cgroup,
+    host: Arc<NetworkNamespace>,
+    network: Network,
+    egress: Option<std::process::Child>,
+    balancer: Balancer,
+    nodes: watch::Sender<BTreeMap<String, RunningNode>>,
+    exits: mpsc::UnboundedSender<Pid>,
+    // Dropping a set ends its tasks and closes their sockets.
+    node_tasks: HashMap<Pid, JoinSet<()>>,
+    ports: HashMap<PortForward, JoinSet<()>>,
+    api: Option<(SocketAddr, JoinSet<()>)>,
+}
+
+impl Server {
+    async fn start(settings: &Settings, exits: mpsc::UnboundedSender<Pid>) -> Result<(Self, UnixListener)> {
+        let paths = Paths::new(settings.folder.path());
+        let cgroup = claim_cgroups(settings).context("could not create the cluster's cgroups")?;
+        let host = Arc::new(NetworkNamespace::current()?);
+        NetworkNamespace::enter_new()?;
+        let network = Network::create(settings.service_subnet).await?;
+        let egress = if settings.offline { None } else { Some(egress::open(&paths, &host, &network).await?) };
+        if settings.offline {
+            tokio::spawn(offline_dns::listen().await?);
+        }
+        let balancer = Balancer::default();
+        let nodes = watch::Sender::default();
+        tokio::spawn(storage::provision(paths.clone(), balancer.clone(), nodes.subscribe()));
+        tokio::spawn(balancer.clone().serve(Balancer::listen_inside().await?));
+
+        let (_folder, socket) = control_socket(&paths)?;
+        if_found(fs_err::remove_file(&socket))?;
+        let control = UnixListener::bind(&socket)?;
+        fs_err::set_permissions(&socket, std::fs::Permissions::from_mode(0o600))?;
+        let (node_tasks, ports) = Default::default();
+        Ok((
+            Self { paths, cgroup, host, network, egress, balancer, nodes, exits, node_tasks, ports, api: None },
+            control,
+        ))
+    }
+
+    async fn serve(mut self, control: UnixListener, mut exits: mpsc::UnboundedReceiver<Pid>) -> Result<()> {
+        loop {
+            tokio::select! {
+                biased;
+                Some(pid) = exits.recv() => self.forget(pid),
+                connection = control.accept() => {
+                    // The asker was killed, and the next command will look at what is there.
+                    if let Ok((stream, _)) = connection {
+                        let _ = self.answer(stream).await;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn answer(&mut self, mut stream: UnixStream) -> Result<()> {
+        if stream.peer_cred()?.uid() != 0 {
+            return Err(Failure::new("only root may ask"));
+        }
+        let mut request = Vec::new();
+        stream.read_to_end(&mut request).await?;
+        let reply = match serde_json::from_slice(&request) {
+            Ok(Request::Listen(listeners)) => self.listen(listeners).await.map(|address| json!(address)),
+            Ok(Request::Boot(boot)) => self.boot(*boot).await.map(|()| json!(null)),
+            Ok(Request::IsOffline) => Ok(json!(self.egress.is_none())),
+            Ok(Request::Rest) => {
+                crate::system::release_start_up_pages();
+                Ok(json!(null))
+            }
+            Ok(Request::ThawLater(groups)) => {
+                let lock = self.paths.pause_lock();
+                tokio::spawn(async move {
+                    let _lock = Lock::acquire(&lock, || ()).await;
+                    groups.iter().for_each(|group| drop(group.thaw()));
+                });
+                Ok(json!(null))
+            }
+            Err(error) => Err(Failure::from(error)
+                .within("the cluster was started by another version of careen")
+                .hint("run `careen stop` and `careen start` for it")),
+        };
+        Ok(stream.write_all(&serde_json::to_vec(&reply)?).await?)
+    }
+
+    /// Ports that stay keep their connections.
+    async fn listen(&mut self, wanted: Listeners) -> Result<SocketAddr> {
+        let dropped: Vec<_> = self.ports.extract_if(|port, _| !wanted.ports.contains(port)).collect();
+        let mut reopen = Vec::new();
+        for (port, mut tasks) in dropped {
+            tasks.shutdown().await;
+            reopen.push(port);
+        }
+        let added: Vec<_> = wanted.ports.into_iter().filter(|port| !self.ports.contains_key(port)).collect();
+        let outcome = match added.iter().try_for_each(|port| self.open_port(port)) {
+            Ok(()) => self.open_api(wanted.api, wanted.api_may_move),
+            Err(failure) => Err(failure),
+        };
+        // A refused change leaves the cluster as it was.
+        if outcome.is_err() {
+            for mut tasks in added.iter().filter_map(|port| self.ports.remove(port)).collect::<Vec<_>>() {
+                tasks.shutdown().await;
+            }
+            reopen.iter().try_for_each(|port| self.open_port(port))?;
+        }
+        outcome
+    }
+
+    fn open_port(&mut self, port: &PortForward) -> Result<()> {
+        let (nodes, PortForward { host, node, node_port, .. }) = (self.nodes.subscribe(), port.clone());
+        let target = move || nodes.borrow().get(&node).map(|node| SocketAddr::from((node.address, node_port)));
+        let mut tasks = JoinSet::new();
+        let opened = match port.protocol {
+            Protocol::Tcp => self.host.run(|| bind_tcp(host)).map(|listener| {
+                tasks.spawn(forward::tcp(listener, move || forward::connect_to(target())));
+            }),
+            Protocol::Udp => self.host.run(|| bind_udp(host)).map(|socket| {
+                tasks.spawn(forward::udp(socket, target));
+            }),
+        };
+        opened.map_err(|failure| taken(failure, host, "choose another host port"))?;
+        self.ports.insert(port.clone(), tasks);
+        Ok(())
+    }
+
+    fn open_api(&mut self, wanted: SocketAddr, may_move: bool) -> Result<SocketAddr> {
+        if let Some((current, _)) = &self.api
+            && (*current == wanted || may_move && current.ip() == wanted.ip())
+        {
+            return Ok(*current);
+        }
+        let listener = self.host.run(|| match bind_tcp(wanted) {
+            Err(_) if may_move => bind_tcp(SocketAddr::new(wanted.ip(), 0)),
+            outcome => outcome,
+        });
+        let listener =
+            listener.map_err(|failure| taken(failure, wanted, "choose another provider.local.apiServer.port"))?;
+        let (address, mut tasks) = (listener.local_addr()?, JoinSet::new());
+        tasks.spawn(self.balancer.clone().serve(listener));
+        self.api = Some((address, tasks));
+        Ok(address)
+    }
+
+    async fn boot(&mut self, boot: Boot) -> Result<()> {
+        let name = boot.setup.name.clone();
+        let namespace = NetworkNamespace::create()?;
+        self.network.attach(&namespace, boot.slot, boot.pod_range).await.context("could not connect the node")?;
+        let mut tasks = JoinSet::new();
+        for address in boot.shared_loopback {
+            let listener = namespace
+                .run(|| bind_tcp(address))
+                .with_context(|| format!("could not share {address} with the node"))?;
+            let host = self.host.clone();
+            tasks.spawn(forward::tcp(listener, move || {
+                let socket = host.run(|| tcp_socket(address));
+                async move { socket.ok()?.connect(address).await.ok() }
+            }));
+        }
+        let cgroup = node_cgroup(&self.cgroup, &name);
+        cgroup.create()?;
+        let manifests = self.paths.on_node(&name, "/etc/kubernetes/manifests");
+        let held_back = boot.api_port.map(|_| HeldBack::hide(manifests)).transpose()?;
+        let pid = self.spawn_node(namespace, cgroup, boot.setup).await?;
+
+        let address = boot.slot.address();
+        if let Some((port, held_back)) = boot.api_port.zip(held_back) {
+            tasks.spawn(held_back.release(process_lock::root_of(pid), (address, port).into()));
+            let credentials = self.paths.on_node(&name, "/etc/kubernetes/admin.conf");
+            tasks.spawn(self.balancer.clone().watch_backend((address, port).into(), credentials));
+        }
+        self.node_tasks.insert(pid, tasks);
+        self.nodes.send_modify(|nodes| nodes.extend([(name, RunningNode { pid, address })]));
+        Ok(())
+    }
+
+    /// Each node has a thread that stays its parent: the node is killed when that thread ends.
+    async fn spawn_node(&self, network: NetworkNamespace, cgroup: Cgroup, setup: NodeSetup) -> Result<Pid> {
+        let (report, started) = oneshot::channel();
+        let (paths, exits) = (self.paths.clone(), self.exits.clone());
+        let start = move || {
+            network.join()?;
+            unshare(UnshareFlags::NEWPID)?;
+            let mut command = tied_command(under(&paths.programs(), CAREEN_ON_NODE));
+            standardise(&mut command).arg0("careen").args(["internal", "node-init", &setup.name]);
+            // For the kubelet, containerd and runc, which spend much of their start collecting garbage.
+            command.env("GOGC", "300");
+            launch(&mut command, &(&paths, cgroup, setup), &paths.daemon_log())
+        };
+        std::thread::Builder::new().spawn(move || match start() {
+            Err(failure) => drop(report.send(Err(failure))),
+            Ok(mut node) => {
+                let pid = Pid::from_child(&node);
+                let _ = report.send(Ok(pid));
+                let _ = node.wait();
+                let _ = exits.send(pid);
+            }
+        })?;
+        started.await?
+    }
+
+    fn forget(&mut self, pid: Pid) {
+        self.node_tasks.remove(&pid);
+        self.nodes.send_modify(|nodes| nodes.retain(|_, node| node.pid != pid));
+    }
+}
+
+/// Makes the cluster's group and moves the daemon into it.
+fn claim_cgroups(settings: &Settings) -> Result<Cgroup> {
+    let own = Cgroup::of_process("self")?;
+    let first = own.hierarchies.first().context("no cgroup file system is mounted")?;
+    let scope = settings.in_systemd_scope.then(|| first.path.clone()).filter(|_| own.is_v2());
+    // On v2 a group with processes in it cannot have working children, and the caller's has the caller.
+    let parent = if own.is_v2() && scope.is_none() { own.top() } else { own };
+    let cluster = parent.child(&settings.group_name);
+    settings.folder.write(CGROUPS_FILE, &OwnedCgroups { cluster: cluster.clone(), scope })?;
+    let daemon = cluster.child("daemon");
+    cluster.create()?;
+    daemon.create()?;
+    daemon.join()?;
+    parent.delegate()?;
+    cluster.delegate()?;
+    Ok(cluster)
+}
+
+fn tcp_socket(address: SocketAddr) -> std::io::Result<TcpSocket> {
+    if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
+}
+
+fn bind_tcp(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = tcp_socket(address)?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(1024)
+}
+
+fn bind_udp(address: SocketAddr) -> std::io::Result<UdpSocket> {
+    let socket = std::net::UdpSocket::bind(address)?;
+    socket.set_nonblocking(true)?;
+    UdpSocket::from_std(socket)
+}
+
+fn taken(failure: Failure, address: SocketAddr, alternative: &str) -> Failure {
+    failure.within(format!("could not listen on {address}")).hint(format!("stop what is using it, or {alternative}"))
+}

@@ -1,0 +1,39 @@
+//! Loads image archives into a node's containerd.
+
+use std::path::{Path, PathBuf};
+
+use careen_core::{Context, Failure, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::inventory::FileVersion;
+use crate::node::command_on;
+use crate::paths::Paths;
+
+/// An archive that has been checked, and that containerd takes as it is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Archive {
+    pub(crate) source: FileVersion,
+    pub(crate) path: PathBuf,
+    pub(crate) names: Vec<String>,
+}
+
+impl Archive {
+    pub(crate) async fn load(&self, paths: &Paths, node: &str) -> Result<()> {
+        import(paths, node, &self.path)
+            .await
+            .with_context(|| format!("could not load {} into {node}", self.names.join(", ")))
+    }
+}
+
+pub(crate) async fn import(paths: &Paths, node: &str, archive: &Path) -> Result<()> {
+    let mut ctr = command_on(paths, node, "ctr")?;
+    ctr.args(["--namespace=k8s.io", "images", "import", "-"]).stdin(fs_err::File::open(archive)?.into_file());
+    let output = ctr.kill_on_drop(true).output().await?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    Err(Failure::new(
+        complaint.lines().last().map_or_else(|| format!("ctr ended with {}", output.status), str::to_owned),
+    ))
+}

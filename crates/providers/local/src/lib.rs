@@ -1,0 +1,35 @@
+//! The provider whose machines are Linux namespaces.
+//!
+//! Three kinds of process take part, all of them the careen binary:
+//! - the user's command ([`commands`]), which hands what needs root to a child under sudo;
+//! - one daemon for each running cluster, which holds its network and is the parent of its nodes;
+//! - process 1 of each node, which builds the node's file system and supervises its services.
+
+mod cgroups;
+pub mod commands;
+mod container;
+mod daemon;
+pub mod doctor;
+mod dump;
+mod environment;
+mod file_system;
+mod images;
+mod inventory;
+mod node;
+mod paths;
+mod privileged;
+mod process_lock;
+mod provider;
+mod records;
+pub mod root_helper;
+mod snapshot;
+mod system;
+mod template;
+
+/// The entry points of the processes that careen starts itself, as `careen internal NAME`.
+pub mod internal {
+    pub use crate::container::container_init;
+    pub use crate::daemon::daemon;
+    pub use crate::node::{enter, node_init};
+    pub use crate::privileged::privileged;
+}

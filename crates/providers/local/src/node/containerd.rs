@@ -1,0 +1,149 @@
+//! containerd's configuration on a node: registries and their credentials.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use careen_api::cluster::Registry;
+use careen_core::{Context, Result};
+use careen_kubeadm::containerd::{CONFIG, Config, HOSTS_FOLDER, Major, quoted};
+use http::Uri;
+
+use super::proxy::Proxy;
+
+/// A user name and a password for each host.
+type Logins = BTreeMap<String, (String, String)>;
+
+/// Paths on the node and their content. `read` fetches the files that the registries name.
+pub(crate) fn files(
+    major: Major,
+    pause_image: &str,
+    registries: &[Registry],
+    read: impl Fn(&Path) -> std::io::Result<String>,
+) -> Result<Vec<(String, String)>> {
+    // The cluster's processes must not outrank the user's own when memory runs out.
+    let mut config =
+        Config { pause_image: Some(pause_image), restricts_oom_score: true, is_local_node: true }.render(major);
+    let logins = logins(registries, &read)?;
+    // containerd 2 is dropping logins from its configuration. Only it passes a host's headers on to a token service.
+    let (in_config, in_headers) = if major == Major::One { (logins, Logins::new()) } else { (Logins::new(), logins) };
+    for (host, (username, password)) in &in_config {
+        writeln!(config, "\n[plugins.\"io.containerd.grpc.v1.cri\".registry.configs.{}.auth]", quoted(host))?;
+        writeln!(config, "username = {}\npassword = {}", quoted(username), quoted(password))?;
+    }
+    let header = |host: Option<String>| {
+        let (username, password) = in_headers.get(&host?)?;
+        let login = BASE64_STANDARD.encode(format!("{username}:{password}"));
+        Some(format!("header = {{ Authorization = \"Basic {login}\" }}\n"))
+    };
+
+    let mut files = Vec::new();
+    for registry in registries {
+        let folder = format!("{HOSTS_FOLDER}/{}", registry.name);
+        let mut trust = String::new();
+        if let Some(file) = &registry.ca_file {
+            let ca = format!("{folder}/ca.crt");
+            writeln!(trust, "ca = {}", quoted(&ca))?;
+            files.push((ca, read(file).with_context(|| format!("could not read the CA of {}", registry.name))?));
+        }
+        if registry.insecure_skip_verify {
+            trust.push_str("skip_verify = true\n");
+        }
+        let mut hosts = trust.clone() + &header(Some(own_host(registry))).unwrap_or_default();
+        if is_loopback(&registry.name).is_some() && trust.is_empty() {
+            // containerd assumes plain HTTP for these only while they have no file of their own.
+            writeln!(hosts, "server = {}", quoted(&format!("http://{}", registry.name)))?;
+        }
+        for mirror in &registry.mirrors {
+            let header = header(host_of(mirror)).unwrap_or_default();
+            writeln!(hosts, "\n[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{trust}{header}", quoted(mirror))?;
+        }
+        files.push((format!("{folder}/hosts.toml"), hosts));
+    }
+    files.push((CONFIG.to_owned(), config));
+    Ok(files)
+}
+
+/// A login is for the mirrors if there are any, so that a private mirror's password is never sent to the public
+/// registry behind it.
+fn logins(registries: &[Registry], read: impl Fn(&Path) -> std::io::Result<String>) -> Result<Logins> {
+    let mut logins = Logins::new();
+    for registry in registries {
+        let (Some(username), Some(file)) = (&registry.username, &registry.password_file) else { continue };
+        let password = read(file).with_context(|| format!("could not read the password for {}", registry.name))?;
+        let password = password.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        let own = registry.mirrors.is_empty().then(|| own_host(registry));
+        for host in registry.mirrors.iter().filter_map(|url| host_of(url)).chain(own) {
+            logins.entry(host).or_insert_with(|| (username.clone(), password.to_owned()));
+        }
+    }
+    Ok(logins)
+}
+
+fn own_host(registry: &Registry) -> String {
+    if registry.name == "docker.io" { "registry-1.docker.io".to_owned() } else { registry.name.clone() }
+}
+
+fn host_of(url: &str) -> Option<String> {
+    Some(url.parse::<Uri>().ok()?.authority()?.to_string())
+}
+
+/// The registries, mirrors and proxies that are on the host's loopback.
+pub(crate) fn loopback_endpoints(registries: &[Registry], proxy: &Proxy) -> Vec<SocketAddr> {
+    let registries = registries.iter().flat_map(|registry| registry.mirrors.iter().chain([&registry.name]));
+    let mut endpoints: Vec<_> = registries.chain(proxy.urls()).filter_map(|url| is_loopback(url)).collect();
+    endpoints.sort();
+    endpoints.dedup();
+    endpoints
+}
+
+fn is_loopback(url_or_host: &str) -> Option<SocketAddr> {
+    let url: Uri = url_or_host.parse().ok()?;
+    let address = match url.host()?.trim_matches(['[', ']']) {
+        "localhost" => IpAddr::from(Ipv4Addr::LOCALHOST),
+        literal => literal.parse().ok().filter(IpAddr::is_loopback)?,
+    };
+    Some(SocketAddr::new(address, url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 })))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn registries() -> Vec<Registry> {
+        let private = |name: &str, mirrors: &[&str]| Registry {
+            name: name.into(),
+            mirrors: mirrors.iter().map(|url| (*url).into()).collect(),
+            username: Some("ci".into()),
+            password_file: Some("password".into()),
+            ..Default::default()
+        };
+        vec![
+            private("docker.io", &["http://127.0.0.1:5000"]),
+            private("quay.io", &["http://127.0.0.1:5000"]),
+            Registry { ca_file: Some("ca".into()), ..private("images.example:8443", &[]) },
+            Registry { name: "localhost:5001".into(), ..Default::default() },
+        ]
+    }
+
+    #[test]
+    fn passwords_stay_text_and_go_only_to_mirrors() {
+        let read =
+            |path: &Path| Ok(if path == Path::new("ca") { "PEM\n" } else { "\u{feff}a\"]\n[b\\\r\n" }.to_owned());
+        for (name, major) in [("containerd_1", Major::One), ("containerd_2", Major::Two)] {
+            let files = files(major, "registry.k8s.io/pause:3.10.1", &registries(), read).unwrap();
+            let text: String = files.iter().map(|(path, content)| format!("==> {path}\n{content}")).collect();
+            insta::assert_snapshot!(name, text);
+        }
+    }
+
+    #[test]
+    fn only_loopback_endpoints_are_shared_with_the_node() {
+        let proxy =
+            Proxy::from_variables(|name| (name == "https_proxy").then(|| "http://user:secret@[::1]:3128".to_owned()));
+        let endpoints: Vec<_> = loopback_endpoints(&registries(), &proxy).iter().map(ToString::to_string).collect();
+        assert_eq!(endpoints, ["127.0.0.1:5000", "127.0.0.1:5001", "[::1]:3128"]);
+    }
+}

@@ -1,0 +1,201 @@
+//! The work that needs root, and the hand-over to sudo when this process does not have it.
+//!
+//! Files are read, components fetched and kubeconfigs written before and after, as the user.
+
+use std::io::{Read, Write};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use careen_api::cluster::{ClusterFile, Resolved};
+use careen_cluster::{ClusterFolder, Goal, Home, Origin, Plan, SnapshotFolder, await_pod_network, child, converge};
+use careen_components::ComponentSet;
+use careen_core::{Failure, Reporter, Result};
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+use tokio::process::Command;
+
+use crate::daemon::Daemon;
+use crate::images::Archive;
+use crate::inventory::Inventory;
+use crate::node::proxy::Proxy;
+use crate::paths::Paths;
+use crate::provider::{Local, halt, sync_disks};
+use crate::root_helper;
+use crate::snapshot;
+use crate::system::{remove_tree, this_program};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Operation {
+    Converge(Box<Convergence>),
+    AwaitPodNetwork(Box<Convergence>),
+    Stop,
+    Down,
+    LoadImage { archive: Archive, nodes: Vec<String> },
+    Dump { to: PathBuf },
+    SaveSnapshot { target: SnapshotFolder, replace: bool },
+    DeleteSnapshot(SnapshotFolder),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Convergence {
+    /// Without one, the cluster is only started.
+    pub(crate) change: Option<Change>,
+    pub(crate) supplies: Supplies,
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Change {
+    pub(crate) file: ClusterFile,
+    pub(crate) resolved: Resolved,
+    pub(crate) origin: Option<Origin>,
+    pub(crate) deletes_volumes: bool,
+}
+
+impl Change {
+    fn into_goal(self) -> Result<Goal> {
+        let mut goal = Goal::new(self.file, self.resolved)?;
+        (goal.origin, goal.deletes_volumes) = (self.origin, self.deletes_volumes);
+        Ok(goal)
+    }
+}
+
+/// What the provider needs from the user's side, since sudo passes no environment on.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Supplies {
+    /// Only for a new cluster, or a new version.
+    pub(crate) components: Option<ComponentSet>,
+    pub(crate) cache: PathBuf,
+    pub(crate) images: Vec<Archive>,
+    pub(crate) offline: bool,
+    pub(crate) proxy: Proxy,
+}
+
+/// Proof that this process is root or can become it.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Root {
+    Own,
+    Sudo,
+    RootHelper,
+}
+
+impl Root {
+    /// Any password is asked for here, while no progress is being drawn.
+    pub(crate) async fn obtain(reporter: &Reporter) -> Result<Self> {
+        if rustix::process::geteuid().is_root() {
+            return Ok(Self::Own);
+        }
+        if root_helper::is_on_duty(&Home::from_env()?) {
+            return Ok(Self::RootHelper);
+        }
+        let refusal = |cause: String| {
+            Failure::new("local clusters need root, to create namespaces, mounts and cgroups").because(cause).hint(
+                "use an account that may run sudo, from a terminal if it asks for a password, or run careen as root",
+            )
+        };
+        let quiet = Command::new("sudo").args(["-n", "true"]).stdin(Stdio::null()).stderr(Stdio::null()).status().await;
+        if !quiet.map_err(|error| refusal(format!("could not run sudo: {error}")))?.success() {
+            let prompt = "careen needs root for the cluster's namespaces and cgroups. Password for %p: ";
+            let asked = Command::new("sudo").args(["-p", prompt, "true"]).stdin(Stdio::null()).output().await?;
+            if !asked.status.success() {
+                return Err(refusal(String::from_utf8_lossy(&asked.stderr).trim().to_owned()));
+            }
+        }
+        reporter.detail("Using sudo for the cluster's namespaces and cgroups");
+        Ok(Self::Sudo)
+    }
+
+    pub(crate) fn is_through_sudo(&self) -> bool {
+        *self == Self::Sudo
+    }
+
+    /// careen, as root.
+    pub(crate) fn careen(&self) -> Result<std::process::Command> {
+        if *self == Self::Own {
+            return Ok(std::process::Command::new(this_program()?));
+        }
+        let mut sudo = std::process::Command::new("sudo");
+        sudo.arg("--").arg(this_program()?);
+        Ok(sudo)
+    }
+
+    /// Returns the plan that was applied, which is empty for all but a convergence.
+    pub(crate) async fn perform(
+        &self,
+        folder: &ClusterFolder,
+        operation: Operation,
+        reporter: &Reporter,
+    ) -> Result<Plan> {
+        if *self == Self::Own {
+            return Box::pin(perform(folder, operation, reporter)).await;
+        }
+        let (mut command, entry) = match self {
+            Self::RootHelper => (Command::new(this_program()?), "root-helper-call"),
+            _ => (Command::from(self.careen()?), "privileged"),
+        };
+        command.args(["internal", entry]);
+        let answer = child::run(command, Some(&serde_json::to_string(&(folder, operation))?), reporter).await?;
+        Ok(serde_json::from_slice(&answer)?)
+    }
+}
+
+/// The far side of sudo: one request on standard input, its answer on standard output.
+pub async fn privileged(reporter: &Reporter) -> Result<()> {
+    let mut request = String::new();
+    std::io::stdin().read_line(&mut request)?;
+    let (folder, operation): (ClusterFolder, Operation) = serde_json::from_str(&request)?;
+    // A user cannot signal root's process, so it ends by itself when the user's command is gone.
+    // Every step is safe to abandon.
+    std::thread::spawn(|| {
+        let _ = std::io::stdin().read(&mut [0]);
+        std::process::exit(1);
+    });
+    let plan = perform(&folder, operation, reporter).await?;
+    Ok(std::io::stdout().write_all(&serde_json::to_vec(&plan)?)?)
+}
+
+async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Reporter) -> Result<Plan> {
+    // The nodes' folders must be open to their unprivileged services, whatever the user's own habit is.
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    match operation {
+        Operation::Converge(convergence) => {
+            let Convergence { change, supplies, timeout } = *convergence;
+            let _lock = folder.lock(reporter).await?;
+            let goal = change.map_or_else(|| Goal::running(folder), Change::into_goal)?;
+            let provider = Local::new(folder, &goal.spec, &supplies);
+            let plan = Box::pin(converge(&provider, folder, &goal, timeout, reporter)).await?;
+            Daemon::of(folder).rest().await;
+            return Ok(plan);
+        }
+        Operation::AwaitPodNetwork(convergence) => {
+            let (Convergence { supplies, timeout, .. }, goal) = (*convergence, Goal::running(folder)?);
+            await_pod_network(&Local::new(folder, &goal.spec, &supplies), folder, &goal, timeout, reporter).await?;
+        }
+        Operation::Stop => {
+            let _lock = folder.lock(reporter).await?;
+            let machines = Inventory::load(folder)?.machines;
+            try_join_all(machines.keys().map(|node| halt(folder, node))).await?;
+            Daemon::end(folder).await?;
+            sync_disks(folder).await?;
+        }
+        Operation::Down => {
+            let _lock = folder.lock(reporter).await?;
+            folder.forget()?;
+            Daemon::end(folder).await?;
+            remove_tree(folder.path())?;
+        }
+        Operation::SaveSnapshot { target, replace } => snapshot::save(folder, &target, replace, reporter).await?,
+        Operation::DeleteSnapshot(target) => snapshot::delete(&target, reporter).await?,
+        // These two take no lock: they are wanted most while another command is stuck.
+        Operation::LoadImage { archive, nodes } => {
+            let paths = Paths::new(folder.path());
+            try_join_all(nodes.iter().map(|node| archive.load(&paths, node))).await?;
+            if !folder.record()?.is_some_and(|record| record.resolved.skips_sync) {
+                sync_disks(folder).await?;
+            }
+        }
+        Operation::Dump { to } => crate::dump::collect(folder, &to, reporter).await?,
+    }
+    Ok(Plan::default())
+}

@@ -1,0 +1,91 @@
+//! Saves a cluster's disks, and clones them. All of it runs as root.
+
+mod copy;
+mod layers;
+
+use std::path::PathBuf;
+
+use careen_cluster::{ClusterFolder, Origin, Snapshot, SnapshotFolder};
+use careen_core::{Context, Failure, Reporter, Result};
+use jiff::Timestamp;
+
+use crate::daemon::Daemon;
+use crate::inventory::Inventory;
+use crate::node::disk::CONTAINERD_ROOT;
+use crate::paths::Paths;
+
+pub(crate) async fn save(
+    cluster: &ClusterFolder,
+    target: &SnapshotFolder,
+    replace: bool,
+    reporter: &Reporter,
+) -> Result<()> {
+    let _cluster_lock = cluster.lock(reporter).await?;
+    let record = cluster.finished_record()?;
+    let snapshot = Snapshot {
+        name: target.name().to_owned(),
+        id: format!("{:016x}", fastrand::u64(..)),
+        created: Timestamp::now(),
+        cluster: cluster.name().to_owned(),
+        kubernetes_version: record.spec()?.kubernetes_version.to_string(),
+        nodes: record.nodes.len(),
+    };
+    let _lock = target.lock(reporter).await?;
+    require_unused_name(target, replace)?;
+    let saved = async {
+        let content = target.content(&snapshot)?;
+        content.create()?;
+        content.save(&record)?;
+        Daemon::while_paused(cluster, || copy_machines(cluster, &content)).await?;
+        // Every clone starts from these files, so a power cut must not leave them empty.
+        rustix::fs::syncfs(fs_err::File::open(content.path())?.file())?;
+        target.publish(&snapshot)
+    };
+    saved.await.and(target.tidy())
+}
+
+pub(crate) fn require_unused_name(target: &SnapshotFolder, replace: bool) -> Result<()> {
+    if target.current()?.is_none() || replace {
+        return Ok(());
+    }
+    Err(Failure::bad_input(format!("the snapshot {} exists", target.name()))
+        .hint("pass --replace to replace it, or choose another name"))
+}
+
+pub(crate) async fn delete(snapshot: &SnapshotFolder, reporter: &Reporter) -> Result<()> {
+    let _lock = snapshot.lock(reporter).await?;
+    snapshot.withdraw()?;
+    snapshot.tidy()
+}
+
+/// Gives a cluster that has no machines those of the snapshot.
+pub(crate) async fn restore(origin: &Origin, cluster: &ClusterFolder, reporter: &Reporter) -> Result<()> {
+    let Origin { folder, snapshot, .. } = origin;
+    let _lock = folder.lock(reporter).await?;
+    if folder.current()?.as_ref() != Some(snapshot) {
+        folder.tidy()?;
+        let problem = format!("the snapshot {} was replaced or deleted while this command started", snapshot.name);
+        return Err(Failure::new(problem).hint("run it again"));
+    }
+    copy_machines(&folder.content(snapshot)?, cluster)
+}
+
+fn copy_machines(from: &ClusterFolder, to: &ClusterFolder) -> Result<()> {
+    let (inventory, paths) = (Inventory::load(from)?, Paths::new(from.path()));
+    let mut immutable = vec![paths.programs(), paths.image_store()];
+    immutable.extend(inventory.machines.keys().flat_map(|node| images_of(&paths, node)));
+    copy::tree(&paths.disks(), &Paths::new(to.path()).disks(), &immutable)
+        .context("could not copy the nodes' disks")?;
+    // The port stays the original's, also while that is stopped.
+    Inventory::update(to, |copy| *copy = Inventory { api_port: 0, ..inventory })
+}
+
+/// The folders that containerd never writes to again: its blobs, and the layers that it has unpacked from them.
+fn images_of(paths: &Paths, node: &str) -> Vec<PathBuf> {
+    let root = paths.on_node(node, CONTAINERD_ROOT);
+    let snapshotter = root.join("io.containerd.snapshotter.v1.overlayfs");
+    // A layer that is not known to be finished is copied, which is always safe.
+    let finished = layers::committed(&std::fs::read(snapshotter.join("metadata.db")).unwrap_or_default());
+    let layers = finished.into_iter().flatten().map(|id| snapshotter.join(format!("snapshots/{id}/fs")));
+    layers.chain([root.join("io.containerd.content.v1.content/blobs")]).collect()
+}

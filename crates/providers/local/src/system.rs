@@ -1,0 +1,202 @@
+//! Helpers for namespaces, processes and file trees, with the few system calls that need `unsafe`.
+#![expect(unsafe_code, reason = "namespaces, loop devices, memory advice, and code that runs between fork and exec")]
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use careen_core::files::if_found;
+use careen_core::{Context, Failure, Result};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
+
+use crate::environment::{SEARCH_PATH, reset_network_sysctls};
+
+/// Gives the calling thread new namespaces.
+pub(crate) fn unshare(namespaces: UnshareFlags) -> Result<()> {
+    // SAFETY: only unsharing the descriptor table can break Rust's rules, and that is masked out.
+    let outcome = unsafe { unshare_unsafe(namespaces - UnshareFlags::FILES) };
+    outcome.context("could not create a namespace").map_err(|failure| {
+        failure.hint("local clusters need root with CAP_SYS_ADMIN; inside a container, it must be a privileged one")
+    })
+}
+
+/// A command whose process is killed when the thread that spawned it ends, however that ends.
+pub(crate) fn tied_command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    command
+}
+
+/// Between fork and exec, undoes what a process passes on beside its variables. `also` may make only system calls.
+pub(crate) fn reset_before_exec(command: &mut Command, also: fn()) {
+    let last_signal = libc::SIGRTMAX();
+    let reset = move || {
+        // SAFETY: these are plain system calls on the child's own state, with no pointer but to a local value. Each
+        // may be refused, as for SIGKILL or by an old kernel, and then leaves things as they were.
+        unsafe {
+            for signal in 1..=last_signal {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+            libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
+            // A lock or a pipe that the caller left open would be held for as long as the cluster runs.
+            libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            libc::setgroups(0, std::ptr::null());
+            libc::setgid(0);
+            libc::umask(0o022);
+        }
+        also();
+        Ok(())
+    };
+    // SAFETY: the closure neither allocates nor takes a lock.
+    unsafe { command.pre_exec(reset) };
+}
+
+/// The device and inode of the file behind a loop device.
+pub(crate) fn loop_backing(device: &std::fs::File) -> io::Result<(u64, u64)> {
+    const LOOP_GET_STATUS64: libc::Ioctl = 0x4C05;
+    let mut status = [0u64; 29];
+    // SAFETY: the kernel writes a `loop_info64`, which has the 232 bytes of `status`.
+    match unsafe { libc::ioctl(device.as_raw_fd(), LOOP_GET_STATUS64, status.as_mut_ptr()) } {
+        0 => Ok((status[0], status[1])),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Frees a loop device, at once or when its last user closes it.
+pub(crate) fn detach_loop(device: &std::fs::File) -> io::Result<()> {
+    const LOOP_CLR_FD: libc::Ioctl = 0x4C01;
+    // SAFETY: this request takes no argument.
+    if unsafe { libc::ioctl(device.as_raw_fd(), LOOP_CLR_FD, 0) } == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
+}
+
+/// Lets go of the pages of this program and its libraries that starting up has touched. Those in use come back from
+/// the page cache.
+pub(crate) fn release_start_up_pages() {
+    let mappings = std::fs::read_to_string("/proc/self/smaps");
+    let mut unchanged = None;
+    for line in mappings.unwrap_or_default().lines() {
+        let words: Vec<_> = line.split_whitespace().collect();
+        match words[..] {
+            ["Anonymous:", size, ..] => unchanged = unchanged.filter(|_| size == "0"),
+            ["Swap:", "0", ..] if let Some((start, length)) = unchanged => {
+                // SAFETY: the range maps a file, cannot be written, and holds no page of this process's own. So
+                // reading it gives the same bytes afterwards.
+                unsafe { libc::madvise(std::ptr::without_provenance_mut(start), length, libc::MADV_DONTNEED) };
+            }
+            [range, access, _, _, inode, ..] if let Some((start, end)) = range.split_once('-') => {
+                let bounds = usize::from_str_radix(start, 16).ok().zip(usize::from_str_radix(end, 16).ok());
+                let is_read_only_file = !access.contains('w') && inode != "0";
+                unchanged = bounds.filter(|_| is_read_only_file).map(|(start, end)| (start, end - start));
+            }
+            _ => {}
+        }
+    }
+}
+
+pub(crate) fn this_program() -> Result<PathBuf> {
+    std::env::current_exe().context("could not find careen's own program file")
+}
+
+/// A socket's path may have only 107 bytes, so it is reached through its folder, for as long as that is kept open.
+pub(crate) fn socket_in(folder: &Path, name: &str) -> Result<(fs_err::File, PathBuf)> {
+    let folder = fs_err::File::open(folder)?;
+    let socket = PathBuf::from(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()));
+    Ok((folder, socket))
+}
+
+pub(crate) fn find_program(name: &str, search_path: &OsStr) -> Option<PathBuf> {
+    std::env::split_paths(search_path).map(|folder| folder.join(name)).find(|program| program.is_file())
+}
+
+pub(crate) fn remove_tree(path: &Path) -> Result<()> {
+    if_found(fs_err::remove_dir_all(path))?;
+    Ok(())
+}
+
+/// Makes `to` a copy of `from` that shares its files, or a full copy if they are on two file systems.
+/// Whoever uses it must replace files rather than write into them.
+pub(crate) fn link_tree(from: &Path, to: &Path) -> Result<()> {
+    if let Some(parent) = to.parent() {
+        fs_err::create_dir_all(parent)?;
+    }
+    let copy = |options: &str| {
+        tied_command("cp")
+            .env("PATH", SEARCH_PATH)
+            .arg(options)
+            .arg("--")
+            .arg(from)
+            .arg(to)
+            .output()
+            .context("could not run cp")
+    };
+    if copy("-alT")?.status.success() {
+        return Ok(());
+    }
+    let output = copy("-aT")?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let reason = String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or_default().to_owned();
+    Err(Failure::new(format!("could not copy {} to {}", from.display(), to.display())).because(reason))
+}
+
+/// Sets a network setting of the calling thread's namespace, such as `ipv4/ip_forward`.
+pub(crate) fn set_network_option(name: &str, value: &str) -> io::Result<()> {
+    fs_err::write(Path::new("/proc/sys/net").join(name), value)
+}
+
+pub(crate) struct NetworkNamespace(OwnedFd);
+
+impl NetworkNamespace {
+    pub(crate) fn current() -> Result<Self> {
+        Ok(Self(fs_err::File::open("/proc/thread-self/ns/net")?.into_file().into()))
+    }
+
+    pub(crate) fn create() -> Result<Self> {
+        on_new_thread(|| Self::enter_new().and_then(|()| Self::current()))
+    }
+
+    /// Moves the calling thread into a new namespace.
+    pub(crate) fn enter_new() -> Result<()> {
+        unshare(UnshareFlags::NEWNET)?;
+        reset_network_sysctls().context("could not set up a network namespace")
+    }
+
+    /// Moves the calling thread into this namespace for good.
+    pub(crate) fn join(&self) -> Result<()> {
+        move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network))
+            .context("could not enter a network namespace")
+    }
+
+    /// Runs `work` inside. A socket stays in the namespace that it was made in, whoever uses it later.
+    pub(crate) fn run<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> Result<T> {
+        let runtime = tokio::runtime::Handle::current();
+        on_new_thread(|| {
+            self.join()?;
+            let _reactor = runtime.enter();
+            Ok(work()?)
+        })
+    }
+}
+
+impl AsFd for NetworkNamespace {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn on_new_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, work)?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

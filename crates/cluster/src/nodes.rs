@@ -67,7 +67,7 @@ fn patch_for(node: &Node, old: Option<&NodeSpec>, new: &NodeSpec, pod_range: Opt
 pub async fn delete(client: &Client, name: &str) -> Result<()> {
     let delete = async {
         unless_status(404, Api::<Node>::all(client.clone()).delete(name, &DeleteParams::default()).await)?;
-        careen_kubeadm::attestation::forget(client, name).await?;
+        careen_agent::attestation::forget(client, name).await?;
         let pods = Api::<Pod>::all(client.clone())
             .list(&ListParams::default().fields(&format!("spec.nodeName={name}")))
             .await?;

@@ -3,8 +3,6 @@
 //! [`init`], [`join`], [`upgrade`] and [`reset`] each declare a tree of [`phases`] and say what each phase does. What a phase writes is
 //! decided in `plan`, by synchronous functions that return plain data. The other modules observe and apply.
 
-pub mod agent;
-pub mod attestation;
 pub mod backup;
 pub mod certs;
 mod client;
@@ -34,7 +32,6 @@ mod replacement;
 pub mod reset;
 mod services;
 mod settings;
-pub mod supervisor;
 mod systemd;
 pub mod tokens;
 pub mod upgrade;

@@ -6,7 +6,7 @@ use careen_addons::BootstrapAddons;
 use careen_api::agent::{AgentFile, Attestation};
 use careen_core::files::Lock;
 use careen_core::{Failure, Reporter, Result};
-use careen_kubeadm::attestation::{Prover, SecretProver, SecretRecords, run_verifier};
+use careen_agent::attestation::{Prover, SecretProver, SecretRecords, run_verifier};
 
 use super::aws;
 use crate::kubeadm::install_bootstrap_addons;
@@ -33,7 +33,7 @@ async fn set_up(file: AgentFile, prover: Option<&impl Prover>, reporter: &Report
         let addons = BootstrapAddons::check(&addons, &cluster.kubernetes_version, reporter).await?;
         install_bootstrap_addons(addons, reporter).await
     };
-    Box::pin(careen_kubeadm::agent::run(file, prover, aws::attach_volume, furnish, reporter)).await
+    Box::pin(careen_agent::run(file, prover, aws::attach_volume, furnish, reporter)).await
 }
 
 pub(super) async fn verify(path: &Path, kubeconfig: &Path, reporter: &Reporter) -> Result<()> {

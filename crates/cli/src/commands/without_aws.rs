@@ -6,7 +6,7 @@ use std::sync::Arc;
 use careen_api::agent::AwsAttestation;
 use careen_cluster::cloud::without_aws;
 use careen_core::{Reporter, Result};
-use careen_kubeadm::attestation::{SecretProver, SecretRecords};
+use careen_agent::attestation::{SecretProver, SecretRecords};
 use careen_pool::LogStore;
 use clap::Args;
 

@@ -1,7 +1,7 @@
 //! Two commands for one host that kubeadm does not have.
 
 use careen_core::{Reporter, Result};
-use careen_kubeadm::supervisor::daemon;
+use careen_supervisor::daemon;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 pub(super) const SUPERVISE: &str = daemon::COMMAND;

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use careen_aws_sdk::Component;
-use careen_kubeadm::attestation::Reason;
+use careen_agent::attestation::Reason;
 use careen_pki::{Authority, Certificate, Validity};
 use careen_provider_aws::InstanceProver;
 use serde_json::{Value, json};

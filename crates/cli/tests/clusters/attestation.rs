@@ -5,7 +5,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use careen_api::agent::SecretAttestation;
-use careen_kubeadm::attestation::{Reason, SecretProver};
+use careen_agent::attestation::{Reason, SecretProver};
 use careen_pki::{Authority, Certificate, PrivateKey, Profile, Usage, Validity};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use careen_kubeadm::attestation::{Claim, Grant, Prover, Reason, Request, Verifiers, Wish};
+use careen_agent::attestation::{Claim, Grant, Prover, Reason, Request, Verifiers, Wish};
 use careen_pki::{KeyAlgorithm, PrivateKey};
 
 pub(crate) fn new_key() -> PrivateKey {

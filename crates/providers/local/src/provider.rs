@@ -12,7 +12,7 @@ use careen_core::files::if_found;
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
 use careen_kubeadm::containerd::HOSTS_FOLDER;
 use careen_kubeadm::crashes::{quote, tail};
-use careen_kubeadm::{certs, supervisor};
+use careen_kubeadm::certs;
 use futures::future::try_join_all;
 use ipnet::Ipv4Net;
 use rustix::process::Signal;
@@ -123,7 +123,7 @@ impl<'a> Local<'a> {
             return Err(Failure::new(format!("{name} ended while it booted"))
                 .because(quote("the daemon", &tail(&self.paths.daemon_log()))));
         };
-        match supervisor::Client::under(&process_lock::root_of(pid)).status("containerd").await {
+        match careen_supervisor::Client::under(&process_lock::root_of(pid)).status("containerd").await {
             Ok(status) if status.ready => Ok(Check::Ready(())),
             Ok(status) if status.failures >= 2 => {
                 let log = quote("containerd", &tail(&self.paths.on_node(name, supervisor::log_path("containerd"))));

@@ -6,7 +6,7 @@ use aws_sdk_ec2::types::{Instance, InstanceStateName};
 use careen_api::agent::AwsAttestation;
 use careen_api::kubeadm::Taint;
 use careen_core::{Context, Failure, Result};
-use careen_kubeadm::attestation::{Machine, Reason, Records, Refusal, Rejection};
+use careen_agent::attestation::{Machine, Reason, Records, Refusal, Rejection};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

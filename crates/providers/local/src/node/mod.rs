@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use careen_api::cluster::Mount;
 use careen_core::{Context, Result};
-use careen_kubeadm::supervisor::{Service, supervise};
+use careen_supervisor::{Service, supervise};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};

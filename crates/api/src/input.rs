@@ -1,4 +1,4 @@
-//! A configuration file's bytes, as text.
+//! The bytes of a user's file, as text.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -12,17 +12,18 @@ pub(crate) fn read(name: &str, source: impl Read) -> Result<String, Problems> {
     let mut bytes = Vec::new();
     source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| unreadable(name, &error))?;
     check_size(name, bytes.len())?;
-    text(name, bytes)
+    decode(name, bytes)
 }
 
-/// From UTF-8, or UTF-16 with a byte order mark.
-pub fn text(name: &str, bytes: Vec<u8>) -> Result<String, Problems> {
-    decode(bytes).ok_or_else(|| {
-        Problem::in_file(name, None, "not UTF-8 text, nor UTF-16 with a byte order mark; save it as UTF-8").into()
-    })
+/// From UTF-8, or UTF-16 with a byte order mark. The mark is dropped. `name` is for the error.
+pub fn decode(name: &str, bytes: impl AsRef<[u8]>) -> Result<String, Problems> {
+    const NOT_TEXT: &str = "not UTF-8 text, nor UTF-16 with a byte order mark; save it as UTF-8";
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes.as_ref());
+    if is_malformed { Err(Problem::in_file(name, None, NOT_TEXT).into()) } else { Ok(text.into_owned()) }
 }
 
-pub(crate) fn read_file(path: &Path) -> Result<String, Problems> {
+/// Reads and decodes a file of at most 4 MiB.
+pub fn read_file(path: &Path) -> Result<String, Problems> {
     let name = path.display().to_string();
     read(&name, File::open(path).map_err(|error| unreadable(&name, &error))?)
 }
@@ -37,14 +38,4 @@ pub(crate) fn check_size(name: &str, bytes: usize) -> Result<(), Problems> {
         return Err(Problem::in_file(name, None, message).into());
     }
     Ok(())
-}
-
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes).ok(),
-    };
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
 }

@@ -6,7 +6,7 @@ mod check;
 pub mod cluster;
 pub mod controller;
 mod crd;
-mod input;
+pub mod input;
 pub mod kubeadm;
 pub mod patches;
 mod problem;
@@ -15,7 +15,7 @@ pub mod test_cluster;
 mod version;
 pub mod yaml;
 
-pub use input::text as decode_text;
+pub use input::decode as decode_text;
 pub use problem::{Position, Problem, Problems};
 pub use release::{ETCD_STEPPING_STONES, Gate, Program, Release, Stage};
 pub use version::{HostKubelet, KubernetesVersion, VersionError};

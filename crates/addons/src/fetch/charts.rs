@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use careen_api::addon::HelmRepository;
-use careen_api::yaml;
+use careen_api::{input, yaml};
 use careen_core::{Context, Failure, Result};
 use semver::{Version, VersionReq};
 use serde::Deserialize;
@@ -42,7 +42,7 @@ pub(super) async fn download(chart: &HelmRepository, access: &Access, into: &Pat
     }
     let index_url = parse_url(&format!("{base}/index.yaml"))?;
     let text = access.get(&index_url, true).await?;
-    let index = blocking(move || Ok(yaml::from_str::<Index>(&String::from_utf8_lossy(&text))?)).await;
+    let index = blocking(move || Ok(yaml::from_str::<Index>(&input::decode("it", text)?)?)).await;
     let mut index = index.with_context(|| format!("{index_url} is not the index of a Helm repository"))?;
     let absent = || Failure::bad_input(format!("the repository has no chart named {}", chart.chart));
     let all = index.entries.remove(&chart.chart).ok_or_else(absent)?;

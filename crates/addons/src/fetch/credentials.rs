@@ -5,6 +5,7 @@ use std::process::Stdio;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_api::addon::Credentials;
+use careen_api::input::{decode, read_file};
 use careen_components::remote::{Login, Reach, Remote, Url};
 use careen_core::{Context, Failure, Result};
 use serde_json::Value;
@@ -45,9 +46,10 @@ impl Access {
 
     fn from_secret(secret: &Value, policy: FetchPolicy) -> Result<Self> {
         let bytes = |key: &str| BASE64_STANDARD.decode(secret["data"][key].as_str()?).ok();
-        let text = |key: &str| bytes(key).map(|bytes| without_line_end(&String::from_utf8_lossy(&bytes)));
-        let login = text("password").or(text("token")).map(|password| Login { username: text("username"), password });
-        let registries = bytes(".dockerconfigjson").map(|json| serde_json::from_slice(&json)).transpose()?;
+        let text = |key: &str| bytes(key).map(|bytes| decode(key, bytes).map(|text| without_line_end(&text)));
+        let (username, password) = (text("username").transpose()?, text("password").or(text("token")).transpose()?);
+        let login = password.map(|password| Login { username, password });
+        let registries = text(".dockerconfigjson").transpose()?.map(|json| serde_json::from_str(&json)).transpose()?;
         let authority = bytes("ca.crt");
         if login.is_none() && registries.is_none() && authority.is_none() {
             return Err(Failure::bad_input("it has none of the keys password, token, .dockerconfigjson and ca.crt"));
@@ -58,7 +60,7 @@ impl Access {
     fn from_this_machine(credentials: &Credentials, policy: FetchPolicy) -> Result<Self> {
         policy.require_local_files("source.credentials without a secret")?;
         let password = match (&credentials.password_file, &credentials.password_env) {
-            (Some(file), _) => Some(fs_err::read_to_string(file)?),
+            (Some(file), _) => Some(read_file(file)?),
             (_, Some(name)) => {
                 Some(std::env::var(name).ok().with_context(|| format!("the variable {name} is not set"))?)
             }
@@ -101,7 +103,7 @@ impl Access {
             return own;
         }
         for path in login_files() {
-            let Some(config) = std::fs::read(path).ok().and_then(|json| serde_json::from_slice(&json).ok()) else {
+            let Some(config) = read_file(&path).ok().and_then(|json| serde_json::from_str(&json).ok()) else {
                 continue;
             };
             if let Some(login) = listed_login(&config, host).or(ask_helper(&config, host).await) {
@@ -113,7 +115,7 @@ impl Access {
 }
 
 fn without_line_end(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
+    text.trim_end_matches(['\r', '\n']).to_owned()
 }
 
 fn login_files() -> Vec<PathBuf> {

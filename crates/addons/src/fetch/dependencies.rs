@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use careen_api::addon::HelmRepository;
-use careen_api::yaml;
+use careen_api::{input, yaml};
 use careen_components::archive;
 use careen_core::files::if_found;
 use careen_core::{Context, Failure, Result};
@@ -121,7 +121,8 @@ fn missing(folder: &Path) -> Result<Vec<Dependency>> {
 }
 
 fn read(folder: &Path, name: &str) -> Result<Chart> {
-    let text = if_found(fs_err::read_to_string(folder.join(name)))?.unwrap_or_default();
+    let bytes = if_found(fs_err::read(folder.join(name)))?.unwrap_or_default();
+    let text = input::decode(name, bytes).map_err(crate::bad_input)?;
     yaml::from_str(&text).map_err(|error| Failure::bad_input(format!("{name}: {error}")))
 }
 

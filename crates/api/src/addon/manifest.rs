@@ -36,7 +36,7 @@ pub fn read_manifests(file: &str, bytes: Vec<u8>) -> Result<Vec<Manifest>, Probl
 pub fn read_manifest_files(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Result<Vec<Manifest>, Problems> {
     let (mut reader, mut manifests, mut problems) = (yaml::Reader::default(), Vec::new(), Vec::new());
     for (file, bytes) in files {
-        let documents = match input::text(&file, bytes).map(|text| reader.parse_objects(&text)) {
+        let documents = match input::decode(&file, bytes).map(|text| reader.parse_objects(&text)) {
             Ok(Ok(parsed)) => parsed.documents,
             Ok(Err(error)) => {
                 add_problem(&mut problems, &file, error.position, error.message);

@@ -60,7 +60,6 @@ impl Reader {
     }
 
     pub(crate) fn parse(&mut self, text: &str) -> Result<Parsed, Error> {
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         if text.contains("\n\u{feff}") {
             // Files that were joined keep their byte order marks.
             return self.parse_placed(&text.replace("\n\u{feff}", "\n"), |at| at);
@@ -113,7 +112,6 @@ impl Reader {
 
 /// kubectl takes JSON objects one after another, as `jq` prints them. YAML wants a marker before each.
 fn separate_json(text: &str) -> Option<String> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
     let (mut separated, mut start) = (String::new(), 0);
     while let Some(value) = values.next() {
@@ -285,7 +283,7 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Content, 
         (Some("int" | "float" | "bool" | "null"), _) => Content::Plain(text.into()),
         (Some("binary"), _) => {
             let bytes = BASE64_STANDARD.decode(text.replace(['\n', ' '], "")).map_err(|_| "!!binary takes base64")?;
-            Content::Text(String::from_utf8_lossy(&bytes).into())
+            Content::Text(str::from_utf8(&bytes).map_err(|_| "!!binary takes the base64 of UTF-8 text")?.into())
         }
         (_, ScalarStyle::Plain) if tag.is_none() => Content::Plain(text.into()),
         (_, ScalarStyle::Literal) => Content::Literal(text.into()),

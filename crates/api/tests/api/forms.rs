@@ -2,7 +2,7 @@
 
 use careen_api::{
     addon::{read_manifests, read_values},
-    decode_text,
+    input::decode,
     kubeadm::Documents,
     yaml,
 };
@@ -30,9 +30,20 @@ fn every_saved_form_reads_the_same() {
     let wide = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let expected = Documents::parse("k.yaml", &clean).unwrap();
     for bytes in texts.map(String::into_bytes).into_iter().chain([wide]) {
-        let text = decode_text("k.yaml", bytes).unwrap();
+        let text = decode("k.yaml", bytes).unwrap();
         assert_eq!(Documents::parse("k.yaml", &text).as_ref(), Ok(&expected), "{text:?}");
     }
+}
+
+#[test]
+fn a_mark_is_dropped_and_malformed_text_is_refused() {
+    for marked in [&b"\xef\xbb\xbf\xc3\xa9"[..], b"\xff\xfe\xe9\0", b"\xfe\xff\0\xe9"] {
+        assert_eq!(decode("k", marked).as_deref(), Ok("é"));
+    }
+    for malformed in [&b"\xe9"[..], b"\xef\xbb\xbf\xe9", b"\xff\xfea", b"\xfe\xff\xd8\0"] {
+        assert!(decode("k", malformed).unwrap_err().to_string().starts_with("k: not UTF-8 text"));
+    }
+    assert!(yaml::documents("!!binary 6Q==").is_err());
 }
 
 #[test]

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use careen_addons::BootstrapAddons;
+use careen_agent::attestation::{Prover, SecretProver, SecretRecords, run_verifier};
 use careen_api::agent::{AgentFile, Attestation};
 use careen_core::files::Lock;
 use careen_core::{Failure, Reporter, Result};
-use careen_agent::attestation::{Prover, SecretProver, SecretRecords, run_verifier};
 
 use super::aws;
 use crate::kubeadm::install_bootstrap_addons;

@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
+use careen_agent::attestation::{SecretProver, SecretRecords};
 use careen_api::agent::AwsAttestation;
 use careen_cluster::cloud::without_aws;
 use careen_core::{Reporter, Result};
-use careen_agent::attestation::{SecretProver, SecretRecords};
 use careen_pool::LogStore;
 use clap::Args;
 

@@ -3,8 +3,8 @@
 use std::process::Command;
 use std::time::Duration;
 
-use careen_aws_sdk::Component;
 use careen_agent::attestation::Reason;
+use careen_aws_sdk::Component;
 use careen_pki::{Authority, Certificate, Validity};
 use careen_provider_aws::InstanceProver;
 use serde_json::{Value, json};

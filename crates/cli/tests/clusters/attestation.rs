@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use careen_api::agent::SecretAttestation;
 use careen_agent::attestation::{Reason, SecretProver};
+use careen_api::agent::SecretAttestation;
 use careen_pki::{Authority, Certificate, PrivateKey, Profile, Usage, Validity};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};

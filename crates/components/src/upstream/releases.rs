@@ -160,7 +160,8 @@ impl ReleaseHosts {
         if document.status == StatusCode::NOT_FOUND {
             return Err(super::does_not_exist(&format!("{} {}", release.name, release.version), &url));
         }
-        let checksum = find_checksum(&String::from_utf8_lossy(&document.successful()?.body), &release.file);
+        let text = careen_api::input::decode(&url, document.successful()?.body).ok();
+        let checksum = text.and_then(|text| find_checksum(&text, &release.file));
         let missing = || Failure::new(format!("{url} has no checksum for {}", release.file));
         Ok(checksum.ok_or_else(|| missing().hint("check that no mirror or proxy answers with a page of its own"))?)
     }

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
-use careen_core::{Context, Result};
 use careen_agent::attestation::Prover;
+use careen_core::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

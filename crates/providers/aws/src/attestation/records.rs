@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use aws_sdk_ec2::types::{Instance, InstanceStateName};
+use careen_agent::attestation::{Machine, Reason, Records, Refusal, Rejection};
 use careen_api::agent::AwsAttestation;
 use careen_api::kubeadm::Taint;
 use careen_core::{Context, Failure, Result};
-use careen_agent::attestation::{Machine, Reason, Records, Refusal, Rejection};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -5,9 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
+use careen_agent::{CNI_CONFIG, cni_config};
 use careen_api::cluster::GATEWAY;
 use careen_core::Result;
-use careen_agent::{CNI_CONFIG, cni_config};
 use careen_kubeadm::certs::is_due;
 use careen_pki::{Authority, Certificate, KeyAlgorithm, PrivateKey, Profile, Usage, Validity};
 use ipnet::Ipv4Net;

@@ -31,11 +31,14 @@ pub struct Failure {
     /// What the user can do about it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
+    /// Which failure it is, for callers that act on that. Its text is only for people.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
 }
 
 impl Failure {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { kind: FailureKind::Failed, chain: vec![message.into()], hint: None }
+        Self { kind: FailureKind::Failed, chain: vec![message.into()], hint: None, code: None }
     }
 
     pub fn bad_input(message: impl Into<String>) -> Self {
@@ -73,6 +76,16 @@ impl Failure {
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hint.get_or_insert_with(|| hint.into());
         self
+    }
+
+    #[must_use]
+    pub fn with_code(mut self, code: impl Into<String>) -> Self {
+        self.code = Some(code.into());
+        self
+    }
+
+    pub fn has_code(&self, code: &str) -> bool {
+        self.code.as_deref() == Some(code)
     }
 }
 
@@ -126,6 +139,13 @@ mod tests {
         let failure = fs_err::read("/no/such/file").context("could not start").unwrap_err();
         assert_eq!(failure.chain[0], "could not start");
         assert_eq!(failure.to_string().matches("No such file").count(), 1);
+    }
+
+    #[test]
+    fn a_code_is_optional_and_survives_wider_steps_and_json() {
+        let travel = |failure| serde_json::from_value::<Failure>(serde_json::json!(failure)).unwrap();
+        assert!(travel(Failure::new("x").with_code("Busy").within("y")).has_code("Busy"));
+        assert!(!travel(Failure::new("Busy")).has_code("Busy"));
     }
 
     #[test]

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::machine::{instance_of, provider_id};
-use super::metadata::OwnInstance;
+use careen_aws_sdk::OwnInstance;
 
 const API_PATIENCE: Duration = Duration::from_secs(300);
 

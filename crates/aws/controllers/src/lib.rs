@@ -29,7 +29,7 @@ pub use self::node_cache::UNINITIALIZED;
 use self::nodes::NamePolicy;
 pub use self::options::CloudOptions;
 use careen_aws_sdk::calls::{call, filter};
-use careen_aws_sdk::{Aws, AwsOptions, CLUSTER_TAG_PREFIX};
+use careen_aws_sdk::{Aws, AwsOptions, CLUSTER_TAG_PREFIX, OwnInstance, own_region};
 
 const LEGACY_CLUSTER_TAG: &str = "KubernetesCluster";
 /// The types for which EC2 tells where in its network an instance is.

@@ -33,6 +33,8 @@ pub(super) enum Fate {
     Deleted,
     Kept(String),
     Blocked(String),
+    /// For another, which has not gone.
+    Waiting(String),
 }
 
 /// What one visit found.
@@ -95,10 +97,10 @@ impl Sweep<'_> {
             }
         }
         let unfinished = |at: usize| match (self.first_in_the_way(&all, at), &all[at].obstacle) {
-            (Some(other), _) => format!("it waits for {}", self.items[other]),
-            (None, obstacle) => obstacle.clone().unwrap_or_else(|| NO_TIME.into()),
+            (Some(other), _) => Fate::Waiting(format!("it waits for {}", self.items[other])),
+            (None, obstacle) => Fate::Blocked(obstacle.clone().unwrap_or_else(|| NO_TIME.into())),
         };
-        (0..all.len()).map(|at| all[at].fate.clone().unwrap_or_else(|| Fate::Blocked(unfinished(at)))).collect()
+        (0..all.len()).map(|at| all[at].fate.clone().unwrap_or_else(|| unfinished(at))).collect()
     }
 
     fn first_in_the_way(&self, all: &[Progress], at: usize) -> Option<usize> {
@@ -137,7 +139,7 @@ impl Sweep<'_> {
             Fate::Deleted if self.items[at].resource.is_fixture => return,
             Fate::Deleted => return reporter.note(format!("Deleted {}", self.items[at])),
             Fate::Kept(_) => (Fate::Kept, "it stays with"),
-            Fate::Blocked(_) => (Fate::Blocked, "it waits for"),
+            Fate::Blocked(_) | Fate::Waiting(_) => (Fate::Waiting, "it waits for"),
         };
         self.graph.spread([at], |other, keeper| {
             let is_open = all[other].fate.is_none() && all[other].times_asked == 0;

@@ -105,7 +105,7 @@ impl Demolition {
             let left =
                 items.iter().zip(&fates).filter(|(item, _)| is_doomed(item)).filter_map(|(item, fate)| match fate {
                     Fate::Deleted => None,
-                    Fate::Kept(why) | Fate::Blocked(why) => Some(format!("{item}: {why}")),
+                    Fate::Kept(why) | Fate::Blocked(why) | Fate::Waiting(why) => Some(format!("{item}: {why}")),
                 });
             obstacles = left.collect();
             if !fates.contains(&Fate::Deleted) {

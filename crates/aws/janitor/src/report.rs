@@ -35,6 +35,9 @@ pub struct SweptResource {
     /// Every account, VPC or instance has one.
     #[serde(skip)]
     pub is_fixture: bool,
+    /// It is blocked only by another.
+    #[serde(skip)]
+    is_waiting: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -56,9 +59,10 @@ impl Outcome {
 /// `fates` is `None` for a dry run.
 pub(super) fn rows(items: &[Item], plan: &Plan, fates: Option<Vec<Fate>>) -> Vec<SweptResource> {
     let row = |(at, Item { shelf, resource }): (usize, &Item)| {
-        let (outcome, reason) = match (&plan.verdicts[at], fates.as_ref().map(|fates| &fates[at])) {
+        let fate = fates.as_ref().map(|fates| &fates[at]);
+        let (outcome, reason) = match (&plan.verdicts[at], fate) {
             (Verdict::Keep(why), _) | (_, Some(Fate::Kept(why))) => (Outcome::Kept, why),
-            (_, Some(Fate::Blocked(why))) => (Outcome::Blocked, why),
+            (_, Some(Fate::Blocked(why) | Fate::Waiting(why))) => (Outcome::Blocked, why),
             (Verdict::Delete(why) | Verdict::Follow(why), fate) => {
                 (fate.map_or(Outcome::Due, |_| Outcome::Deleted), why)
             }
@@ -74,6 +78,7 @@ pub(super) fn rows(items: &[Item], plan: &Plan, fates: Option<Vec<Fate>>) -> Vec
             outcome,
             reason: reason.clone(),
             is_fixture: resource.is_fixture,
+            is_waiting: matches!(fate, Some(Fate::Waiting(_))),
         }
     };
     items.iter().enumerate().filter(|(_, item)| item.shelf.is_swept).map(row).collect()
@@ -101,7 +106,7 @@ impl SweepReport {
     pub fn verdict(&self) -> Result<()> {
         let blocked = self.resources.iter().filter(|row| row.outcome == Outcome::Blocked);
         // The causes, before those that only wait for them.
-        let (waiting, stuck): (Vec<_>, Vec<_>) = blocked.partition(|row| row.reason.starts_with("it waits for"));
+        let (waiting, stuck): (Vec<_>, Vec<_>) = blocked.partition(|row| row.is_waiting);
         let blocked = stuck
             .into_iter()
             .chain(waiting)

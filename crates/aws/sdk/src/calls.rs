@@ -2,7 +2,6 @@
 
 use aws_sdk_ec2::types::builders::IpPermissionBuilder;
 use aws_sdk_ec2::types::{Filter, IpPermission, IpRange, Ipv6Range, UserIdGroupPair};
-use careen_core::Failure;
 
 use crate::AwsError;
 
@@ -55,11 +54,7 @@ impl<T: Text + ?Sized> Text for &T {
 
 pub fn is_absence(error: &AwsError) -> bool {
     let words = ["NotFound", "NoSuch", "NonExistent", "DoesNotExist"];
-    match error.code() {
-        // CloudFormation has no code of its own for it.
-        Some("ValidationError") => Failure::from(error.clone()).to_string().contains("does not exist"),
-        code => code.is_some_and(|code| words.iter().any(|word| code.contains(word))),
-    }
+    error.code().is_some_and(|code| words.iter().any(|word| code.contains(word)))
 }
 
 /// Turns "no such thing" into `None`.

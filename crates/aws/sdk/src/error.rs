@@ -3,13 +3,16 @@
 use std::error::Error;
 
 use aws_credential_types::provider::error::CredentialsError;
-use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sts::error::{ConnectorError, ProvideErrorMetadata, SdkError};
+use aws_smithy_types::retry::ErrorKind;
 use careen_core::Failure;
 
 const NO_CREDENTIALS: &str = "give careen AWS credentials: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and \
                               AWS_SECRET_ACCESS_KEY, or run it in a pod or on an instance that has a role";
 pub const NO_QUOTA: &str = "raise that quota in AWS's Service Quotas, or free some of it; then run this again";
 pub const NO_CAPACITY: &str = "try again later, or choose another instanceType, or other zones for a new cluster";
+/// The code for Auto Scaling's refusal of an instance profile, which it may only not see yet.
+pub const UNKNOWN_INSTANCE_PROFILE: &str = "ValidationError.InstanceProfile";
 const DENIALS: [&str; 3] = ["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"];
 /// The SDK's descriptions of its own layers, which tell a user nothing.
 const NOISE: [&str; 7] = [
@@ -24,15 +27,12 @@ const NOISE: [&str; 7] = [
 
 /// Like [`Failure`], which `?` turns it into, it does not implement [`Error`].
 #[derive(Clone, Debug)]
-pub struct AwsError {
-    code: Option<String>,
-    failure: Failure,
-}
+pub struct AwsError(Failure);
 
 impl AwsError {
-    /// AWS's own code, such as `DependencyViolation`. A call that got no answer has none.
+    /// AWS's own code, such as `DependencyViolation`, which the [`Failure`] keeps. A call that got no answer has none.
     pub fn code(&self) -> Option<&str> {
-        self.code.as_deref()
+        self.0.code.as_deref()
     }
 
     pub fn is_denial(&self) -> bool {
@@ -41,13 +41,13 @@ impl AwsError {
 
     /// For the calls that succeed, and list in their reply what they refused.
     pub fn in_reply(call: &str, code: Option<&str>, message: Option<&str>) -> Self {
-        describe(call, &std::fmt::Error, code.or(Some("Unknown")), message, None)
+        describe(call, &std::fmt::Error, code.or(Some("Unknown")), message, None, false)
     }
 }
 
 impl From<AwsError> for Failure {
     fn from(error: AwsError) -> Self {
-        error.failure
+        error.0
     }
 }
 
@@ -60,7 +60,8 @@ impl<T, E: Error + ProvideErrorMetadata + 'static> AwsResult<T> for Result<T, Sd
     fn aws(self) -> Result<T, AwsError> {
         self.map_err(|error| {
             let status = error.raw_response().map(|response| response.status().as_u16());
-            describe(&call_of(std::any::type_name::<E>()), &error, error.code(), error.message(), status)
+            let is_sent = !matches!(error, SdkError::ConstructionFailure(_));
+            describe(&call_of(std::any::type_name::<E>()), &error, error.code(), error.message(), status, is_sent)
         })
     }
 }
@@ -82,6 +83,7 @@ fn describe(
     code: Option<&str>,
     message: Option<&str>,
     status: Option<u16>,
+    is_sent: bool,
 ) -> AwsError {
     let causes = || std::iter::successors(Some(error), |&cause| cause.source());
     let mut failure = Failure::new(format!("{call} failed"));
@@ -91,21 +93,35 @@ fn describe(
         _ => causes().map(ToString::to_string).filter(|text| !NOISE.contains(&text.as_str())).collect(),
     });
     let credentials: Vec<_> = causes().filter_map(|cause| cause.downcast_ref::<CredentialsError>()).collect();
+    let mut connections = causes().filter_map(|cause| cause.downcast_ref::<ConnectorError>());
     failure.hint = if credentials.iter().any(|error| matches!(error, CredentialsError::CredentialsNotLoaded(_))) {
         Some(NO_CREDENTIALS.into())
     } else if !credentials.is_empty() {
         Some("check where careen's AWS credentials come from; a role must exist, and trust whoever assumes it".into())
+    } else if connections.any(|error| error.as_other() == Some(ErrorKind::ThrottlingError)) {
+        // The pacer gave it no turn.
+        Some("raise the limit with --aws-api-throttle".into())
     } else {
-        remedy(call, code, status, &failure.to_string())
+        remedy(call, code, status, is_sent)
     };
-    AwsError { code: code.map(String::from), failure }
+    failure.code = code.map(|code| refined(code, message.unwrap_or_default()).into());
+    AwsError(failure)
+}
+
+/// Auto Scaling and CloudFormation have one code for many cases, which only their message tells apart.
+fn refined<'a>(code: &'a str, message: &str) -> &'a str {
+    match code {
+        "ValidationError" if message.to_lowercase().contains("instance profile") => UNKNOWN_INSTANCE_PROFILE,
+        "ValidationError" if message.contains("does not exist") => "ValidationError.DoesNotExist",
+        code => code,
+    }
 }
 
 fn is_shortage(code: &str) -> bool {
     code.starts_with("Insufficient") && code.ends_with("Capacity")
 }
 
-fn remedy(call: &str, code: Option<&str>, status: Option<u16>, text: &str) -> Option<String> {
+fn remedy(call: &str, code: Option<&str>, status: Option<u16>, is_sent: bool) -> Option<String> {
     let remedy = match (code, status) {
         _ if code.map_or(status == Some(403), |code| DENIALS.contains(&code)) => {
             return Some(format!("allow {call} for the IAM identity that careen uses"));
@@ -137,11 +153,24 @@ fn remedy(call: &str, code: Option<&str>, status: Option<u16>, text: &str) -> Op
         ) => "the account's clients call AWS too often: try again, or lower careen's share with --aws-api-throttle",
         (Some(code), _) if is_shortage(code) => NO_CAPACITY,
         (Some(code), _) if code.ends_with("LimitExceeded") || code.starts_with("TooMany") => NO_QUOTA,
-        (None, None) if text.contains("own rate limit") => "raise the limit with --aws-api-throttle",
-        (None, None) if !text.contains("construct") => {
-            "check the network, the region, and AWS_ENDPOINT_URL if it is set"
-        }
+        (None, None) if is_sent => "check the network, the region, and AWS_ENDPOINT_URL if it is set",
         _ => return None,
     };
     Some(remedy.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::calls::is_absence;
+
+    #[test]
+    fn validation_errors_are_told_apart_and_a_failure_keeps_the_code() {
+        let error = |message| AwsError::in_reply("any:Call", Some("ValidationError"), Some(message));
+        assert!(is_absence(&error("Stack with id a does not exist")));
+        assert!(!is_absence(&error("Max bound must be greater than min")));
+        let failure = Failure::from(error("Invalid IAM Instance Profile name"));
+        assert!(failure.has_code(UNKNOWN_INSTANCE_PROFILE));
+        assert_eq!(failure.to_string(), "any:Call failed: ValidationError: Invalid IAM Instance Profile name");
+    }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use careen_api::addon::{Addon, ObjectName};
 use careen_core::{Context, Failure, Reporter, Result};
-use careen_kube::controller::{Next, Outcome, Reconciler};
+use careen_kube::controller::{Next, Outcome, Reconciler, finalizer};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ use super::converge::converge;
 use super::grant::Grant;
 use super::resources::{self, ADDON, Approval, objects_read_by, place_of, reading, uid_of};
 use super::status::{State, StatusWriter, Step, Verdict, condition_of, is_observed};
-use crate::api::{Api, version_of};
+use crate::api::Api;
 use crate::object::Fields;
 use crate::render::{Lookups, rule_for};
 use crate::{Installer, Release, installer, store};
@@ -242,7 +242,7 @@ impl<'a> Turn<'a> {
     }
 
     async fn remove(&mut self) -> Step<()> {
-        if !self.finalizers().any(|finalizer| finalizer == FINALIZER) {
+        if !finalizer::is_on(&self.writer.object, FINALIZER) {
             return Ok(());
         }
         let (source, also_prune) = (self.in_force().source, &self.writer.object["spec"]["alsoPrune"]);
@@ -270,17 +270,8 @@ impl<'a> Turn<'a> {
         Ok(())
     }
 
-    fn finalizers(&self) -> impl Iterator<Item = &str> {
-        self.writer.object["metadata"]["finalizers"].texts()
-    }
-
-    async fn set_finalizer(&self, wanted: bool) -> Result<()> {
-        if self.finalizers().any(|finalizer| finalizer == FINALIZER) == wanted {
-            return Ok(());
-        }
-        let all: Vec<_> =
-            self.finalizers().filter(|other| *other != FINALIZER).chain(wanted.then_some(FINALIZER)).collect();
-        let patch = json!({"metadata": {"finalizers": all, "resourceVersion": version_of(&self.writer.object)}});
+    async fn set_finalizer(&self, is_wanted: bool) -> Result<()> {
+        let Some(patch) = finalizer::patch(&self.writer.object, FINALIZER, is_wanted) else { return Ok(()) };
         let patched = self.writer.api.merge(&ADDON.address(None, self.name), &patch).await;
         patched.map(drop).map_err(|refusal| Failure::from(refusal).within("could not change its finalizers"))
     }

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use careen_core::{Context, Failure, FailureKind, Result};
-use careen_kube::controller::{Controller, Next, Outcome, Reconciler, touched};
+use careen_kube::controller::{Controller, Next, Outcome, Reconciler, finalizer, touched};
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::Service;
 use kube::api::{Patch, PatchParams};
@@ -292,12 +292,7 @@ impl Turn<'_> {
     }
 
     async fn set_finalizer(&self, is_wanted: bool) -> Result<()> {
-        if has_finalizer(self.service) == is_wanted {
-            return Ok(());
-        }
-        let others = self.service.finalizers().iter().map(String::as_str).filter(|name| *name != FINALIZER);
-        let finalizers: Vec<_> = others.chain(is_wanted.then_some(FINALIZER)).collect();
-        let patch = json!({"metadata": {"resourceVersion": self.service.resource_version(), "finalizers": finalizers}});
+        let Some(patch) = finalizer::patch(&json!(self.service), FINALIZER, is_wanted) else { return Ok(()) };
         self.api
             .patch(self.subject.name, &PatchParams::default(), &Patch::Merge(patch))
             .await

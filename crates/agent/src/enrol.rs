@@ -6,16 +6,11 @@ use careen_api::agent::{AgentFile, Attestation};
 use careen_api::kubeadm::{FileDiscovery, JoinConfiguration, Taint};
 use careen_api::yaml;
 use careen_core::{Reporter, Result};
+use careen_kubeadm::node::{self, Node, argument, write_owned};
 use careen_pki::{Credentials, KeyAlgorithm, Kubeconfig, PrivateKey};
-use jiff::Timestamp;
 
-use super::{node_of, write_own};
 use crate::attestation::{Grant, Prover, Verifiers, Wish};
-use crate::kubelet;
-use crate::plan::kubeconfigs::{kubelet_store, require_own_cluster};
-use crate::plan::{Disk, shared_certificates};
-use crate::record::Recorder;
-use crate::settings::{Node, argument};
+use crate::host::node_of;
 
 /// Written before it is enrolled, and kept when the kubelet moves on to other keys.
 const KEY: &str = "/var/lib/careen/enrolment.key";
@@ -30,14 +25,13 @@ pub(super) async fn first(
 ) -> Result<JoinConfiguration> {
     let node = Node::observe(&join.node_registration, &join.timeouts, None, reporter)?;
     let (grant, authority) = enrol(settings, join, &node, &wish(join), prover, reporter).await?;
-    Recorder::open(false)?.claim(grant.shared_files.iter().map(|file| file.path.clone()).collect())?;
-    let (disk, files) = (Disk::at("/"), grant.shared_files.into_iter());
-    disk.apply(shared_certificates::install(&disk, files.map(|it| (it.name, it.path, it.content)))?, reporter)?;
+    let files = grant.shared_files.into_iter().map(|file| (file.name, file.path, file.content));
+    node::install_shared_files(files.collect(), reporter)?;
 
     let credentials = Credentials::File(node.kubelet_certificate().display().to_string());
     let user = grant.node_name.clone();
     let kubeconfig = Kubeconfig { cluster: "cluster".into(), server: grant.server, authority, user, credentials };
-    write_own(Path::new(DISCOVERY), &yaml::to_string(&kubeconfig.document())?)?;
+    write_owned(Path::new(DISCOVERY), &yaml::to_string(&kubeconfig.document())?)?;
     let mut join = join.clone();
     join.node_registration.name = grant.node_name;
     join.discovery.file = Some(FileDiscovery { kube_config_path: DISCOVERY.into() });
@@ -52,14 +46,13 @@ pub(super) async fn again_if_expired(
 ) -> Result<()> {
     let Some((settings, prover)) = file.agent.attestation.as_ref().zip(prover) else { return Ok(()) };
     let node = node_of(file)?;
-    let chain = Disk::at("/").certificates(&node.kubelet_certificate()).unwrap_or_default();
-    if chain.first().is_some_and(|own| own.validity.contains(Timestamp::now())) {
+    if node::has_current_kubelet_certificate(&node) {
         return Ok(());
     }
     let step = reporter.start("attest", "Getting the kubelet a new certificate");
     let join = file.documents.join.clone().unwrap_or_default();
     enrol(settings, &join, &node, &Wish { control_plane: false, ..wish(&join) }, prover, &step).await?;
-    kubelet::start(&node, &Recorder::open(false)?, &step).await?;
+    node::start_kubelet(&node, &step).await?;
     step.finish();
     Ok(())
 }
@@ -86,14 +79,13 @@ async fn enrol(
     prover: &impl Prover,
     reporter: &Reporter,
 ) -> Result<(Grant, String)> {
-    let disk = Disk::at("/");
     let verifiers = Verifiers::find(&settings.verifiers, &settings.ca_cert_hashes, node.timeouts.discovery.0).await?;
-    require_own_cluster(&join.ca_cert_path, &verifiers.authority, &disk)?;
-    let key = match disk.key(Path::new(KEY))? {
+    node::require_own_cluster(&join.ca_cert_path, &verifiers.authority)?;
+    let key = match node::read_key(Path::new(KEY))? {
         Some(key) => key,
         None => {
             let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256)?;
-            write_own(Path::new(KEY), key.pem())?;
+            write_owned(Path::new(KEY), key.pem())?;
             // If a power cut lost it after it was enrolled, the machine would be locked out.
             rustix::fs::syncfs(fs_err::File::open(KEY)?.file())?;
             key
@@ -101,7 +93,6 @@ async fn enrol(
     };
     let grant = verifiers.enrol(wish, &key, prover, node.timeouts.tls_bootstrap.0).await?;
     reporter.detail(format!("[attest] Enrolled as {}", grant.node_name));
-    Recorder::open(false)?.claim(vec![node.kubelet_certificate()])?;
-    disk.apply(kubelet_store(node, &grant.certificate, key.pem(), Timestamp::now()), reporter)?;
+    node::store_kubelet_certificate(node, &grant.certificate, &key, reporter)?;
     Ok((grant, verifiers.authority))
 }

@@ -4,9 +4,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use careen_core::{Context, Reporter, Result};
-
-use crate::host::run;
-use crate::systemd;
+use careen_kubeadm::node::run;
+use careen_kubeadm::systemd;
 
 const EXT4_MAGIC: (u64, [u8; 2]) = (1080, [0x53, 0xef]);
 

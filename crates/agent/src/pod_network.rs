@@ -2,17 +2,11 @@
 
 use std::path::Path;
 
-use careen_api::kubeadm::Timeouts;
 use careen_core::{Check, Result, Wait};
+use careen_kube::RetryingClient;
+use careen_kubeadm::node::{installed, kubelet_kubeconfig, run, write_owned};
 use ipnet::IpNet;
 use serde_json::json;
-
-use super::write_own;
-use crate::client::{ApiClient, config_from_file};
-use crate::host::run;
-use crate::installed::Installed;
-use crate::plan::kubeconfigs::User;
-use crate::registration;
 
 pub const CNI_CONFIG: &str = "/etc/cni/net.d/10-careen.conflist";
 
@@ -37,12 +31,13 @@ pub(super) async fn set_up(subnet: IpNet) -> Result<()> {
     if Path::new(CNI_CONFIG).exists() {
         return Ok(());
     }
-    let node = Installed::observe(Timeouts::default())?.node;
+    let node = installed()?;
     let limit = node.timeouts.tls_bootstrap.0;
-    let client = ApiClient::new(config_from_file(&User::Kubelet.kubeconfig()).await?, limit)?;
+    let client = RetryingClient::from_file(&kubelet_kubeconfig(), limit).await?;
+    let path = format!("/api/v1/nodes/{}", node.registered_name());
     let has_range = async || {
-        let range = client.get(&registration::path(&node)).await?["spec"]["podCIDR"].as_str().map(cni_config);
+        let range = client.get(&path).await?["spec"]["podCIDR"].as_str().map(cni_config);
         Ok(range.map_or(Check::Pending("the controller manager has given it none".into()), Check::Ready))
     };
-    write_own(Path::new(CNI_CONFIG), &Wait::new("this node's range for pods", limit).poll(has_range).await?)
+    write_owned(Path::new(CNI_CONFIG), &Wait::new("this node's range for pods", limit).poll(has_range).await?)
 }

@@ -7,12 +7,11 @@ use careen_api::agent::AgentFile;
 use careen_components::{Cache, ComponentSet, Settings};
 use careen_core::files::{if_found, write_atomically};
 use careen_core::{Context, Failure, Reporter, Result};
+use careen_kubeadm::node::{has_systemd, is_in_path, is_local_node, run, write_owned};
+use careen_kubeadm::{containerd, systemd};
 use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 
-use super::node_of;
-use crate::host::{has_systemd, is_in_path, run};
-use crate::preflight::is_local_node;
-use crate::{containerd, systemd};
+use crate::host::{is_node, node_of};
 
 const MODULES: [&str; 2] = ["overlay", "br_netfilter"];
 const SWITCHES: [&str; 3] =
@@ -30,7 +29,7 @@ pub(super) async fn host(file: &AgentFile, step: Reporter) -> Result<Option<Comp
     let uses_containerd = node.runtime_endpoint.ends_with("/run/containerd/containerd.sock");
     let lacks_runtime = uses_containerd && !is_in_path("containerd");
     // Also after an interruption, so that the images are imported and `init` is told their tags.
-    let is_unfinished = !super::is_node() && Path::new(INSTALLING).exists();
+    let is_unfinished = !is_node() && Path::new(INSTALLING).exists();
     let components = match lacks_runtime || is_unfinished || !is_in_path("kubelet") {
         true => Some(install_programs(file, uses_containerd, &step).await?),
         false => None,
@@ -43,7 +42,7 @@ pub(super) async fn host(file: &AgentFile, step: Reporter) -> Result<Option<Comp
     }
     let own = components.iter().filter(|_| uses_containerd).flat_map(|components| &components.images);
     let own = own.filter(|image| file.is_control_plane() || !image.is_for_control_planes()).map(|image| &image.archive);
-    for archive in own.chain(file.agent.images.iter().filter(|_| !super::is_node())) {
+    for archive in own.chain(file.agent.images.iter().filter(|_| !is_node())) {
         let archive = archive.display().to_string();
         let import = run("ctr", &["--namespace=k8s.io", "images", "import", &archive], None).await;
         import.with_context(|| format!("could not load {archive}"))?;
@@ -76,7 +75,7 @@ async fn install_programs(file: &AgentFile, with_runtime: bool, step: &Reporter)
             .hint("set kubernetesVersion in the AgentConfiguration")
     })?;
     let components = Cache::new(Settings::of_host()?).ensure(&version, step).await?;
-    super::write_own(Path::new(INSTALLING), &components.id)?;
+    write_owned(Path::new(INSTALLING), &components.id)?;
     for (from, to) in [("lib", "/usr/local/lib"), ("cni", "/opt/cni/bin"), ("bin", "/usr/local/bin")] {
         for entry in if_found(fs_err::read_dir(components.root.join(from)))?.into_iter().flatten() {
             let (source, name) = entry.map(|entry| (entry.path(), entry.file_name().display().to_string()))?;

@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use careen_core::files::{read_versioned, versioned, write_atomically};
 use careen_core::{Context, Event, Failure, Reporter, Result};
+use careen_kube::RetryingClient;
 use careen_kube::controller::status::event;
+use careen_kubeadm::node::{has_systemd, kubelet_kubeconfig, write_owned};
 use jiff::Timestamp;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{enrol, is_node, write_own};
-use crate::client::{ApiClient, config_from_file};
-use crate::host::has_systemd;
-use crate::plan::kubeconfigs::User;
+use crate::enrol;
+use crate::host::is_node;
 
 const PATH: &str = "/var/lib/careen/agent.json";
 const FORMAT: u64 = 1;
@@ -52,7 +52,7 @@ impl Progress {
         // kubeadm's `reset` leaves the file.
         let has_joined = earlier.is_some_and(|earlier| earlier.has_joined) && is_node();
         let status = Status { has_joined, updated: Timestamp::now(), ..Status::default() };
-        write_own(Path::new(PATH), &versioned(FORMAT, &status)?)?;
+        write_owned(Path::new(PATH), &versioned(FORMAT, &status)?)?;
         Ok(Self(Arc::new(status.into())))
     }
 
@@ -114,8 +114,7 @@ fn to_console(line: &str) {
 
 async fn send_event(is_warning: bool, reason: &str, message: &str) -> Result<()> {
     let path = Some(Path::new(enrol::DISCOVERY).to_owned()).filter(|path| path.exists());
-    let config = config_from_file(&path.unwrap_or(User::Kubelet.kubeconfig())).await?;
-    let client = ApiClient::new(config, EVENT_LIMIT)?;
+    let client = RetryingClient::from_file(&path.unwrap_or_else(kubelet_kubeconfig), EVENT_LIMIT).await?;
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
     let own = client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).await?;
     let user = own["status"]["userInfo"]["username"].as_str();

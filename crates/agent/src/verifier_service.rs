@@ -7,15 +7,13 @@ use std::time::Duration;
 use careen_api::agent::{AgentConfiguration, AgentFile};
 use careen_api::kubeadm::{Documents, InitConfiguration};
 use careen_core::{Check, Context, Failure, Result, Wait};
+use careen_kubeadm::crashes::quote;
+use careen_kubeadm::node::write_owned;
+use careen_kubeadm::services::Manager;
+use careen_kubeadm::systemd;
+use careen_supervisor::{VERIFIER as NAME, VERIFIER_CONFIG as CONFIG};
 use tokio::net::TcpStream;
 
-use super::write_own;
-use crate::crashes::quote;
-use crate::services::Manager;
-use crate::systemd;
-
-pub(crate) const NAME: &str = "careen-verifier";
-pub(crate) const CONFIG: &str = "/var/lib/careen/verifier.yaml";
 const LIMIT: Duration = Duration::from_secs(90);
 
 /// Returns once it listens. One that has these settings already is left running.
@@ -34,7 +32,7 @@ pub(super) async fn ensure(file: &AgentFile) -> Result<()> {
     if fs_err::read_to_string(CONFIG).is_ok_and(|old| old == text) && TcpStream::connect(address).await.is_ok() {
         return Ok(());
     }
-    write_own(Path::new(CONFIG), &text)?;
+    write_owned(Path::new(CONFIG), &text)?;
     if matches!(manager, Manager::Systemd) {
         let unit = format!(
             "[Unit]\nDescription=careen's verifier of joining machines\nAfter=kubelet.service\nStartLimitIntervalSec=0\n\n\
@@ -53,13 +51,5 @@ pub(super) async fn ensure(file: &AgentFile) -> Result<()> {
     match Wait::new("the verifier", LIMIT).poll(listens).await {
         Err(failure) => Err(failure.because(quote("the verifier", &manager.log(NAME).await))),
         listening => listening,
-    }
-}
-
-pub(crate) async fn remove() -> Result<()> {
-    match Manager::find().filter(|_| Path::new(CONFIG).exists()) {
-        Some(Manager::Systemd) => systemd::uninstall(&[&format!("{NAME}.service")]).await,
-        Some(manager) => manager.stop(NAME).await,
-        None => Ok(()),
     }
 }

@@ -1,38 +1,79 @@
-//! The Kubernetes client.
+//! Making a client.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use careen_core::{Context, Failure, Result};
+use careen_pki::Certificate;
 use http::Uri;
 pub use kube::Client;
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
-use careen_core::{Context, Failure, Result};
-
-/// The field manager of everything that careen writes.
-pub const FIELD_MANAGER: &str = "careen";
-
 /// A client for the current context of a kubeconfig. It dials the server directly, whatever
 /// `HTTPS_PROXY` says: this is for clusters on this machine or on its own network.
 pub async fn direct_client(kubeconfig: &str) -> Result<Client> {
-    Client::try_from(direct_config(kubeconfig).await?).context("could not make a Kubernetes client")
+    direct(config_from_text(kubeconfig).await?)
 }
 
 /// As [`direct_client`], but each refusal reaches the caller at once.
 pub async fn direct_client_without_retries(kubeconfig: &str) -> Result<Client> {
-    let mut config = direct_config(kubeconfig).await?;
-    config.default_retry = false;
-    Client::try_from(config).context("could not make a Kubernetes client")
+    connect(config_from_text(kubeconfig).await?)
 }
 
 /// As [`direct_client`], to another server of the same cluster.
 pub async fn direct_client_at(kubeconfig: &str, server: &str) -> Result<Client> {
-    let mut config = direct_config(kubeconfig).await?;
+    let mut config = config_from_text(kubeconfig).await?;
     config.cluster_url = server.parse().with_context(|| format!("{server} is not a URL"))?;
+    direct(config)
+}
+
+/// The server is dialled directly, and retries are left to the caller, who knows better than a fixed timer.
+pub fn connect(mut config: Config) -> Result<Client> {
+    config.default_retry = false;
+    direct(config)
+}
+
+fn direct(mut config: Config) -> Result<Client> {
+    config.proxy_url = None;
+    config.connect_timeout = Some(Duration::from_secs(5));
     Client::try_from(config).context("could not make a Kubernetes client")
+}
+
+async fn config_from_text(kubeconfig: &str) -> Result<Config> {
+    let kubeconfig = Kubeconfig::from_yaml(kubeconfig).context("could not read the kubeconfig")?;
+    config_of(kubeconfig, None).await.context("could not use the kubeconfig")
+}
+
+pub async fn config_from_file(path: &Path) -> Result<Config> {
+    let load = async { config_of(Kubeconfig::read_from(path)?, None).await };
+    load.await.with_context(|| format!("could not use {}", path.display()))
+}
+
+async fn config_of(kubeconfig: Kubeconfig, context: Option<String>) -> Result<Config> {
+    Ok(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions { context, ..Default::default() }).await?)
+}
+
+/// For an anonymous client that trusts the certificates in `authority`.
+pub fn config_trusting(server: &str, authority: &str) -> Result<Config> {
+    let roots = Certificate::bundle_from_pem(authority)?.iter().map(|root| root.der().to_vec()).collect();
+    let mut config = Config::new(url(server)?);
+    config.root_cert = Some(roots);
+    Ok(config)
+}
+
+/// For an anonymous client that takes any server's word. Nothing secret may be sent through it.
+pub fn config_trusting_anyone(server: &str) -> Result<Config> {
+    let mut config = Config::new(url(server)?);
+    config.root_cert = Some(Vec::new());
+    config.accept_invalid_certs = true;
+    Ok(config)
+}
+
+fn url(server: &str) -> Result<Uri> {
+    server.parse().with_context(|| format!("{server:?} is not a URL"))
 }
 
 /// Which cluster to reach and as whom, with the meanings of kubectl's flags.
@@ -81,19 +122,8 @@ impl Connection {
         if merged.contexts.is_empty() && self.kubeconfig.is_none() && self.context.is_none() {
             return Ok(Config::incluster().ok());
         }
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Ok(Some(Config::from_custom_kubeconfig(merged, &options).await?))
+        config_of(merged, self.context.clone()).await.map(Some)
     }
-}
-
-async fn direct_config(kubeconfig: &str) -> Result<Config> {
-    let kubeconfig = Kubeconfig::from_yaml(kubeconfig).context("could not read the kubeconfig")?;
-    let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
-        .await
-        .context("could not use the kubeconfig")?;
-    config.proxy_url = None;
-    config.connect_timeout = Some(Duration::from_secs(5));
-    Ok(config)
 }
 
 /// The variables that send a pod's client to `server`, which is `HOST:PORT` or a URL, and not to the API's Service.
@@ -110,14 +140,6 @@ pub fn server_variables(server: &str) -> Result<Vec<Value>> {
         json!({"name": "KUBERNETES_SERVICE_HOST", "value": host}),
         json!({"name": "KUBERNETES_SERVICE_PORT", "value": port.to_string()}),
     ])
-}
-
-/// Takes one HTTP status as success, such as 404 for a deletion.
-pub fn unless_status<T>(code: u16, result: kube::Result<T>) -> kube::Result<()> {
-    match result {
-        Err(kube::Error::Api(status)) if status.code == code => Ok(()),
-        other => other.map(drop),
-    }
 }
 
 #[cfg(test)]

@@ -1,11 +1,11 @@
 //! Notices a component that cannot stay up, so that a wait ends early and with that component's own words.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use careen_core::{Failure, Result};
+pub use careen_supervisor::tail;
 use jiff::Timestamp;
 
 use crate::cri::{ContainerStatus, Runtime};
@@ -28,7 +28,6 @@ const OBSTACLES: [&str; 6] = [
     "CreateContainerError",
 ];
 
-const TAIL_BYTES: u64 = 64 << 10;
 const SHOWN_LINES: usize = 12;
 const SHOWN_WIDTH: usize = 500;
 /// How a program begins the line that says why it stops, when usage text or a stack trace follows it.
@@ -179,18 +178,6 @@ fn culprit(histories: &[History]) -> Option<&History> {
     let (suspect, needed) = (&histories[index], &histories[..index]);
     let had_its_chance = suspect.exits.len() >= 3 && needed.iter().all(|history| history.running);
     (suspect.short_lives() >= 2 || had_its_chance).then_some(suspect)
-}
-
-/// The last whole lines of a file, or nothing if it cannot be read.
-pub fn tail(path: &Path) -> String {
-    let read = || -> std::io::Result<String> {
-        let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
-        let start = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
-        file.read_to_end(&mut bytes)?;
-        let text = String::from_utf8_lossy(&bytes);
-        Ok(text.split_inclusive('\n').skip(usize::from(start > 0)).collect())
-    };
-    read().unwrap_or_default()
 }
 
 /// The end of a program's log, for an error message, with the line that says why it stopped.

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use careen_api::Gate;
 use careen_api::yaml;
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
+use careen_kube::{config_from_file, config_trusting_anyone, connect, explain, get_text};
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use crate::client::{self, config_from_file, config_trusting_anyone, connect};
 use crate::etcd::LocalMember;
 use crate::installed::Installed;
 use crate::layout::{CONTROLLER_MANAGER_PORT, Component, KUBELET_CONFIG, KUBELET_HEALTH_PORT, SCHEDULER_PORT};
@@ -159,7 +159,7 @@ impl Probe {
     async fn wait(&self, limit: Duration, reporter: &Reporter) -> Result<Duration> {
         let (client, start) = (connect(self.config.clone())?, Instant::now());
         let ask = async || {
-            let answer = tokio::time::timeout(ATTEMPT_LIMIT, client::get_text(&client, self.path)).await;
+            let answer = tokio::time::timeout(ATTEMPT_LIMIT, get_text(&client, self.path)).await;
             Ok(Check::retrying(answer.context("no answer").and_then(|answer| answer.map_err(failed_checks))))
         };
         let wait = Wait::new(format!("{} at {}{}", self.name, self.server, self.path), limit);
@@ -170,7 +170,7 @@ impl Probe {
 
 /// A health endpoint lists dozens of checks that pass.
 fn failed_checks(error: kube::Error) -> Failure {
-    let mut failure = client::explain(error);
+    let mut failure = explain(error);
     for cause in &mut failure.chain {
         *cause = cause.lines().filter(|line| !line.starts_with("[+]")).collect::<Vec<_>>().join("\n");
     }

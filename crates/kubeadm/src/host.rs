@@ -76,11 +76,11 @@ fn runs_resolved() -> bool {
     Path::new(RESOLVED_UPSTREAMS).exists() && is_active().is_ok_and(|output| output.status.success())
 }
 
-pub(crate) fn has_systemd() -> bool {
+pub fn has_systemd() -> bool {
     Path::new("/run/systemd/system").exists()
 }
 
-pub(crate) fn is_in_path(program: &str) -> bool {
+pub fn is_in_path(program: &str) -> bool {
     let runs = |file: std::fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).any(|folder| folder.join(program).metadata().is_ok_and(runs))
@@ -91,7 +91,7 @@ pub(crate) fn routes_localnet() -> bool {
 }
 
 /// Returns standard output. A failure quotes standard error.
-pub(crate) async fn run(program: &str, arguments: &[&str], input: Option<&str>) -> Result<String> {
+pub async fn run(program: &str, arguments: &[&str], input: Option<&str>) -> Result<String> {
     let mut command = tokio::process::Command::new(program);
     command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().with_context(|| format!("could not run {program}"))?;

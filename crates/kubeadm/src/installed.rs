@@ -16,10 +16,9 @@ use crate::plan::Disk;
 use crate::plan::kubeconfigs::User;
 use crate::pod_file::PodFile;
 use crate::settings::{Node, argument};
-use crate::supervisor;
 
 pub(crate) fn kubelet_flags() -> Vec<Arg> {
-    let words = supervisor::kubeadm_flags(&std::fs::read_to_string(KUBELET_FLAGS).unwrap_or_default());
+    let words = careen_supervisor::kubeadm_flags(&std::fs::read_to_string(KUBELET_FLAGS).unwrap_or_default());
     let pairs = words.iter().filter_map(|word| word.strip_prefix("--")?.split_once('='));
     pairs.map(|(name, value)| Arg::new(name, value)).collect()
 }

@@ -10,7 +10,6 @@ use crate::host::has_systemd;
 use crate::record::Recorder;
 use crate::services::Manager;
 use crate::settings::Node;
-use crate::supervisor;
 
 pub(crate) const NAME: &str = "kubelet";
 /// How many minor releases a kubelet may be behind.
@@ -43,7 +42,7 @@ pub(crate) async fn start(node: &Node, recorder: &Recorder, reporter: &Reporter)
     }
     recorder.update(|record| record.supervises = true)?;
     // It starts a kubelet that has a configuration.
-    supervisor::daemon::detach().await?;
+    careen_supervisor::daemon::detach().await?;
     reporter.detail(
         "[kubelet-start] This host has no systemd, so careen supervises the kubelet. Have \"careen supervise --detach\" \
          run at boot",

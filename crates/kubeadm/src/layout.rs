@@ -3,14 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use careen_api::patches::Target;
+pub(crate) use careen_supervisor::{KUBELET_CONFIG, KUBELET_FLAGS};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const KUBERNETES: &str = "/etc/kubernetes";
 pub(crate) const MANIFESTS: &str = "/etc/kubernetes/manifests";
 
-pub(crate) const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub(crate) const KUBELET_INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
-pub(crate) const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 pub(crate) const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
 
 pub(crate) const ETCD_CLIENT_PORT: u16 = 2379;

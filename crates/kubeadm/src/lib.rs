@@ -5,7 +5,6 @@
 
 pub mod backup;
 pub mod certs;
-mod client;
 pub mod config;
 pub mod containerd;
 pub mod crashes;
@@ -20,6 +19,7 @@ mod installed;
 pub mod join;
 mod kubelet;
 mod layout;
+pub mod node;
 mod owned_paths;
 pub mod phases;
 mod plan;
@@ -30,9 +30,10 @@ mod record;
 mod registration;
 mod replacement;
 pub mod reset;
-mod services;
+pub mod services;
 mod settings;
-mod systemd;
+mod stored;
+pub mod systemd;
 pub mod tokens;
 pub mod upgrade;
 mod usable;

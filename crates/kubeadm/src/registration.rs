@@ -5,23 +5,23 @@ use std::time::Duration;
 use careen_api::Gate;
 use careen_api::kubeadm::{ClusterConfiguration, Taint};
 use careen_core::{Check, Reporter, Result, Wait};
+use careen_kube::RetryingClient;
 use k8s_openapi::api::core::v1::Node as NodeObject;
 use kube::Api;
 use kube::runtime::watcher;
 use serde_json::{Value, json};
 
-use crate::client::ApiClient;
 use crate::plan::bracketed;
 use crate::settings::Node;
 
-pub(crate) const CONTROL_PLANE_LABELS: [&str; 2] =
+pub const CONTROL_PLANE_LABELS: [&str; 2] =
     ["node-role.kubernetes.io/control-plane", "node.kubernetes.io/exclude-from-external-load-balancers"];
 
 pub(crate) fn path(node: &Node) -> String {
     format!("/api/v1/nodes/{}", node.registered_name())
 }
 
-pub(crate) async fn wait(node: &Node, client: &ApiClient, limit: Duration, reporter: &Reporter) -> Result<()> {
+pub(crate) async fn wait(node: &Node, client: &RetryingClient, limit: Duration, reporter: &Reporter) -> Result<()> {
     let name = node.registered_name();
     let selection = watcher::Config::default().fields(&format!("metadata.name={name}"));
     let registered = |found: &[&NodeObject]| {
@@ -36,7 +36,7 @@ pub(crate) async fn wait(node: &Node, client: &ApiClient, limit: Duration, repor
 pub(crate) async fn record_runtime(
     node: &Node,
     cluster: &ClusterConfiguration,
-    client: &ApiClient,
+    client: &RetryingClient,
     reporter: &Reporter,
 ) -> Result<()> {
     if Gate::NodeLocalCriSocket.is_on(cluster) {
@@ -47,7 +47,7 @@ pub(crate) async fn record_runtime(
     client.update(&path(node), |_| json!({"metadata": {"annotations": annotations}})).await.map(drop)
 }
 
-pub(crate) async fn mark_control_plane(node: &Node, client: &ApiClient, reporter: &Reporter) -> Result<()> {
+pub(crate) async fn mark_control_plane(node: &Node, client: &RetryingClient, reporter: &Reporter) -> Result<()> {
     let marking = format!("[mark-control-plane] Marking the node {} as control-plane", node.registered_name());
     let taints = node.control_plane_taints();
     reporter.detail(format!("{marking} by adding the labels: {}", bracketed(CONTROL_PLANE_LABELS)));

@@ -3,22 +3,22 @@
 use careen_core::Result;
 
 use crate::host::{has_systemd, run};
-use crate::{crashes, supervisor, systemd};
+use crate::systemd;
 
-pub(crate) enum Manager {
+pub enum Manager {
     Systemd,
-    Supervised(supervisor::Client),
+    Supervised(careen_supervisor::Client),
 }
 
 impl Manager {
-    pub(crate) fn find() -> Option<Self> {
+    pub fn find() -> Option<Self> {
         if has_systemd() {
             return Some(Self::Systemd);
         }
-        supervisor::Client::find().map(Self::Supervised)
+        careen_supervisor::Client::find().map(Self::Supervised)
     }
 
-    pub(crate) async fn restart(&self, name: &str) -> Result<()> {
+    pub async fn restart(&self, name: &str) -> Result<()> {
         match self {
             Self::Supervised(supervisor) => supervisor.restart(name).await,
             Self::Systemd => {
@@ -51,7 +51,7 @@ impl Manager {
     }
 
     /// How it last ended, if it cannot stay up. One exit is forgiven.
-    pub(crate) async fn breakdown(&self, name: &str) -> Result<Option<String>> {
+    pub async fn breakdown(&self, name: &str) -> Result<Option<String>> {
         match self {
             Self::Supervised(supervisor) => {
                 let status = supervisor.status(name).await?;
@@ -69,9 +69,9 @@ impl Manager {
     }
 
     /// The end of its output.
-    pub(crate) async fn log(&self, name: &str) -> String {
+    pub async fn log(&self, name: &str) -> String {
         match self {
-            Self::Supervised(_) => crashes::tail(&supervisor::log_path(name)),
+            Self::Supervised(_) => careen_supervisor::tail(&careen_supervisor::log_path(name)),
             Self::Systemd => {
                 let journal =
                     run("journalctl", &["--unit", name, "--lines=200", "--output=cat", "--no-pager"], None).await;

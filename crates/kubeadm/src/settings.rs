@@ -16,16 +16,16 @@ use crate::host::{Host, RUNTIME_SOCKETS};
 use crate::layout::{KUBELET_PKI, KUBERNETES};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Node {
+pub struct Node {
     pub name: String,
     /// A `unix://` URL.
     pub runtime_endpoint: String,
     pub registration: NodeRegistration,
     pub timeouts: Timeouts,
-    pub patches: Vec<Patch>,
-    pub host: Host,
+    pub(crate) patches: Vec<Patch>,
+    pub(crate) host: Host,
     /// Where the kubeconfig phases write.
-    pub kubeconfig_dir: PathBuf,
+    pub(crate) kubeconfig_dir: PathBuf,
 }
 
 impl Node {
@@ -46,7 +46,7 @@ impl Node {
         })
     }
 
-    pub(crate) fn observe(
+    pub fn observe(
         registration: &NodeRegistration,
         timeouts: &Timeouts,
         patches: Option<&Patches>,
@@ -63,7 +63,7 @@ impl Node {
     }
 
     /// The name of the Node object, which a kubelet flag can make differ from the configured one.
-    pub(crate) fn registered_name(&self) -> &str {
+    pub fn registered_name(&self) -> &str {
         argument(&self.registration.kubelet_extra_args, "hostname-override").unwrap_or(&self.name)
     }
 
@@ -72,13 +72,13 @@ impl Node {
     }
 
     /// The link that the kubelet moves to its newest client certificate and key.
-    pub(crate) fn kubelet_certificate(&self) -> PathBuf {
+    pub fn kubelet_certificate(&self) -> PathBuf {
         let folder = argument(&self.registration.kubelet_extra_args, "cert-dir").unwrap_or(KUBELET_PKI);
         Path::new(folder).join("kubelet-client-current.pem")
     }
 
     /// The same for its serving certificate, with `serverTLSBootstrap`.
-    pub(crate) fn kubelet_serving_certificate(&self) -> PathBuf {
+    pub fn kubelet_serving_certificate(&self) -> PathBuf {
         self.kubelet_certificate().with_file_name("kubelet-server-current.pem")
     }
 
@@ -186,7 +186,7 @@ fn service_address(cluster: &ClusterConfiguration, index: u8) -> Result<IpAddr> 
 }
 
 /// The last value of a flag, which is the one that a program heeds.
-pub(crate) fn argument<'a>(arguments: &'a [Arg], name: &str) -> Option<&'a str> {
+pub fn argument<'a>(arguments: &'a [Arg], name: &str) -> Option<&'a str> {
     arguments.iter().rfind(|argument| argument.name == name).map(|argument| argument.value.as_str())
 }
 

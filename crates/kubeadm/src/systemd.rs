@@ -7,7 +7,7 @@ use careen_core::{Context, Result};
 
 use crate::host::run;
 
-pub(crate) async fn ctl(arguments: &[&str]) -> Result<String> {
+pub async fn ctl(arguments: &[&str]) -> Result<String> {
     run("systemctl", arguments, None).await
 }
 
@@ -15,7 +15,7 @@ pub(crate) fn path_of(name: &str) -> PathBuf {
     Path::new("/etc/systemd/system").join(name)
 }
 
-pub(crate) async fn install(name: &str, content: &str) -> Result<()> {
+pub async fn install(name: &str, content: &str) -> Result<()> {
     write_atomically(&path_of(name), content, 0o644)?;
     ctl(&["daemon-reload"]).await.map(drop)
 }
@@ -30,12 +30,12 @@ pub(crate) async fn uninstall(names: &[&str]) -> Result<()> {
 }
 
 /// This careen, as the start of an `ExecStart`.
-pub(crate) fn own_program() -> Result<String> {
+pub fn own_program() -> Result<String> {
     command_word(std::env::current_exe()?.to_str().context("careen's own path is not UTF-8")?)
 }
 
 /// One word after the program.
-pub(crate) fn argument(text: &str) -> Result<String> {
+pub fn argument(text: &str) -> Result<String> {
     command_word(&text.replace('$', "$$"))
 }
 

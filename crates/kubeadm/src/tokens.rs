@@ -6,6 +6,7 @@ use std::time::Duration;
 use careen_api::kubeadm::{self, Timeouts};
 use careen_api::yaml;
 use careen_core::{Context, Failure, Reporter, Result};
+use careen_kube::{RetryingClient, config_from_file, connect, explain};
 use careen_pki::{BootstrapToken, Certificate};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -13,10 +14,12 @@ use kube::api::{Api, DeleteParams, ListParams};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::client::{self, ApiClient};
 use crate::plan::bootstrap::{CLUSTER_INFO_PATH, Token, signature_key};
 use crate::plan::kubeconfigs::User;
 use crate::plan::renewal::trusting;
+
+const ATTESTATION_POLICY: &str =
+    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/careen-attested-join";
 
 const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 /// Signing only saves a joining node a wait for the controller manager, so it is not worth a long one.
@@ -26,7 +29,7 @@ const SIGNING_LIMIT: Duration = Duration::from_secs(2);
 ///
 /// It signs `cluster-info` too, so a node can use the token at once, even while no controller manager runs.
 pub async fn create(client: &kube::Client, token: &BootstrapToken, ttl: Duration) -> Result<()> {
-    let client = ApiClient::wrapping(client.clone(), Timeouts::default().kubernetes_api_call.0);
+    let client = RetryingClient::wrapping(client.clone(), Timeouts::default().kubernetes_api_call.0);
     let settings = kubeadm::BootstrapToken { ttl: kubeadm::Duration(ttl), ..kubeadm::BootstrapToken::default() };
     let secret = Token { value: token.clone(), settings }.secret(Timestamp::now())?;
     client.apply(&secret).await.context("could not create the bootstrap token")?;
@@ -35,7 +38,7 @@ pub async fn create(client: &kube::Client, token: &BootstrapToken, ttl: Duration
 
 /// Has `cluster-info` hand this CA certificate to joining nodes, in case it has been renewed.
 pub async fn publish_authority(client: &kube::Client, pem: &str) -> Result<()> {
-    let client = ApiClient::wrapping(client.clone(), Timeouts::default().kubernetes_api_call.0);
+    let client = RetryingClient::wrapping(client.clone(), Timeouts::default().kubernetes_api_call.0);
     let Some(info) = client.find(CLUSTER_INFO_PATH).await? else { return Ok(()) };
     let old = info["data"]["kubeconfig"].as_str().unwrap_or_default();
     let new = trusting(old, pem).context("could not read cluster-info")?;
@@ -46,7 +49,7 @@ pub async fn publish_authority(client: &kube::Client, pem: &str) -> Result<()> {
     Ok(())
 }
 
-async fn sign_cluster_info(client: &ApiClient, token: &BootstrapToken) -> Result<()> {
+async fn sign_cluster_info(client: &RetryingClient, token: &BootstrapToken) -> Result<()> {
     let sign = |info: &Value| {
         let kubeconfig = info["data"]["kubeconfig"].as_str().unwrap_or_default();
         json!({"data": {signature_key(token): token.sign(kubeconfig)}})
@@ -79,9 +82,9 @@ impl Tokens {
     /// Without a `kubeconfig`, it takes the one that kubectl would, and failing that `admin.conf`.
     pub async fn connect(kubeconfig: Option<&Path>, dry_run: bool) -> Result<Self> {
         let path = kubeconfig.map_or_else(usual_kubeconfig, Path::to_owned);
-        let config = client::config_from_file(&path).await;
+        let config = config_from_file(&path).await;
         let config = config.map_err(|failure| failure.hint("run this on a control plane, or give --kubeconfig"))?;
-        Ok(Self { client: client::connect(config.clone())?, config, dry_run })
+        Ok(Self { client: connect(config.clone())?, config, dry_run })
     }
 
     /// Generates the token if the settings give none. One that exists is never replaced.
@@ -93,7 +96,7 @@ impl Tokens {
     ) -> Result<BootstrapToken> {
         let token = Token::new(settings)?;
         let (id, secret) = (token.value.id(), token.secret(Timestamp::now())?);
-        let client = ApiClient::wrapping(self.client.clone(), timeouts.kubernetes_api_call.0);
+        let client = RetryingClient::wrapping(self.client.clone(), timeouts.kubernetes_api_call.0);
         if client.find(&format!("{SECRETS}/{}", secret_name(id))).await?.is_some() {
             let problem = format!("a token with id {id:?} already exists");
             return Err(Failure::new(problem).hint(format!("remove it first with `token delete {id}`")));
@@ -104,7 +107,7 @@ impl Tokens {
         }
         client.create(SECRETS, &secret).await.context("could not create the bootstrap token")?;
         if token.settings.usages.iter().any(|usage| usage == "signing") {
-            drop(sign_cluster_info(&ApiClient::wrapping(self.client.clone(), SIGNING_LIMIT), &token.value).await);
+            drop(sign_cluster_info(&RetryingClient::wrapping(self.client.clone(), SIGNING_LIMIT), &token.value).await);
         }
         Ok(token.value)
     }
@@ -112,7 +115,7 @@ impl Tokens {
     /// A Secret that holds no valid token is passed over with a warning.
     pub async fn list(&self, reporter: &Reporter) -> Result<Vec<Listed>> {
         let selection = ListParams::default().fields("type=bootstrap.kubernetes.io/token");
-        let secrets = self.secrets().list(&selection).await.map_err(client::explain);
+        let secrets = self.secrets().list(&selection).await.map_err(explain);
         let read = |secret: &Secret| {
             let name = secret.metadata.name.as_deref().unwrap_or_default();
             listed(name, secret).map_err(|why| reporter.warn(format!("the Secret {name} is no token: {why}"))).ok()
@@ -128,7 +131,7 @@ impl Tokens {
         } else {
             secrets.delete(&name, &DeleteParams::default()).await.map(drop)
         };
-        outcome.map_err(client::explain).with_context(|| format!("failed to delete bootstrap token {id:?}"))
+        outcome.map_err(explain).with_context(|| format!("failed to delete bootstrap token {id:?}"))
     }
 
     /// The `host:port` that the kubeconfig names, and the pin of each CA that it trusts.
@@ -177,4 +180,9 @@ fn listed(name: &str, secret: &Secret) -> Result<Listed> {
         usages: usages.map(str::to_owned).collect(),
         groups: field("auth-extra-groups").split(',').filter(|group| !group.is_empty()).map(str::to_owned).collect(),
     })
+}
+
+/// Whether this cluster takes nodes only by attestation.
+pub(crate) async fn are_replaced_by_attestation(client: &RetryingClient) -> Result<bool> {
+    Ok(client.find(ATTESTATION_POLICY).await?.is_some())
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use careen_api::kubeadm::ClusterConfiguration;
 use careen_core::{Check, Reporter, Result, Wait};
+use careen_kube::RetryingClient;
 use serde_json::{Value, json};
 
-use crate::client::ApiClient;
 use crate::layout::Component;
 use crate::plan::Disk;
 use crate::pod_file::PodFile;
@@ -24,7 +24,12 @@ pub(crate) async fn services_work(cluster: &ClusterConfiguration, limit: Duratio
 
 /// The controller manager makes a pod, the scheduler places it and this control plane's kubelet runs it. Its image is
 /// the scheduler's, which the node is sure to have.
-pub(crate) async fn a_job_runs(node: &Node, client: &ApiClient, on_pod_network: bool, step: &Reporter) -> Result<()> {
+pub(crate) async fn a_job_runs(
+    node: &Node,
+    client: &RetryingClient,
+    on_pod_network: bool,
+    step: &Reporter,
+) -> Result<()> {
     let Some(scheduler) = PodFile::of(Component::Scheduler, &Disk::at("/"))? else { return Ok(()) };
     let limit = node.timeouts.control_plane_component_health_check.0;
     let here = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.registered_name()]}]});

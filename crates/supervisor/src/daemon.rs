@@ -8,7 +8,11 @@ use std::time::Duration;
 use careen_core::{Check, Context, Failure, Result, Wait};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Client, SOCKET, Service, log_path, server, supervise};
+use crate::client::Client;
+use crate::logs::{LOG_FOLDER, log_path, tail};
+use crate::protocol::SOCKET;
+use crate::server::{self, supervise};
+use crate::service::Service;
 
 /// The subcommand that calls [`run`].
 pub const COMMAND: &str = "supervise";
@@ -38,7 +42,7 @@ pub async fn detach() -> Result<Client> {
         return Ok(running);
     }
     let log = log_path("supervisor");
-    fs_err::create_dir_all(server::LOG_FOLDER)?;
+    fs_err::create_dir_all(LOG_FOLDER)?;
     let mut command = Command::new(std::env::current_exe()?);
     command.arg0("careen").args([COMMAND, &format!("--{DETACHED_FLAG}")]).current_dir("/");
     // As under systemd, the kubelet gets nothing else of the caller's. Preflight found it on this path.
@@ -49,17 +53,17 @@ pub async fn detach() -> Result<Client> {
         std::future::ready(match (Client::find(), child.try_wait()) {
             (Some(client), _) => Ok(Check::Ready(client)),
             (None, Ok(None)) => Ok(Check::Pending("its socket does not answer".into())),
-            (None, _) => Err(Failure::new("the supervisor ended").because(crate::crashes::tail(&log))),
+            (None, _) => Err(Failure::new("the supervisor ended").because(tail(&log))),
         })
     };
     Wait::new("the supervisor", LIMIT).poll(answers).await
 }
 
-/// Ends the daemon, if it runs, and removes its sockets and logs.
-pub(crate) async fn end() -> Result<()> {
+/// Ends the daemon, if it runs, and gives the paths of its sockets and logs, for removal.
+pub async fn end() -> Result<Vec<PathBuf>> {
     match Client::find().and_then(|client| client.process()) {
         // The host would end with it.
-        Some(Pid::INIT) => return Ok(()),
+        Some(Pid::INIT) => return Ok(Vec::new()),
         Some(pid) => kill_process(pid, Signal::TERM).context("could not end the supervisor")?,
         None => {}
     }
@@ -68,6 +72,6 @@ pub(crate) async fn end() -> Result<()> {
     let mut paths = [SOCKET, server::NOTIFY_SOCKET, LOCK, server::RUN_FOLDER].map(PathBuf::from).to_vec();
     let logs = ["supervisor", Service::Kubelet.name(), Service::Verifier.name()].map(log_path);
     paths.extend(logs.into_iter().flat_map(|log| [log.with_extension("log.1"), log]));
-    paths.push(Path::new(server::LOG_FOLDER).to_owned());
-    crate::reset::remove(&paths)
+    paths.push(Path::new(LOG_FOLDER).to_owned());
+    Ok(paths)
 }

@@ -3,102 +3,15 @@
 //! [`supervise`] is the server, fit to be process 1. [`Client`] talks to it over a Unix socket, one
 //! line of JSON each way.
 
+mod client;
 pub mod daemon;
+mod logs;
+mod protocol;
 mod server;
 mod service;
 
-use std::path::{Path, PathBuf};
-
-use careen_core::{Context, Failure, Result};
-use rustix::process::Pid;
-use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
-
+pub use client::Client;
+pub use logs::{log_path, tail};
+pub use protocol::ServiceStatus;
 pub use server::supervise;
-pub use service::Service;
-pub(crate) use service::kubeadm_flags;
-
-const SOCKET: &str = "/run/careen/supervisor.sock";
-
-/// Where a supervised service's output goes.
-pub fn log_path(service: &str) -> PathBuf {
-    Path::new(server::LOG_FOLDER).join(format!("{service}.log"))
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ServiceStatus {
-    /// It runs, or is about to be started for the first time.
-    pub running: bool,
-    /// It has said that it serves. A service that never says so is ready once it runs.
-    pub ready: bool,
-    /// Exits since the last restart request.
-    pub failures: u32,
-    pub last_exit: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum Verb {
-    Restart,
-    Stop,
-    Status,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-struct Request {
-    verb: Verb,
-    service: String,
-}
-
-type Reply = Result<ServiceStatus, String>;
-
-pub struct Client {
-    socket: PathBuf,
-}
-
-impl Client {
-    /// This host's supervisor, if it has one.
-    pub fn find() -> Option<Self> {
-        // One that was killed leaves its socket behind.
-        std::os::unix::net::UnixStream::connect(SOCKET).is_ok().then(|| Self { socket: SOCKET.into() })
-    }
-
-    pub(crate) fn is_process_one(&self) -> bool {
-        self.process() == Some(Pid::INIT)
-    }
-
-    fn process(&self) -> Option<Pid> {
-        let stream = std::os::unix::net::UnixStream::connect(&self.socket).ok()?;
-        stream.set_nonblocking(true).ok()?;
-        Pid::from_raw(UnixStream::from_std(stream).ok()?.peer_cred().ok()?.pid()?)
-    }
-
-    /// The supervisor of the host whose file system is at `root`.
-    pub fn under(root: &Path) -> Self {
-        Self { socket: root.join(SOCKET.trim_start_matches('/')) }
-    }
-
-    /// Returns once the old process, if any, has ended.
-    pub async fn restart(&self, service: &str) -> Result<()> {
-        self.ask(Verb::Restart, service).await.map(drop).with_context(|| format!("could not restart {service}"))
-    }
-
-    /// Returns once the process has ended.
-    pub async fn stop(&self, service: &str) -> Result<()> {
-        self.ask(Verb::Stop, service).await.map(drop).with_context(|| format!("could not stop {service}"))
-    }
-
-    pub async fn status(&self, service: &str) -> Result<ServiceStatus> {
-        self.ask(Verb::Status, service).await.with_context(|| format!("could not ask the supervisor about {service}"))
-    }
-
-    async fn ask(&self, verb: Verb, service: &str) -> Result<ServiceStatus> {
-        let mut stream = UnixStream::connect(&self.socket).await?;
-        let request = serde_json::to_string(&Request { verb, service: service.to_owned() })?;
-        stream.write_all(format!("{request}\n").as_bytes()).await?;
-        let mut reply = Vec::new();
-        stream.read_to_end(&mut reply).await?;
-        serde_json::from_slice::<Reply>(&reply)?.map_err(Failure::new)
-    }
-}
+pub use service::{KUBELET_CONFIG, KUBELET_FLAGS, Service, VERIFIER, VERIFIER_CONFIG, kubeadm_flags};

@@ -16,10 +16,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use signal_hook::consts::{SIGCHLD, SIGTERM};
 
-use super::{Reply, Request, SOCKET, Service, ServiceStatus, Verb, log_path};
+use crate::logs::{LOG_FOLDER, log_path};
+use crate::protocol::{Reply, Request, SOCKET, ServiceStatus, Verb};
+use crate::service::Service;
 
 pub(super) const RUN_FOLDER: &str = "/run/careen";
-pub(super) const LOG_FOLDER: &str = "/var/log/careen";
 pub(super) const NOTIFY_SOCKET: &str = "/run/careen/notify.sock";
 const STOP_GRACE: Duration = Duration::from_secs(5);
 const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(5);

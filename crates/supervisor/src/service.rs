@@ -7,8 +7,10 @@ use std::process::Command;
 use careen_core::Result;
 use careen_core::files::if_found;
 
-use crate::agent::verifier_service;
-use crate::layout::{KUBELET_CONFIG, KUBELET_FLAGS};
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+pub const VERIFIER: &str = "careen-verifier";
+pub const VERIFIER_CONFIG: &str = "/var/lib/careen/verifier.yaml";
 
 #[derive(Clone, Debug)]
 pub enum Service {
@@ -25,7 +27,7 @@ impl Service {
         match self {
             Self::Containerd { .. } => "containerd",
             Self::Kubelet => "kubelet",
-            Self::Verifier => verifier_service::NAME,
+            Self::Verifier => VERIFIER,
         }
     }
 
@@ -34,7 +36,7 @@ impl Service {
         match self {
             Self::Containerd { .. } => true,
             Self::Kubelet => Path::new(KUBELET_CONFIG).exists(),
-            Self::Verifier => Path::new(verifier_service::CONFIG).exists(),
+            Self::Verifier => Path::new(VERIFIER_CONFIG).exists(),
         }
     }
 
@@ -47,7 +49,7 @@ impl Service {
         let mut command = Command::new(if matches!(self, Self::Verifier) { "/proc/self/exe" } else { self.name() });
         match self {
             Self::Containerd { environment } => command.envs(environment.iter().cloned()),
-            Self::Verifier => command.arg0("careen").args(["verifier", "--config", verifier_service::CONFIG]),
+            Self::Verifier => command.arg0("careen").args(["verifier", "--config", VERIFIER_CONFIG]),
             Self::Kubelet => command
                 .arg("--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf")
                 .arg("--kubeconfig=/etc/kubernetes/kubelet.conf")
@@ -59,7 +61,7 @@ impl Service {
 }
 
 /// Reads `KUBELET_KUBEADM_ARGS` as systemd would: unquote the value, then split it into words.
-pub(crate) fn kubeadm_flags(file: &str) -> Vec<String> {
+pub fn kubeadm_flags(file: &str) -> Vec<String> {
     let value = file.lines().find_map(|line| line.strip_prefix("KUBELET_KUBEADM_ARGS=")).unwrap_or_default();
     words(&words(value).join(" "))
 }

@@ -2,13 +2,13 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use careen_kubeadm::node::CONTROL_PLANE_LABELS;
 use careen_pki::PublicKey;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::enrolment::Enrolment;
 use super::{Claim, Machine, Reason, Refusal, Request};
-use crate::registration::CONTROL_PLANE_LABELS;
 
 /// Either way, since clocks differ.
 const WINDOW: SignedDuration = SignedDuration::from_mins(5);

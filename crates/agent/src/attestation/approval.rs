@@ -1,10 +1,10 @@
 //! What a verifier decides about a kubelet's certificate signing request. No I/O.
 
+use careen_kubeadm::node::NODES_GROUP;
 use careen_pki::{AltName, RequestedNames};
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 
 use super::{Machine, Reason, Refusal};
-use crate::plan::kubeconfigs::NODES_GROUP;
 
 const SERVING: &str = "kubernetes.io/kubelet-serving";
 const CLIENT: &str = "kubernetes.io/kube-apiserver-client-kubelet";

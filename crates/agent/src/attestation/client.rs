@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use careen_api::kubeadm::Taint;
 use careen_core::{Check, Context, Failure, Result, Wait};
+use careen_kube::{config_trusting, config_trusting_anyone, connect};
+use careen_kubeadm::join::pinned;
 use careen_pki::{Certificate, PrivateKey};
 use http::StatusCode;
 use http_body_util::{BodyExt, Limited};
@@ -13,7 +15,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::protocol::{AUTHORITY_PATH, ENROL_PATH, SERVER_NAME};
 use super::{Claim, Grant, Prover, Reason, Refusal, Request, enrolment};
-use crate::client::{config_trusting, config_trusting_anyone, connect, pinned};
 
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(45);
 const LARGEST_ANSWER: usize = 1 << 20;

@@ -22,7 +22,6 @@ pub use self::client::{Verifiers, Wish};
 pub use self::enrolment::forget;
 pub use self::protocol::{Claim, Grant, Reason, Refusal, Rejection, Request};
 pub use self::secret::{SecretProver, SecretRecords};
-pub(crate) use self::verifier::is_required;
 pub use self::verifier::run_verifier;
 
 /// A machine as its provider records it. Nothing here comes from the machine itself.

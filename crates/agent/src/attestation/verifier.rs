@@ -13,7 +13,8 @@ use careen_api::yaml;
 use careen_components::sha256;
 use careen_core::{Context, Failure, Reporter, Result};
 use careen_kube::controller::{Controller, touched};
-use careen_kube::unless_status;
+use careen_kube::{RetryingClient, config_from_file, unless_status};
+use careen_kubeadm::node::{AUTOMATIC_APPROVALS, NODES_GROUP, cluster_signer, read_shared_files, stored_cluster};
 use careen_pki::{Authority, Certificate, Profile, PublicKey, Validity};
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
@@ -32,13 +33,7 @@ use super::protocol::SharedFile;
 use super::{
     Claim, Grant, Machine, Reason, Records, Refusal, Rejection, Request, admission, approval, enrolment, server,
 };
-use crate::client::{ApiClient, config_from_file};
-use crate::plan::bootstrap::AUTOMATIC_APPROVALS;
-use crate::plan::kubeconfigs::NODES_GROUP;
-use crate::plan::renewal::Inventory;
-use crate::plan::{Disk, certificates::Ca, shared_certificates, stored_config};
 
-const POLICY_PATH: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/careen-attested-join";
 const API_LIMIT: Duration = Duration::from_secs(20);
 const RESYNC_PERIOD: Duration = Duration::from_mins(10);
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
@@ -58,11 +53,6 @@ pub(super) struct Verifier<R> {
     reporter: Reporter,
 }
 
-/// Whether this cluster takes nodes only by attestation.
-pub(crate) async fn is_required(client: &ApiClient) -> Result<bool> {
-    Ok(client.find(POLICY_PATH).await?.is_some())
-}
-
 /// Runs until a signal comes. It listens only once a token can no longer get a certificate.
 pub async fn run_verifier(
     settings: &Attestation,
@@ -71,7 +61,7 @@ pub async fn run_verifier(
     reporter: &Reporter,
 ) -> Result<()> {
     let client = connect(kubeconfig).await?;
-    let cluster: ClusterConfiguration = stored_config::CLUSTER.read(&client).await?;
+    let cluster = stored_cluster(&client).await?;
     let authority = fs_err::read_to_string(cluster.certificates_dir.join("ca.crt"))?;
     let pins = Certificate::bundle_from_pem(&authority)?.iter().map(Certificate::pin).collect();
     let tls = server::acceptor(&signer(&cluster)?)?;
@@ -102,17 +92,16 @@ pub async fn run_verifier(
 }
 
 /// Anew for each use, so that a renewed kubeconfig takes effect.
-async fn connect(kubeconfig: &Path) -> Result<ApiClient> {
-    ApiClient::new(config_from_file(kubeconfig).await?, API_LIMIT)
+async fn connect(kubeconfig: &Path) -> Result<RetryingClient> {
+    RetryingClient::from_file(kubeconfig, API_LIMIT).await
 }
 
 fn signer(cluster: &ClusterConfiguration) -> Result<Authority> {
-    let signer = Inventory { cluster, disk: &Disk::at("/"), now: Timestamp::now() }.signer(Ca::Cluster);
-    signer.context("attestation needs the cluster CA's key on each control plane")
+    cluster_signer(cluster).context("attestation needs the cluster CA's key on each control plane")
 }
 
 /// The policy holds even after `kubeadm upgrade` has made the bindings again.
-async fn require_attestation(client: &ApiClient) -> Result<()> {
+async fn require_attestation(client: &RetryingClient) -> Result<()> {
     client.apply_all(&yaml::documents(include_str!("policy.yaml"))?).await?;
     for (binding, ..) in AUTOMATIC_APPROVALS {
         client.delete(&format!("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{binding}")).await?;
@@ -146,19 +135,16 @@ impl<R: Records> Verifier<R> {
         Ok(self.grant(&client, &machine, &claim, &key).await?)
     }
 
-    async fn grant(&self, client: &ApiClient, machine: &Machine, claim: &Claim, key: &PublicKey) -> Result<Grant> {
+    async fn grant(&self, client: &RetryingClient, machine: &Machine, claim: &Claim, key: &PublicKey) -> Result<Grant> {
         let node: Node = serde_json::from_value(admission::node_object(machine, claim))?;
         let created = Api::all(client.kube()).create(&PostParams::default(), &node).await;
         unless_status(409, created).context("could not create the Node")?;
 
-        let cluster: ClusterConfiguration = stored_config::CLUSTER.read(client).await?;
+        let cluster = stored_cluster(client).await?;
         let profile = Profile::client(&format!("system:node:{}", machine.node_name), &[NODES_GROUP]);
         let validity = Validity::starting(Timestamp::now(), cluster.certificate_validity_period.0)?;
-        let mut shared_files = Vec::new();
-        for (name, path) in shared_certificates::files(&cluster).into_iter().filter(|_| claim.control_plane) {
-            let content = Disk::at("/").read(&path)?;
-            shared_files.extend(content.map(|content| SharedFile { name: name.into(), path, content }));
-        }
+        let files = if claim.control_plane { read_shared_files(&cluster)? } else { Vec::new() };
+        let shared_files = files.into_iter().map(|(name, path, content)| SharedFile { name, path, content }).collect();
         let server = config_from_file(&self.kubeconfig).await?.cluster_url.to_string();
         Ok(Grant {
             node_name: machine.node_name.clone(),
@@ -225,7 +211,7 @@ impl<R: Records> Verifier<R> {
         }
     }
 
-    async fn forget_the_gone(&self, client: &ApiClient) -> Result<()> {
+    async fn forget_the_gone(&self, client: &RetryingClient) -> Result<()> {
         let nodes = Api::<Node>::all(client.kube()).list_metadata(&Default::default()).await?;
         let names: std::collections::HashSet<_> = nodes.iter().map(ResourceExt::name_any).collect();
         for stored in enrolment::list(&client.kube()).await? {

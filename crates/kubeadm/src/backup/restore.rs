@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use careen_api::kubeadm::{ClusterConfiguration, NodeRegistration, Timeouts};
 use careen_core::files::{if_found, write_atomically};
 use careen_core::{Context, Failure, Reporter, Result};
+use careen_kube::{RetryingClient, config_from_file};
 use jiff::Timestamp;
 
 use super::archive::{self, Backup, SavedFile};
 use super::etcd_data;
-use crate::client::{ApiClient, config_from_file};
 use crate::crashes::CrashWatch;
 use crate::host::Host;
 use crate::installed::{Installed, layout_of};
@@ -189,7 +189,7 @@ async fn start(plane: ControlPlane<'_>, cluster: &ClusterConfiguration, reporter
     // The cluster's endpoint may not lead here yet.
     let mut config = config_from_file(&User::Admin.kubeconfig()).await?;
     health::aim_at_local_server(&mut config, plane.address, &disk)?;
-    let client = ApiClient::new(config, node.timeouts.kubernetes_api_call.0)?;
+    let client = RetryingClient::new(config, node.timeouts.kubernetes_api_call.0)?;
     crate::tokens::publish_authority(&client.kube(), &disk.require(&cluster.certificates_dir.join("ca.crt"))?).await?;
     usable::a_job_runs(node, &client, false, reporter).await
 }

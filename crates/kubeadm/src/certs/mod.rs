@@ -10,6 +10,7 @@ use std::time::Duration;
 use careen_api::kubeadm::{ClusterConfiguration, InitConfiguration};
 use careen_api::yaml;
 use careen_core::{Context, Reporter, Result};
+use careen_kube::{config_from_file, connect, explain};
 use careen_pki::{Authority, Credentials, PrivateKey, Profile, Validity};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -17,6 +18,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 pub use self::recover::recover;
 pub use self::restart::restart_readers;
 use crate::host::Host;
+use crate::layout;
 use crate::plan::certificates::{ADMINS_GROUP, Ca, Issuer, KeyPair};
 use crate::plan::reissue::Reissue;
 pub use crate::plan::reissue::is_due;
@@ -25,7 +27,6 @@ pub use crate::plan::renewal::{Expiration, Expirations, Renewable, embedded_cert
 use crate::plan::stored_config::{CLUSTER, Place};
 use crate::plan::{Disk, Keys, issuance};
 use crate::settings::{ControlPlane, Node, key_algorithm};
-use crate::{client, layout};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 
@@ -54,10 +55,10 @@ pub fn issue_admin(cluster: &ClusterConfiguration, authority: &Authority) -> Res
 /// Asks once: whoever renews certificates often has no API server that would answer.
 pub async fn stored_configuration(kubeconfig: &Path) -> Result<ClusterConfiguration> {
     let Place { config_map, key } = CLUSTER;
-    let client = client::connect(client::config_from_file(kubeconfig).await?)?;
+    let client = connect(config_from_file(kubeconfig).await?)?;
     let config_maps = kube::Api::<ConfigMap>::namespaced(client, "kube-system");
     let answer = tokio::time::timeout(ANSWER_LIMIT, config_maps.get(config_map)).await.ok();
-    let data = answer.context("the API server did not answer")?.map_err(client::explain)?.data.unwrap_or_default();
+    let data = answer.context("the API server did not answer")?.map_err(explain)?.data.unwrap_or_default();
     Ok(yaml::from_str(data.get(key).with_context(|| format!("the ConfigMap {config_map} has no key {key}"))?)?)
 }
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 use careen_api::kubeadm::{BootstrapTokenDiscovery, ClusterConfiguration, Discovery, Timeouts};
 use careen_core::files::{if_found, replace_atomically};
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
+use careen_kube::{RetryingClient, config_from_file};
 use careen_pki::{BootstrapToken, Certificate};
 use jiff::Timestamp;
 
 use super::restart::stop;
-use crate::client::{ApiClient, config_from_file};
 use crate::installed::{Installed, own_layout};
 use crate::layout::Component;
 use crate::plan::certificates::Ca;
@@ -20,7 +20,7 @@ use crate::plan::{Disk, Keys};
 use crate::record::Recorder;
 use crate::services::Manager;
 use crate::settings::key_algorithm;
-use crate::{attestation, health, join, kubelet, preflight, registration, tokens};
+use crate::{health, join, kubelet, preflight, registration, tokens};
 
 const TOKEN_LIFE: Duration = Duration::from_hours(2);
 const QUORUM_LIMIT: Duration = Duration::from_secs(40);
@@ -67,10 +67,10 @@ async fn control_plane(
     }
     let mut config = config_from_file(&User::Admin.kubeconfig()).await?;
     health::aim_at_local_server(&mut config, installed.require_control_plane()?, &disk)?;
-    let client = ApiClient::new(config, node.timeouts.kubernetes_api_call.0)?;
+    let client = RetryingClient::new(config, node.timeouts.kubernetes_api_call.0)?;
     tokens::publish_authority(&client.kube(), &access.authority).await?;
     restart_addons(&client, installed, &access).await?;
-    if attestation::is_required(&client).await? {
+    if tokens::are_replaced_by_attestation(&client).await? {
         reporter.detail("[certs] This node is recovered. On each worker, run: careen agent");
     } else if client.get(WORKERS).await?["items"][0].is_object() {
         let token = BootstrapToken::generate()?;
@@ -104,8 +104,7 @@ async fn worker(installed: &Installed, old: ClusterAccess, token: Option<&str>, 
     let path = config["authentication"]["x509"]["clientCAFile"].as_str().map(PathBuf::from);
     replace_atomically(&path.context("the kubelet's configuration names no CA")?, &access.authority, 0o644)?;
     restart(installed, &access, &[], reporter).await?;
-    let client =
-        ApiClient::new(config_from_file(&User::Kubelet.kubeconfig()).await?, node.timeouts.kubernetes_api_call.0)?;
+    let client = RetryingClient::from_file(&User::Kubelet.kubeconfig(), node.timeouts.kubernetes_api_call.0).await?;
     registration::wait(node, &client, node.timeouts.tls_bootstrap.0, reporter).await?;
     reporter.detail("[certs] This node is recovered");
     Ok(())
@@ -138,7 +137,7 @@ async fn restart(
 }
 
 /// They read the CA when they start, and their tokens have long expired.
-async fn restart_addons(client: &ApiClient, installed: &Installed, access: &ClusterAccess) -> Result<()> {
+async fn restart_addons(client: &RetryingClient, installed: &Installed, access: &ClusterAccess) -> Result<()> {
     let own = Certificate::from_pem(&access.authority)?;
     let is_current = async || {
         let published = client.get(ROOT_CA).await?;

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use careen_core::files::if_found;
 use careen_core::{Check, Context, Failure, Result, Wait};
+use careen_kube::RetryingClient;
 use serde_json::Value;
 
 use super::{Etcd, Member};
-use crate::client::ApiClient;
 use crate::cri::Runtime;
 use crate::layout::{Component, ETCD_CLIENT_PORT};
 use crate::plan::Disk;
@@ -66,7 +66,7 @@ fn client_url(host: &str) -> String {
 
 /// Client URLs from etcd's mirror pods. In a new cluster those can take many seconds to appear, so the addresses of
 /// the API servers, beside which etcd runs, follow. A wrong guess is harmless: only a member has the right certificate.
-pub(crate) async fn likely_members(client: &ApiClient) -> Result<Vec<String>> {
+pub(crate) async fn likely_members(client: &RetryingClient) -> Result<Vec<String>> {
     let (pods, servers) = tokio::try_join!(client.get(ETCD_PODS), client.find(API_SERVERS))?;
     let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
     let mut urls = Vec::new();

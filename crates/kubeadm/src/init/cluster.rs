@@ -5,25 +5,25 @@ use std::net::SocketAddr;
 use careen_api::kubeadm::Taint;
 use careen_api::yaml;
 use careen_core::{Reporter, Result};
+use careen_kube::{RetryingClient, config_from_file};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Init, dns_endpoint, head_start, service_routes};
-use crate::client::{ApiClient, config_from_file};
 use crate::layout::Component;
 use crate::plan::addons::{self, Addon, COREDNS_CONFIG_PATH, COREDNS_DEPLOYMENT_PATH, RunningCoreDns};
 use crate::plan::kubeconfigs::User;
 use crate::plan::{self, bootstrap, controller_accounts, shared_certificates, stored_config};
 use crate::settings::argument;
-use crate::{attestation, dry_run, health, registration};
+use crate::{dry_run, health, registration, tokens};
 
 impl Init {
     /// The first call also gives `admin.conf` its rights.
-    pub(super) async fn client(&self) -> Result<&ApiClient> {
+    pub(super) async fn client(&self) -> Result<&RetryingClient> {
         let connect = async || {
             let limit = self.node.timeouts.kubernetes_api_call.0;
             if let Some(given) = self.options.kubeconfig.as_ref().filter(|given| **given != User::Admin.kubeconfig()) {
-                return ApiClient::new(config_from_file(given).await?, limit);
+                return RetryingClient::new(config_from_file(given).await?, limit);
             }
             let user = if self.disk.exists(&User::SuperAdmin.kubeconfig()) { User::SuperAdmin } else { User::Admin };
             let mut config = config_from_file(&user.kubeconfig()).await?;
@@ -35,7 +35,7 @@ impl Init {
             {
                 health::aim_at_local_server(&mut config, self.address, &self.disk)?;
             }
-            let client = ApiClient::new(config, limit)?;
+            let client = RetryingClient::new(config, limit)?;
             client.apply(&bootstrap::admins_binding()).await?;
             Ok(client)
         };
@@ -116,7 +116,8 @@ impl Init {
             many => say(&format!("Using tokens: {}", plan::bracketed(many.iter().map(|token| &token.value)))),
         }
         say("Configuring bootstrap tokens, cluster-info ConfigMap, RBAC Roles");
-        let is_attested = !self.options.init.dry_run && attestation::is_required(self.client().await?).await?;
+        let is_attested =
+            !self.options.init.dry_run && tokens::are_replaced_by_attestation(self.client().await?).await?;
         let mut objects = bootstrap::joining_rules(is_attested);
         for token in &self.tokens {
             objects.push(token.secret(Timestamp::now())?);

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 
 use careen_api::kubeadm::{ClusterConfiguration, InitConfiguration};
 use careen_core::{Failure, Reporter, Result};
+use careen_kube::RetryingClient;
 use careen_pki::CertificateKey;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -22,7 +23,6 @@ use tokio::sync::OnceCell;
 use self::late_start::HeldBack;
 use self::phases::{Task, workflow};
 use self::summary::Summary;
-use crate::client::ApiClient;
 use crate::crashes::CrashWatch;
 use crate::dry_run::{self, DryRun};
 use crate::host::Host;
@@ -95,7 +95,7 @@ struct Init {
     starts_kube_proxy: bool,
     has_begun: Cell<bool>,
     held_back: HeldBack,
-    client: OnceCell<ApiClient>,
+    client: OnceCell<RetryingClient>,
 }
 
 impl Init {

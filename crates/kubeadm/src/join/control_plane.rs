@@ -3,12 +3,12 @@
 use careen_api::kubeadm::JoinControlPlane;
 use careen_api::{Gate, Release};
 use careen_core::{Failure, Reporter, Result};
+use careen_kube::RetryingClient;
 use jiff::Timestamp;
 
 use super::Join;
 use super::membership::Membership;
 use super::phases::ControlPlaneTask;
-use crate::client::ApiClient;
 use crate::layout::{Component, KUBERNETES, MANIFESTS};
 use crate::plan::certificates::{Issuer, KeyPair};
 use crate::plan::kubeconfigs::{self, ClusterAccess, User};
@@ -89,7 +89,7 @@ impl Join {
     async fn download_certificates(
         &self,
         plane: ControlPlane<'_>,
-        client: &ApiClient,
+        client: &RetryingClient,
         key: &str,
         step: &Reporter,
     ) -> Result<()> {

@@ -6,18 +6,18 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use careen_core::{Check, Context, Failure, Result, Wait};
+use careen_kube::RetryingClient;
 use careen_pki::{KeyAlgorithm, PrivateKey, Profile};
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use kube::Api;
 use kube::runtime::watcher;
 use serde_json::json;
 
-use crate::client::ApiClient;
 use crate::plan::kubeconfigs::NODES_GROUP;
 use crate::settings::Node;
 
 /// The PEM certificate and its key. The request is the one that a kubelet makes, so the same rules approve it.
-pub(super) async fn request(node: &Node, client: &ApiClient) -> Result<(String, PrivateKey)> {
+pub(super) async fn request(node: &Node, client: &RetryingClient) -> Result<(String, PrivateKey)> {
     let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256)?;
     let request = json!({
         "apiVersion": "certificates.k8s.io/v1",

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use careen_api::kubeadm::{BootstrapTokenDiscovery, Discovery};
 use careen_core::{Check, Context, Failure, Result, Wait};
-use careen_pki::BootstrapToken;
+use careen_kube::{Refusals, config_trusting, config_trusting_anyone, connect, explain, get_text, status_of};
+use careen_pki::{BootstrapToken, Certificate};
 use http::StatusCode;
 use kube::Config;
 use kube::config::{AuthInfo, Kubeconfig};
 use serde_json::Value;
 
-use crate::client::{self, Refusals, config_trusting, config_trusting_anyone, connect, pinned, status_of};
 use crate::plan::Disk;
 use crate::plan::bootstrap::{CLUSTER_INFO_PATH, signature_key};
 use crate::plan::kubeconfigs::{ClusterAccess, cluster_of};
@@ -79,6 +79,20 @@ async fn with_token(settings: &BootstrapTokenDiscovery, limit: Duration, disk: &
     cluster_of(kubeconfig_in(&info)?, disk).context("could not use cluster-info")
 }
 
+/// The certificates of `bundle` that match a pin, as PEM. `setting` is where the pins were given.
+pub fn pinned(bundle: &str, pins: &[String], setting: &str) -> Result<String> {
+    let all = Certificate::bundle_from_pem(bundle)?;
+    let matching = all.iter().filter(|authority| pins.iter().any(|pin| pin.eq_ignore_ascii_case(&authority.pin())));
+    let pem: String = matching.map(Certificate::pem).collect();
+    if pem.is_empty() {
+        let found = all.iter().map(Certificate::pin).collect::<Vec<_>>().join(", ");
+        return Err(Failure::new(format!("the cluster's CA does not match {setting}"))
+            .because(format!("the server presented {found}"))
+            .hint("check the endpoint, and take the hash from a control-plane node, not from this message"));
+    }
+    Ok(pem)
+}
+
 async fn with_file(location: &str, limit: Duration, disk: &Disk) -> Result<(ClusterAccess, AuthInfo)> {
     let read = async {
         let (text, kubeconfig) = if location.starts_with("https://") {
@@ -95,7 +109,7 @@ async fn with_file(location: &str, limit: Duration, disk: &Disk) -> Result<(Clus
     config.auth_info = credentials.clone();
     // The cluster may have moved or rotated its CA since the file was made. It need not publish that, though.
     let (client, refusals) = (connect(config)?, Refusals::default());
-    let ask = async || match client::get_text(&client, CLUSTER_INFO_PATH).await {
+    let ask = async || match get_text(&client, CLUSTER_INFO_PATH).await {
         Ok(text) => Ok(Check::Ready(serde_json::from_str::<Value>(&text).ok())),
         Err(error) if status_of(&error).is_some_and(|status| status.is_client_error()) => Ok(Check::Ready(None)),
         Err(error) => refusals.judge(error),
@@ -109,8 +123,8 @@ async fn with_file(location: &str, limit: Duration, disk: &Disk) -> Result<(Clus
 async fn download(url: &str, limit: Duration) -> Result<String> {
     let url: http::Uri = url.parse()?;
     let client = connect(Config::new(format!("https://{}", url.authority().context("it names no host")?).parse()?))?;
-    let text = client::get_text(&client, url.path_and_query().map_or("/", |path| path.as_str()));
-    tokio::time::timeout(limit, text).await?.map_err(client::explain)
+    let text = get_text(&client, url.path_and_query().map_or("/", |path| path.as_str()));
+    tokio::time::timeout(limit, text).await?.map_err(explain)
 }
 
 fn current_user(kubeconfig: Kubeconfig) -> AuthInfo {
@@ -124,10 +138,10 @@ fn current_user(kubeconfig: Kubeconfig) -> AuthInfo {
 async fn cluster_info(config: Config, limit: Duration) -> Result<Value> {
     let wait = Wait::new(format!("cluster-info from {}", config.cluster_url), limit);
     let (client, refusals) = (connect(config)?, Refusals::default());
-    let ask = async || match client::get_text(&client, CLUSTER_INFO_PATH).await {
+    let ask = async || match get_text(&client, CLUSTER_INFO_PATH).await {
         Ok(text) => Ok(Check::Ready(serde_json::from_str(&text)?)),
         Err(error) if matches!(status_of(&error), Some(StatusCode::FORBIDDEN | StatusCode::NOT_FOUND)) => {
-            Ok(Check::Pending(client::explain(error).to_string()))
+            Ok(Check::Pending(explain(error).to_string()))
         }
         Err(error) => refusals.judge(error).context("could not get cluster-info"),
     };
@@ -137,7 +151,7 @@ async fn cluster_info(config: Config, limit: Duration) -> Result<Value> {
 async fn signed_cluster_info(token: &BootstrapToken, config: Config, limit: Duration) -> Result<Value> {
     let client = connect(config)?;
     let ask = async || {
-        let info: Value = serde_json::from_str(&client::get_text(&client, CLUSTER_INFO_PATH).await?)?;
+        let info: Value = serde_json::from_str(&get_text(&client, CLUSTER_INFO_PATH).await?)?;
         let missing = "the token is unknown, has expired or lacks the signing usage, or no controller manager runs";
         signature_in(&info, token).is_some().then_some(info).context(missing)
     };
@@ -153,7 +167,7 @@ async fn require_accepted(token: &BootstrapToken, config: Config, limit: Duratio
         let problem = format!("the cluster does not accept the token {}: it is unknown or has expired", token.id());
         Failure::new(problem).hint(NEW_TOKEN_HINT)
     };
-    let ask = async || match client::get_text(&client, "/version").await {
+    let ask = async || match get_text(&client, "/version").await {
         Ok(_) => Ok(Check::Ready(())),
         Err(error) => match status_of(&error) {
             Some(StatusCode::FORBIDDEN) => Ok(Check::Ready(())),
@@ -174,4 +188,24 @@ fn kubeconfig_in(info: &Value) -> Result<&str> {
 
 fn signature_in<'a>(info: &'a Value, token: &BootstrapToken) -> Option<&'a str> {
     info["data"][signature_key(token)].as_str()
+}
+
+#[cfg(test)]
+mod tests {
+    use careen_pki::{Authority, KeyAlgorithm, PrivateKey, Validity};
+
+    use super::*;
+
+    fn authority() -> Certificate {
+        let validity = Validity::starting(jiff::Timestamp::UNIX_EPOCH, Duration::from_secs(60)).unwrap();
+        let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256).unwrap();
+        Authority::self_signed("kubernetes", key, validity).unwrap().certificate().clone()
+    }
+
+    #[test]
+    fn only_the_pinned_part_of_a_bundle_is_trusted() {
+        let (ours, other) = (authority(), authority());
+        assert_eq!(pinned(&(other.pem() + &ours.pem()), &[ours.pin().to_uppercase()], ""), Ok(ours.pem()));
+        assert!(pinned(&other.pem(), &[ours.pin()], "").unwrap_err().to_string().contains(&other.pin()));
+    }
 }

@@ -6,10 +6,10 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use careen_core::{Check, Failure, Reporter, Result, Wait};
+use careen_kube::RetryingClient;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use crate::client::ApiClient;
 use crate::crashes::CrashWatch;
 use crate::etcd::{Etcd, Member, describe, discard_member, likely_members, removal_command};
 use crate::layout::Component;
@@ -33,7 +33,12 @@ pub(super) struct Membership {
 
 impl Membership {
     /// Waits until some member names the others, which it can only with a quorum.
-    pub(super) async fn find(plane: ControlPlane<'_>, client: &ApiClient, disk: &Disk, program: &str) -> Result<Self> {
+    pub(super) async fn find(
+        plane: ControlPlane<'_>,
+        client: &RetryingClient,
+        disk: &Disk,
+        program: &str,
+    ) -> Result<Self> {
         let certificates = plane.pki("etcd");
         let ask = async || Etcd::at(&likely_members(client).await?, &certificates, disk)?.members().await;
         let wait = Wait::new("etcd to answer", plane.node.timeouts.etcd_api_call.0);

@@ -12,14 +12,15 @@ use careen_api::Gate;
 use careen_api::kubeadm::{ClusterConfiguration, Discovery, JoinConfiguration, JoinControlPlane};
 use careen_api::patches::Target;
 use careen_core::{Failure, Reporter, Result};
+use careen_kube::{RetryingClient, config_from_file};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use self::discovery::Discovered;
+pub use self::discovery::pinned;
 use self::membership::Membership;
 use self::phases::{Task, workflow};
-use crate::client::{ApiClient, config_from_file};
 use crate::crashes::CrashWatch;
 use crate::dry_run::{self, DryRun};
 use crate::layout::Component;
@@ -89,7 +90,7 @@ pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
 pub(crate) async fn recertify(node: &Node, by: &Discovery) -> Result<(ClusterAccess, Plan)> {
     let Discovered { access, config } = discovery::discover(by, node.timeouts.discovery.0, &Disk::at("/")).await?;
     let (certificate, key) =
-        credentials::request(node, &ApiClient::new(config, node.timeouts.kubernetes_api_call.0)?).await?;
+        credentials::request(node, &RetryingClient::new(config, node.timeouts.kubernetes_api_call.0)?).await?;
     Ok((access, kubeconfigs::kubelet_store(node, &certificate, key.pem(), Timestamp::now())))
 }
 
@@ -115,7 +116,7 @@ struct Join {
 struct Cluster {
     access: ClusterAccess,
     /// Has the rights of the token, or of the discovery file's user.
-    client: ApiClient,
+    client: RetryingClient,
     config: ClusterConfiguration,
     kubelet_config: Value,
 }
@@ -184,7 +185,7 @@ impl Join {
                 "[preflight] Reading configuration from the \"kubeadm-config\" ConfigMap in namespace \
                  \"kube-system\"...",
             );
-            let client = ApiClient::new(config, timeouts.kubernetes_api_call.0)?;
+            let client = RetryingClient::new(config, timeouts.kubernetes_api_call.0)?;
             let (config, kubelet_config, ()) = tokio::try_join!(
                 stored_config::CLUSTER.read(&client),
                 stored_config::KUBELET.read(&client),
@@ -207,7 +208,7 @@ impl Join {
         Ok(ControlPlane { node: &self.node, cluster: &cluster.config, address })
     }
 
-    async fn require_free_name(&self, client: &ApiClient, access: &ClusterAccess) -> Result<()> {
+    async fn require_free_name(&self, client: &RetryingClient, access: &ClusterAccess) -> Result<()> {
         let checks = self.starts_kubelet || self.options.only_phase.as_deref() == Some("preflight");
         if !checks || self.is_certified(access) {
             return Ok(());
@@ -274,8 +275,8 @@ impl Join {
         self.crash_watch()?.limited_to(expected).guard(registered).await
     }
 
-    async fn client_of(&self, user: User) -> Result<ApiClient> {
-        ApiClient::new(
+    async fn client_of(&self, user: User) -> Result<RetryingClient> {
+        RetryingClient::new(
             config_from_file(&self.disk.locate(&user.kubeconfig())).await?,
             self.node.timeouts.kubernetes_api_call.0,
         )

@@ -63,7 +63,7 @@ pub(crate) fn kubelet_client_binding() -> Value {
 
 /// The bindings by which a token's holder gets a kubelet certificate, and a kubelet renews its own: each one's name,
 /// kind of request and group.
-pub(crate) const AUTOMATIC_APPROVALS: [(&str, &str, &str); 2] = [
+pub const AUTOMATIC_APPROVALS: [(&str, &str, &str); 2] = [
     ("kubeadm:node-autoapprove-bootstrap", "nodeclient", JOINING_GROUP),
     ("kubeadm:node-autoapprove-certificate-rotation", "selfnodeclient", NODES_GROUP),
 ];

@@ -16,7 +16,7 @@ use super::{Action, Disk, PRIVATE, PUBLIC, Plan};
 use crate::layout::KUBERNETES;
 use crate::settings::{ControlPlane, Node};
 
-pub(crate) const NODES_GROUP: &str = "system:nodes";
+pub const NODES_GROUP: &str = "system:nodes";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum User {

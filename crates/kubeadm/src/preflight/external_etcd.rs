@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use careen_api::kubeadm::{ClusterConfiguration, ExternalEtcd};
 use careen_core::{Check, Context, Failure, Result, Wait};
+use careen_kube::{config_trusting, connect, explain, get_text};
 use futures::future::join_all;
 use serde_json::Value;
 
 use super::Finding;
-use crate::client::{self, config_trusting, connect};
 
 const LIMIT: Duration = Duration::from_secs(10);
 /// The API server takes a certificate that `openssl req -x509` makes, and rustls does not. This check sends no secret,
@@ -46,7 +46,7 @@ async fn require_version(endpoint: &str, etcd: &ExternalEtcd, oldest: [u32; 3]) 
     let strict = connect(config.clone())?;
     config.accept_invalid_certs = true;
     let lenient = connect(config)?;
-    let version_from = async |client| client::get_text(client, "/version").await.map_err(client::explain);
+    let version_from = async |client| get_text(client, "/version").await.map_err(explain);
     let ask = async || {
         Ok(Check::retrying(match version_from(&strict).await {
             Err(failure) if failure.to_string().contains(FINE_FOR_GO) => version_from(&lenient).await,

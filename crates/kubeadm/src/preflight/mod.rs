@@ -17,7 +17,6 @@ pub(crate) use self::images::pull_images;
 use crate::cri::Runtime;
 use crate::plan::{Disk, manifests, non_root};
 use crate::settings::{ControlPlane, Node, split_endpoint};
-use crate::supervisor;
 
 /// A runtime that was started a moment ago gets this long.
 const RUNTIME_LIMIT: Duration = Duration::from_secs(5);
@@ -53,7 +52,7 @@ pub(crate) enum Occupant {
     Unknown,
 }
 
-pub(crate) fn require_root(ignored: &[String], reporter: &Reporter) -> Result<()> {
+pub fn require_root(ignored: &[String], reporter: &Reporter) -> Result<()> {
     let is_root = rustix::process::geteuid().is_root();
     let finding = (!is_root).then(|| Finding::new("IsPrivilegedUser", "user is not running as root"));
     judge(Vec::from_iter(finding), ignored, reporter)
@@ -147,8 +146,8 @@ async fn of_control_plane(plane: ControlPlane<'_>, occupant: Occupant, disk: &Di
 }
 
 /// careen built such a node and configured it to fit, so its size, swap, programs and name need no check.
-pub(crate) fn is_local_node() -> bool {
-    supervisor::Client::find().is_some_and(|supervisor| supervisor.is_process_one())
+pub fn is_local_node() -> bool {
+    careen_supervisor::Client::find().is_some_and(|supervisor| supervisor.is_process_one())
 }
 
 /// Ignored findings become warnings, and the fatal ones that remain one failure.

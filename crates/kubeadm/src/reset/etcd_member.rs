@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use careen_core::{Check, Reporter, Result, Wait};
+use careen_kube::{RetryingClient, config_from_file};
 
 use super::Options;
 use super::observed::Observed;
-use crate::client::{ApiClient, config_from_file};
 use crate::etcd::{LocalMember, Member, likely_members, removal_command};
 use crate::plan::kubeconfigs::User;
 
@@ -32,7 +32,8 @@ async fn try_to_leave(local: &LocalMember, options: &Options, reporter: &Reporte
     let mut members = local.connect(&urls)?.members().await;
     if members.is_err() {
         let kubeconfig = options.kubeconfig.clone().unwrap_or_else(|| User::Admin.kubeconfig());
-        let ask = async { likely_members(&ApiClient::new(config_from_file(&kubeconfig).await?, API_LIMIT)?).await };
+        let ask =
+            async { likely_members(&RetryingClient::new(config_from_file(&kubeconfig).await?, API_LIMIT)?).await };
         urls = ask.await.unwrap_or_default();
         urls.extend(local.client_urls.iter().cloned());
         members = local.connect(&urls)?.members().await;

@@ -14,15 +14,15 @@ use std::path::{Path, PathBuf};
 
 use careen_api::kubeadm::ResetConfiguration;
 use careen_core::{Failure, Reporter, Result};
+use careen_supervisor::{VERIFIER, VERIFIER_CONFIG};
 
 pub(crate) use self::files::remove;
 use self::observed::Observed;
-use crate::agent::verifier_service;
 use crate::layout::MANIFESTS;
 use crate::phases::{Outline, Phase, Selection, Workflow};
 use crate::plan::bracketed;
 use crate::services::Manager;
-use crate::{kubelet, preflight, record, supervisor, users};
+use crate::{kubelet, preflight, record, systemd, users};
 
 const SUMMARY: &str = "\nThe pod network's configuration, interfaces and state belong to its plugin, and stay. So do \
                         kubeconfigs\noutside /etc/kubernetes, and the cluster's Node object for this host.";
@@ -161,10 +161,10 @@ impl Reset {
         if let Some(service) = &service {
             service.stop(kubelet::NAME).await?;
         }
-        verifier_service::remove().await?;
+        remove_verifier().await?;
         crate::certs::timer::disable().await?;
         if host.record.supervises {
-            supervisor::daemon::end().await?;
+            remove(&careen_supervisor::daemon::end().await?)?;
         }
         if let Err(failure) = pods::remove_all(&host.runtime_endpoint).await {
             step.warn(format!("could not remove the pods: {failure}"));
@@ -175,5 +175,13 @@ impl Reset {
         mounts::unmount_below(&host.kubelet_state(), &self.options.reset.unmount_flags)?;
         firewall::clean(&host.record, step).await;
         Ok(())
+    }
+}
+
+async fn remove_verifier() -> Result<()> {
+    match Manager::find().filter(|_| Path::new(VERIFIER_CONFIG).exists()) {
+        Some(Manager::Systemd) => systemd::uninstall(&[&format!("{VERIFIER}.service")]).await,
+        Some(manager) => manager.stop(VERIFIER).await,
+        None => Ok(()),
     }
 }

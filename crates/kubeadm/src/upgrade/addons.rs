@@ -4,9 +4,9 @@ use careen_api::patches::{Patch, Target};
 use careen_api::yaml;
 use careen_components::sha256;
 use careen_core::{Check, Reporter, Result, Wait};
+use careen_kube::RetryingClient;
 use serde_json::{Value, json};
 
-use crate::client::ApiClient;
 use crate::plan::addons::{self, Addon, COREDNS_DEPLOYMENT_PATH, PATCHES_ANNOTATION, RunningCoreDns};
 use crate::plan::stored_config::KUBE_PROXY;
 use crate::settings::{ControlPlane, Node};
@@ -18,7 +18,7 @@ const ENOUGH_PODS: u64 = 3;
 
 pub(super) struct Addons<'a> {
     pub plane: ControlPlane<'a>,
-    pub client: &'a ApiClient,
+    pub client: &'a RetryingClient,
     /// The node's patches were given now, and replace those that the add-ons have.
     pub has_new_patches: bool,
 }

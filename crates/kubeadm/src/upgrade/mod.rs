@@ -21,6 +21,7 @@ use careen_api::patches::Target;
 use careen_api::{ETCD_STEPPING_STONES, KubernetesVersion, yaml};
 use careen_core::files::Lock;
 use careen_core::{Context, Failure, Reporter, Result};
+use careen_kube::{RetryingClient, config_from_file};
 use tokio::sync::Mutex;
 
 use self::addons::Addons;
@@ -32,7 +33,6 @@ use self::phases::{Task, workflow};
 pub use self::report::{ComponentUpgrade, diff, plan};
 pub use self::rules::unsafe_changes;
 use self::survey::{Pin, Survey};
-use crate::client::{ApiClient, config_from_file};
 use crate::installed::Installed;
 use crate::layout::KUBERNETES;
 use crate::phases::{Outline, Selection};
@@ -40,7 +40,7 @@ use crate::plan::kubeconfigs::User;
 use crate::plan::{self as files, Disk, bootstrap, stored_config};
 use crate::record::Recorder;
 use crate::settings::{ControlPlane, Node};
-use crate::{attestation, config, preflight, usable};
+use crate::{config, preflight, tokens, usable};
 
 /// Long enough for a cluster that works.
 const BASELINE_LIMIT: Duration = Duration::from_secs(5);
@@ -109,7 +109,7 @@ struct Upgrade {
     options: Options,
     installed: Installed,
     disk: Disk,
-    client: ApiClient,
+    client: RetryingClient,
     survey: Survey,
     change: Change,
 }
@@ -139,7 +139,7 @@ impl Upgrade {
         );
         let user = if installed.address.is_some() { User::Admin } else { User::Kubelet };
         let config = config_from_file(&options.kubeconfig.clone().unwrap_or(user.kubeconfig())).await?;
-        let client = ApiClient::new(config, options.timeouts.kubernetes_api_call.0)?;
+        let client = RetryingClient::new(config, options.timeouts.kubernetes_api_call.0)?;
         let survey = Survey::take(&installed, &client).await?;
         if KubernetesVersion::is_open_label(&settings.kubernetes_version) {
             let next = survey.stored.cluster.kubernetes_version.next_stable(config::kubelet_version().as_ref());
@@ -273,7 +273,9 @@ impl Upgrade {
                 self.client.apply_all(&stored_config::kubelet_objects(&config)?).await
             }
             (Task::BootstrapToken, _) => {
-                self.client.apply_all(&bootstrap::joining_rules(attestation::is_required(&self.client).await?)).await
+                self.client
+                    .apply_all(&bootstrap::joining_rules(tokens::are_replaced_by_attestation(&self.client).await?))
+                    .await
             }
             (Task::CoreDns, Some(plane)) if self.lagging().is_empty() => self.addons(plane).coredns(step).await,
             (Task::KubeProxy, Some(plane)) if self.lagging().is_empty() => {

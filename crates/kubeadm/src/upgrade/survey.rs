@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use careen_api::KubernetesVersion;
 use careen_api::kubeadm::ClusterConfiguration;
 use careen_core::{Check, Context, Result, Wait};
+use careen_kube::RetryingClient;
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::client::ApiClient;
 use crate::etcd::{LocalMember, Member as EtcdMember};
 use crate::installed::Installed;
 use crate::plan::images::version_of;
@@ -59,7 +59,7 @@ pub(super) struct Member {
 }
 
 impl Survey {
-    pub(super) async fn take(installed: &Installed, client: &ApiClient) -> Result<Self> {
+    pub(super) async fn take(installed: &Installed, client: &RetryingClient) -> Result<Self> {
         let read = async |cluster: Place, kubelet: Place| {
             Result::<_>::Ok(Configuration {
                 cluster: cluster.read(client).await?,
@@ -78,7 +78,7 @@ impl Survey {
     }
 }
 
-pub(super) async fn members(client: &ApiClient) -> Result<Vec<Member>> {
+pub(super) async fn members(client: &RetryingClient) -> Result<Vec<Member>> {
     let (nodes, pods) = tokio::try_join!(client.get("/api/v1/nodes"), client.get(API_SERVERS))?;
     let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
     let of_pod = |mut pod: Value| {

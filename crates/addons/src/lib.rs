@@ -20,6 +20,7 @@ pub mod operator;
 mod permissions;
 mod plan;
 mod record;
+mod refusal;
 mod release;
 mod render;
 mod store;
@@ -46,6 +47,13 @@ async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> careen_core::Result<T> + Send + 'static,
 ) -> careen_core::Result<T> {
     tokio::task::spawn_blocking(work).await?
+}
+
+/// The code of a failure whose hint is of use only at the command line.
+const COMMAND_HINT: &str = "CommandHint";
+
+fn with_command_hint(failure: careen_core::Failure, hint: impl Into<String>) -> careen_core::Failure {
+    if failure.hint.is_some() { failure } else { failure.hint(hint).with_code(COMMAND_HINT) }
 }
 
 fn bad_input(problems: impl Into<careen_api::Problems>) -> careen_core::Failure {

@@ -5,15 +5,21 @@ use std::fmt;
 
 use careen_api::addon::Precious;
 use careen_components::sha256;
+use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// Names the add-on that owns an object. Nothing without it is ever pruned.
 pub(crate) const OWNER_LABEL: &str = "careen.dev/addon";
+pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
 pub(crate) const ADMISSION: &str = "admissionregistration.k8s.io";
 pub(crate) const SYSTEM_NAMESPACES: [&str; 4] = ["default", "kube-system", "kube-public", "kube-node-lease"];
 const KEEP_ANNOTATIONS: [&str; 2] = ["careen.dev/resource-policy", "helm.sh/resource-policy"];
+
+pub(crate) fn metadata(namespace: Option<&str>, name: &str) -> ObjectMeta {
+    ObjectMeta { namespace: namespace.map(Into::into), name: Some(name.into()), ..ObjectMeta::default() }
+}
 
 /// What makes an object the same one, in whichever version it is written.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -7,12 +7,14 @@ use careen_components::sha256;
 use careen_core::{Context, Failure, Result};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use futures::future::try_join_all;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::MAX_BYTES;
 use crate::api::{Answer, Api, unless, version_of};
-use crate::object::{Address, Fields, Object, ObjectId};
+use crate::object::{Address, Fields, Object, ObjectId, metadata};
 use crate::record::{FORMAT, Record, Revision, SLOTS};
 
 /// A namespace with no accounts of its own. Whoever may write a Secret can get a token for any account beside it.
@@ -47,7 +49,7 @@ pub(crate) fn part_addresses(addon: &str, parts: usize) -> Vec<Address> {
 }
 
 pub(crate) fn namespace_object(name: &str) -> (Address, Value) {
-    let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+    let body = json!(Namespace { metadata: metadata(None, name), ..Namespace::default() });
     (Address::of(ObjectId::new("", "Namespace", None, name)), body)
 }
 
@@ -87,7 +89,7 @@ fn open(secret: &Value) -> Result<Stored> {
 pub(crate) async fn save(api: &Api, record: &Record, version: Option<&str>) -> Result<Option<String>> {
     let address = record_address(&record.name);
     let mut body = secret_object(&address, &pack(record)?);
-    body["metadata"]["labels"] = json!({RECORD_LABEL: record.name});
+    body["metadata"]["labels"][RECORD_LABEL] = record.name.as_str().into();
     // The API server takes its time to refuse a write into a namespace that is missing.
     if version.is_none() && matches!(api.try_get(&namespace_object(NAMESPACE).0).await, Ok(None)) {
         create_namespace(api, NAMESPACE)
@@ -138,12 +140,11 @@ pub(crate) async fn forget(api: &Api, record: &Record) -> Result<()> {
 }
 
 fn secret_object(address: &Address, content: &[u8]) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": address.id.name, "namespace": NAMESPACE},
-        "type": "careen.dev/addon",
-        "data": {KEY: BASE64_STANDARD.encode(content)},
+    json!(Secret {
+        metadata: metadata(Some(NAMESPACE), &address.id.name),
+        type_: Some("careen.dev/addon".into()),
+        data: Some([(KEY.into(), ByteString(content.into()))].into()),
+        ..Secret::default()
     })
 }
 

@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use crate::api::version_of;
 use crate::object::Fields;
 
-pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// Those that applied whole manifests. What `kubectl edit`, `label` or `scale` set stays theirs.
 const INSTALLERS: [&str; 4] = ["kubectl-client-side-apply", "kubectl", "kubectl-last-applied", "helm"];
 

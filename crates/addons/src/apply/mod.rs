@@ -17,12 +17,11 @@ use futures::future::{BoxFuture, Shared, join_all, try_join_all};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-pub(crate) use self::adoption::LAST_APPLIED;
 use crate::api::Api;
 use crate::object::{Object, Phase};
 use crate::plan::{Work, Write};
 use crate::record::{Record, Stage};
-use crate::{Action, AddonPlan, Change, Operation, Plan, health, store};
+use crate::{Action, AddonPlan, Change, Operation, Plan, health, store, with_command_hint};
 
 /// Each takes a connection of its own.
 const WATCHES_AT_ONCE: usize = 64;
@@ -93,7 +92,7 @@ async fn one(
             .filter(|_| !is_removal)
             .map(|_| format!(", or go back with `careen addon rollback {name}`"));
         let hint = format!("mend the cause and run the command again{}", back.unwrap_or_default());
-        failure.within(format!("could not {verb} {name}")).hint(hint)
+        with_command_hint(failure.within(format!("could not {verb} {name}")), hint)
     })?;
     step.finish();
     Ok(())
@@ -264,7 +263,7 @@ impl<'a> Journal<'a> {
                 self.hand_over(&record).await?;
             }
             let failure = Failure::new(format!("another command has changed {} since this one planned", record.name));
-            return Err(failure.hint("run the command again, to see what is left to do"));
+            return Err(with_command_hint(failure, "run the command again, to see what is left to do"));
         };
         (self.last, self.version, self.stage) = (Some(record), Some(version), stage);
         Ok(())

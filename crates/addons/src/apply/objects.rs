@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::{Run, adoption};
-use crate::api::{Refusal, unless, version_of};
+use crate::api::{unless, version_of};
 use crate::object::{Address, Fields, OWNER_LABEL, Object, Phase};
 use crate::plan::Write;
+use crate::refusal::{Reason, Refusal};
 
 impl Run<'_> {
     /// Gives the object as the server stored it.
@@ -69,9 +70,9 @@ impl Run<'_> {
                     && status.details.as_ref().is_none_or(|about| about.kind.is_empty())
             }
             // A new namespace's default account is made by a controller.
-            403 => self.waiting.for_health && status.message.contains("error looking up service account"),
-            500 if status.message.contains("failed calling webhook") => true,
-            code => matches!(code, 429 | 502..=504) || status.message.contains("etcdserver:"),
+            403 => self.waiting.for_health && Reason::MissingAccount.is_in(status),
+            429 | 502..=504 => true,
+            _ => Reason::WebhookDown.is_in(status) || Reason::Storage.is_in(status),
         }
     }
 

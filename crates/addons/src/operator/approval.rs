@@ -7,6 +7,7 @@ use std::time::Duration;
 use careen_api::addon::{ObjectName, validate_name};
 use careen_core::{Check, Context, Failure, Result, Wait};
 use futures::future::try_join_all;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -16,7 +17,7 @@ use super::resources::{ADDON, APPROVAL, Approval, account_of, generation_of, uid
 use super::status::{State, condition_of, is_observed, now};
 use super::{review, roles};
 use crate::api::Api;
-use crate::object::{Address, Fields, ObjectId, SYSTEM_NAMESPACES};
+use crate::object::{Address, Fields, ObjectId, SYSTEM_NAMESPACES, metadata};
 use crate::permissions::{list, namespaces, read_roles_behind};
 use crate::{Catalog, Risk, Rule, Statement, store};
 
@@ -208,7 +209,7 @@ impl Approver {
         self.require_held(needed).await?;
 
         let save = async |spec: Value| {
-            let saved = self.api.overwrite(&address, &APPROVAL.object(json!({"name": name}), "spec", spec)).await;
+            let saved = self.api.overwrite(&address, &APPROVAL.object(metadata(None, name), "spec", spec)).await;
             saved.with_context(|| format!("could not write {}", address.id))
         };
         let (owner, before) = match Approval::find(&self.api, name).await? {
@@ -223,8 +224,14 @@ impl Approver {
                 .await
                 .with_context(|| format!("could not create the namespace {namespace}"))?;
         }
-        let owners =
-            json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid_of(&owner)}]);
+        let [api_version, kind] = ["apiVersion", "kind"].map(|field| owner[field].text().to_owned());
+        let owners = json!([OwnerReference {
+            api_version,
+            kind,
+            name: name.clone(),
+            uid: uid_of(&owner).into(),
+            ..Default::default()
+        }]);
         objects.iter_mut().for_each(|object| object["metadata"]["ownerReferences"] = owners.clone());
         self.write(&objects).await?;
         for namespace in &namespaces(&before) - &namespaces(&wanted.rules) {

@@ -96,13 +96,19 @@ mod as_rbac {
     use super::*;
     use crate::permissions::by_namespace;
 
+    /// A grant's digest depends on this order.
+    const FIELDS: [&str; 6] = ["apiGroups", "resources", "nonResourceURLs", "verbs", "resourceNames", "namespace"];
+
     pub(super) fn serialize<S: Serializer>(rules: &BTreeSet<Rule>, serializer: S) -> Result<S::Ok, S::Error> {
         let mut entries = Vec::new();
-        for (namespace, mut group) in by_namespace(rules) {
-            if let Some(namespace) = namespace {
-                group.iter_mut().for_each(|entry| entry["namespace"] = namespace.into());
-            }
-            entries.extend(group);
+        for (namespace, group) in by_namespace(rules) {
+            entries.extend(group.iter().map(|rule| {
+                let mut entry = json!(rule);
+                entry["namespace"] = namespace.into();
+                Value::from_iter(
+                    FIELDS.map(|field| (field, entry[field].take())).into_iter().filter(|it| !it.1.is_null()),
+                )
+            }));
         }
         entries.serialize(serializer)
     }
@@ -135,7 +141,7 @@ mod tests {
         });
         let read: Grant = serde_json::from_value(stored.clone()).unwrap();
         assert_eq!((read.rules.len(), read.role_rules.len(), read.powers.len()), (6, 1, 1));
-        assert_eq!(json!(read), stored);
+        assert_eq!(json!(read).to_string(), stored.to_string());
     }
 
     #[test]

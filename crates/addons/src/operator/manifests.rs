@@ -6,11 +6,13 @@ use careen_api::yaml;
 use careen_components::sha256;
 use careen_core::{Context, Result};
 use careen_kube::server_variables;
+use k8s_openapi::api::core::v1::ContainerPort;
 use serde_json::{Value, json};
 
-use super::{ACCOUNT, NAMESPACE, roles};
+use super::{ACCOUNT, roles};
 use crate::api::Api;
-use crate::object::{Address, Fields, ObjectId, RBAC};
+use crate::object::{Address, Fields, ObjectId, take};
+use crate::permissions::binding;
 
 pub struct ManifestOptions {
     pub image: String,
@@ -30,15 +32,9 @@ pub fn manifests(options: &ManifestOptions) -> Result<Vec<Value>> {
     let mut objects = yaml::documents(include_str!("manifests/policies.yaml"))?;
     objects.extend(resource_definitions()?);
     objects.extend(yaml::documents(include_str!("manifests/access.yaml"))?);
-    objects.extend(options.set_namespaces.iter().map(|namespace| {
-        json!({
-            "apiVersion": format!("{RBAC}/v1"),
-            "kind": "RoleBinding",
-            "metadata": {"name": "careen-addon-sets", "namespace": namespace},
-            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "careen-addon-sets"},
-            "subjects": [roles::operator()],
-        })
-    }));
+    let for_sets =
+        |namespace: &String| binding(Some(namespace), "ClusterRole", "careen-addon-sets", &roles::operator());
+    objects.extend(options.set_namespaces.iter().map(for_sets));
     objects.extend(options.service_accounts.iter().flat_map(roles::for_account));
     objects.extend(workload(ACCOUNT, &["operator"], options.config.clone(), options)?);
     if options.approver {
@@ -60,11 +56,12 @@ pub fn workload(
 ) -> Result<[Value; 2]> {
     let text = yaml::to_string(&config.to_document())?;
     let template = include_str!("manifests/deployment.yaml").replace("NAME", name);
-    let mut deployment: Value = yaml::from_str(&template)?;
+    let [mut config_map, mut deployment] =
+        <[Value; 2]>::try_from(yaml::documents(&template)?).ok().context("the manifests are not two")?;
     deployment["spec"]["replicas"] = options.replicas.into();
     let pod = &mut deployment["spec"]["template"];
     // So that a new configuration restarts it.
-    pod["metadata"]["annotations"] = json!({"careen.dev/config": sha256(text.as_bytes())[..16]});
+    pod["metadata"]["annotations"]["careen.dev/config"] = sha256(text.as_bytes())[..16].into();
 
     let container = &mut pod["spec"]["containers"][0];
     container["image"] = options.image.as_str().into();
@@ -74,18 +71,19 @@ pub fn workload(
     }
     let [health, metrics] = [&config.health, &config.metrics].map(|listener| listener.socket().ok().flatten());
     let ports = [("health", health), ("metrics", metrics.filter(|_| metrics != health))].into_iter();
-    container["ports"] =
-        ports.filter_map(|(name, address)| Some(json!({"name": name, "containerPort": address?.port()}))).collect();
-    if let Some(address) = health {
-        let host = Some(address.ip()).filter(|ip| !ip.is_unspecified()).map_or("127.0.0.1".into(), |ip| ip.to_string());
-        let probe = |path, period| json!({"httpGet": {"host": host, "port": "health", "path": path}, "periodSeconds": period, "timeoutSeconds": 5});
-        (container["livenessProbe"], container["readinessProbe"]) = (probe("/healthz", 20), probe("/readyz", 5));
+    let ports = ports.filter_map(|(name, address)| {
+        Some(ContainerPort { name: Some(name.into()), container_port: address?.port().into(), ..Default::default() })
+    });
+    container["ports"] = json!(Vec::from_iter(ports));
+    for probe in ["livenessProbe", "readinessProbe"] {
+        match health.map(|address| address.ip()) {
+            Some(ip) if ip.is_unspecified() => {}
+            Some(ip) => container[probe]["httpGet"]["host"] = ip.to_string().into(),
+            None => drop(take(container, "", probe)),
+        }
     }
-    let metadata = json!({"name": name, "namespace": NAMESPACE});
-    Ok([
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"config.yaml": text}}),
-        deployment,
-    ])
+    config_map["data"]["config.yaml"] = text.into();
+    Ok([config_map, deployment])
 }
 
 /// Where nodes reach the API server: the endpoint that they join by, or else the first behind its Service.

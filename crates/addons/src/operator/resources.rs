@@ -3,7 +3,7 @@
 use careen_api::addon::{Addon, Location, ObjectName};
 use careen_core::{Context, Failure, Result};
 use futures::try_join;
-use kube::core::{ApiResource, GroupVersionKind};
+use kube::core::{ApiResource, GroupVersionKind, ObjectMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ impl Kind {
         ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, VERSION, self.name))
     }
 
-    pub(super) fn object(self, metadata: Value, field: &str, content: Value) -> Value {
+    pub(super) fn object(self, metadata: ObjectMeta, field: &str, content: Value) -> Value {
         json!({"apiVersion": format!("{GROUP}/{VERSION}"), "kind": self.name, "metadata": metadata, field: content})
     }
 

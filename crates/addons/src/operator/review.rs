@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use careen_core::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::authorization::v1::{NonResourceAttributes, ResourceAttributes, SelfSubjectAccessReview};
 use serde_json::json;
 
 use crate::Rule;
@@ -21,15 +22,17 @@ pub(super) async fn refused(api: &Api, rules: &BTreeSet<Rule>) -> Result<Option<
 }
 
 async fn is_allowed(api: &Api, rule: &Rule) -> Answer<bool> {
-    let Rule { namespace, group, resource, name, url, verb } = rule;
-    let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-    let spec = match url {
-        Some(path) => json!({"nonResourceAttributes": {"path": path, "verb": verb}}),
-        None => json!({"resourceAttributes": {
-            "namespace": namespace, "group": group, "resource": resource, "subresource": subresource, "name": name, "verb": verb,
-        }}),
-    };
-    Ok(api.create(REVIEWS, &json!({"spec": spec})).await?["status"]["allowed"] == true)
+    let Rule { namespace, group, resource, name, url, verb } = rule.clone();
+    let (resource, subresource) = resource.split_once('/').unwrap_or((&resource, ""));
+    let [group, resource, subresource, verb] = [&group, resource, subresource, &verb].map(|it| Some(it.to_owned()));
+    let mut review = SelfSubjectAccessReview::default();
+    if url.is_some() {
+        review.spec.non_resource_attributes = Some(NonResourceAttributes { path: url, verb });
+    } else {
+        let about = ResourceAttributes { namespace, group, resource, subresource, name, verb, ..Default::default() };
+        review.spec.resource_attributes = Some(about);
+    }
+    Ok(api.create(REVIEWS, &json!(review)).await?["status"]["allowed"] == true)
 }
 
 pub(super) async fn who_am_i(api: &Api) -> Result<String> {

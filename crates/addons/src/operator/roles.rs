@@ -4,21 +4,22 @@ use std::collections::BTreeSet;
 
 use careen_api::addon::ObjectName;
 use careen_core::{Context, Result};
+use k8s_openapi::api::rbac::v1::Subject;
 use serde_json::{Value, json};
 
 use super::grant::narrowed;
 use super::{ACCOUNT, NAMESPACE};
 use crate::api::{Api, version_of};
 use crate::object::{Address, Fields, ObjectId, RBAC};
-use crate::permissions::{by_namespace, namespaces};
+use crate::permissions::{by_namespace, namespaces, service_account};
 use crate::{Permissions, Rule};
 
-fn objects(rules: BTreeSet<Rule>, name: &str, subject: &Value) -> Vec<Value> {
+fn objects(rules: BTreeSet<Rule>, name: &str, subject: &Subject) -> Vec<Value> {
     Permissions { rules, ..Permissions::default() }.roles_and_bindings(name, subject)
 }
 
-pub(super) fn operator() -> Value {
-    json!({"kind": "ServiceAccount", "namespace": NAMESPACE, "name": ACCOUNT})
+pub(super) fn operator() -> Subject {
+    service_account(NAMESPACE, ACCOUNT)
 }
 
 fn role(kind: &str, namespace: Option<&str>, name: &str) -> Address {
@@ -45,7 +46,8 @@ fn impersonation(kind: &str, namespace: Option<&str>, name: &str) -> BTreeSet<Ru
 
 /// Gives `user` exactly `rules`, and lets the operator act as that user.
 pub(super) fn for_user(user: &str, rules: &BTreeSet<Rule>) -> Vec<Value> {
-    let own = objects(rules | &bookkeeping_rules(user), user, &json!({"apiGroup": RBAC, "kind": "User", "name": user}));
+    let subject = Subject { api_group: Some(RBAC.into()), kind: "User".into(), name: user.into(), namespace: None };
+    let own = objects(rules | &bookkeeping_rules(user), user, &subject);
     [own, objects(impersonation("User", None, user), &format!("{user}:impersonate"), &operator())].concat()
 }
 

@@ -5,12 +5,14 @@ use std::fmt;
 use careen_core::{Context, Failure, Reporter, Result};
 use careen_kube::controller::status::{self, shortened};
 pub(super) use careen_kube::controller::status::{condition_of, is_observed, now};
-use serde_json::{Value, json};
+use kube::core::ObjectMeta;
+use serde_json::Value;
 
 use super::resources::{generation_of, uid_of};
 use super::{ACCOUNT, resources::Kind};
+use crate::COMMAND_HINT;
 use crate::api::{Api, unless};
-use crate::object::{Address, Fields, ObjectId};
+use crate::object::{Address, Fields, ObjectId, metadata};
 
 /// The reason of the `Ready` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,11 +51,7 @@ impl State {
 
     /// The library's hints name commands, which mean nothing here.
     pub(super) fn for_failure(self) -> impl Fn(Failure) -> Verdict {
-        move |failure| match failure
-            .hint
-            .as_ref()
-            .filter(|hint| !hint.contains("careen addon") && !hint.contains("command"))
-        {
+        move |failure| match failure.hint.as_ref().filter(|_| !failure.has_code(COMMAND_HINT)) {
             Some(hint) => self.because(format!("{failure}; {hint}")),
             None => self.because(failure),
         }
@@ -105,7 +103,7 @@ impl StatusWriter<'_> {
         }
         let is_news = condition_of(&self.object, "Ready")["reason"] != reason || !is_observed(&self.object);
         let address = self.address();
-        let metadata = json!({"name": address.id.name, "uid": uid_of(&self.object)});
+        let metadata = ObjectMeta { uid: Some(uid_of(&self.object).into()), ..metadata(None, &address.id.name) };
         let written = self.api.apply_status(&address, &self.kind.object(metadata, "status", status.clone())).await;
         unless(404, written).with_context(|| format!("could not write the status of {}", address.id))?;
         self.object["status"] = status;

@@ -64,7 +64,7 @@ pub(crate) fn needed(
             rules.insert(Rule { namespace: object.id().namespace.clone(), ..Rule::on(&Address::of(role), "bind") });
         }
     }
-    rules.extend(settings.lookups.iter().filter_map(|path| crate::render::rule_for(path)));
+    rules.extend(settings.lookups.iter().filter_map(|path| rule::rule_for(path)));
     Permissions { rules: rule::fewest(&rules), powers: powers::of(objects) }
 }
 

@@ -3,31 +3,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use careen_api::addon::ObjectName;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use serde_json::{Value, json};
 
 use super::{Permissions, Rule};
-use crate::object::{RBAC, SYSTEM_NAMESPACES};
+use crate::object::{Fields, RBAC, SYSTEM_NAMESPACES, metadata};
 use crate::store;
 
 impl Permissions {
     /// A ClusterRole, a Role for each namespace, and their bindings to `subject`, all called `name`.
     /// The namespaces must exist.
-    pub(crate) fn roles_and_bindings(&self, name: &str, subject: &Value) -> Vec<Value> {
+    pub(crate) fn roles_and_bindings(&self, name: &str, subject: &Subject) -> Vec<Value> {
         let mut objects = Vec::new();
         for (namespace, rules) in by_namespace(&self.rules) {
-            let (kind, metadata) = match namespace {
-                Some(namespace) => ("Role", json!({"name": name, "namespace": namespace})),
-                None => ("ClusterRole", json!({"name": name})),
+            let (metadata, rules) = (metadata(namespace, name), Some(rules));
+            let role = match namespace {
+                Some(_) => json!(Role { metadata, rules }),
+                None => json!(ClusterRole { metadata, rules, aggregation_rule: None }),
             };
-            objects
-                .push(json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules}));
-            objects.push(json!({
-                "apiVersion": format!("{RBAC}/v1"),
-                "kind": format!("{kind}Binding"),
-                "metadata": metadata,
-                "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
-                "subjects": [subject],
-            }));
+            let binding = binding(namespace, role["kind"].text(), name, subject);
+            objects.extend([role, binding]);
         }
         objects
     }
@@ -35,9 +30,23 @@ impl Permissions {
     /// With the namespaces first, since a Role cannot be made before its own.
     pub(crate) fn grant_to_account(&self, addon: &str, account: &ObjectName) -> Vec<Value> {
         let namespaces = namespaces(&self.rules).into_iter().filter(|namespace| !SYSTEM_NAMESPACES.contains(namespace));
-        let subject = json!({"kind": "ServiceAccount", "namespace": account.namespace, "name": account.name});
+        let subject = service_account(&account.namespace, &account.name);
         let roles = self.roles_and_bindings(&format!("careen:addon:{addon}"), &subject);
         namespaces.map(|namespace| store::namespace_object(namespace).1).chain(roles).collect()
+    }
+}
+
+pub(crate) fn service_account(namespace: &str, name: &str) -> Subject {
+    Subject { kind: "ServiceAccount".into(), namespace: Some(namespace.into()), name: name.into(), api_group: None }
+}
+
+/// It has the name of its role.
+pub(crate) fn binding(namespace: Option<&str>, role_kind: &str, name: &str, subject: &Subject) -> Value {
+    let role_ref = RoleRef { api_group: RBAC.into(), kind: role_kind.into(), name: name.into() };
+    let (metadata, subjects) = (metadata(namespace, name), Some(vec![subject.clone()]));
+    match namespace {
+        Some(_) => json!(RoleBinding { metadata, role_ref, subjects }),
+        None => json!(ClusterRoleBinding { metadata, role_ref, subjects }),
     }
 }
 
@@ -46,7 +55,7 @@ pub(crate) fn namespaces(rules: &BTreeSet<Rule>) -> BTreeSet<&str> {
 }
 
 /// The `rules` of a role for each namespace, and of a cluster role for none.
-pub(crate) fn by_namespace(rules: &BTreeSet<Rule>) -> BTreeMap<Option<&str>, Vec<Value>> {
+pub(crate) fn by_namespace(rules: &BTreeSet<Rule>) -> BTreeMap<Option<&str>, Vec<PolicyRule>> {
     let groups = grouped(rules.iter().map(|rule| (rule.namespace.as_deref(), rule)));
     groups.into_iter().map(|(namespace, rules)| (namespace, merged(&rules))).collect()
 }
@@ -60,7 +69,8 @@ pub(super) fn grouped<K: Ord, V: Ord>(pairs: impl IntoIterator<Item = (K, V)>) -
 }
 
 /// Joins verbs, then names, then resources, each only where all else is equal, so that nothing more is allowed.
-fn merged(rules: &BTreeSet<&Rule>) -> Vec<Value> {
+fn merged(rules: &BTreeSet<&Rule>) -> Vec<PolicyRule> {
+    let owned = |texts: BTreeSet<&String>| texts.into_iter().cloned().collect();
     let on_resources = rules.iter().filter(|rule| rule.url.is_none());
     let verbs = grouped(on_resources.map(|rule| ((&rule.group, &rule.resource, &rule.name), &rule.verb)));
     let names = grouped(
@@ -68,13 +78,18 @@ fn merged(rules: &BTreeSet<&Rule>) -> Vec<Value> {
     );
     let resources =
         grouped(names.into_iter().map(|((group, resource, _, verbs), names)| ((group, names, verbs), resource)));
-    let on_resources = resources.into_iter().map(|((group, names, verbs), resources)| {
-        let mut rule = json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
-        if !names.contains(&None) {
-            rule["resourceNames"] = json!(names);
-        }
-        rule
+    let on_resources = resources.into_iter().map(|((group, names, verbs), resources)| PolicyRule {
+        api_groups: Some(vec![group.clone()]),
+        resources: Some(owned(resources)),
+        resource_names: names.into_iter().cloned().collect(),
+        verbs: owned(verbs),
+        non_resource_urls: None,
     });
     let urls = grouped(rules.iter().filter_map(|rule| Some((&rule.verb, rule.url.as_ref()?))));
-    on_resources.chain(urls.into_iter().map(|(verb, urls)| json!({"nonResourceURLs": urls, "verbs": [verb]}))).collect()
+    let on_urls = urls.into_iter().map(|(verb, urls)| PolicyRule {
+        non_resource_urls: Some(owned(urls)),
+        verbs: vec![verb.clone()],
+        ..PolicyRule::default()
+    });
+    on_resources.chain(on_urls).collect()
 }

@@ -131,6 +131,34 @@ pub(super) fn fewest(rules: &BTreeSet<Rule>) -> BTreeSet<Rule> {
     rules.iter().filter(|rule| !wide.iter().any(|wide| replaces(wide, rule))).cloned().collect()
 }
 
+/// What RBAC checks for a read of this path. `None` if it is neither an object's nor a list's.
+pub(crate) fn rule_for(path: &str) -> Option<Rule> {
+    let parts = Vec::from_iter(path.strip_prefix('/')?.split('/'));
+    if parts.iter().any(|part| ["", ".", ".."].contains(part) || part.contains(['%', '?', '#'])) {
+        return None;
+    }
+    let (group, rest) = match &parts[..] {
+        ["api", _, rest @ ..] => ("", rest),
+        ["apis", group, _, rest @ ..] => (*group, rest),
+        _ => return None,
+    };
+    let (namespace, resource, name) = match rest {
+        ["namespaces", namespace, resource] => (Some(namespace), resource, None),
+        ["namespaces", namespace, resource, name] => (Some(namespace), resource, Some(name)),
+        [resource] => (None, resource, None),
+        [resource, name] => (None, resource, Some(name)),
+        _ => return None,
+    };
+    Some(Rule {
+        namespace: namespace.map(|it| (*it).into()),
+        group: group.into(),
+        resource: (*resource).into(),
+        name: name.map(|it| (*it).into()),
+        url: None,
+        verb: if name.is_some() { "get" } else { "list" }.into(),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

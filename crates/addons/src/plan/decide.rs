@@ -9,12 +9,12 @@ use serde_json::Value;
 
 use super::observe::{Observed, ObservedAddon, Seen, Trial};
 use super::{Action, AddonPlan, Change, Operation, Plan, PlanOptions, Work, Write, diff};
-use crate::api::{PERMISSIONS_HINT, is_for_want_of_rules};
 use crate::catalog::defined_by;
 use crate::object::{Fields, Object, ObjectId, Phase};
 use crate::record::{Cause, Entry, FORMAT, Record, Revision, SLOTS, Stage};
+use crate::refusal::{PERMISSIONS_HINT, Reason};
 use crate::release::Goal;
-use crate::{Release, health, store};
+use crate::{Release, health, store, with_command_hint};
 
 const IMMUTABLE_HINT: &str = "to have it deleted and created again, set recreate: true or pass --recreate";
 const LONGEST_REASON: usize = 400;
@@ -286,22 +286,17 @@ impl Batch {
     /// A dry run also fails for want of what the apply itself will bring: a namespace, a role, an account, a webhook.
     fn check_trial(&self, object: &Object, seen: &Seen) -> Result<()> {
         let (Trial::Refused(status), id) = (&seen.trial, object.id()) else { return Ok(()) };
-        let is_invalid = match status.code {
-            400 | 413 | 422 => true,
-            // A field that is unknown or of the wrong type is reported as the server's own fault.
-            500 => ["typed patch object", "convert new object"].iter().any(|words| status.message.contains(words)),
-            _ => false,
-        };
-        let is_premature = self.redefined.contains(&(id.group.clone(), id.kind.clone()))
-            || ["admission webhook", "unable to get policy"].iter().any(|words| status.message.contains(words));
-        let is_about_old_role = id.phase() == Phase::Bindings && status.message.contains("attempting to grant");
+        let is_invalid = matches!(status.code, 400 | 413 | 422) || Reason::BadField.is_in(status);
+        let is_premature =
+            self.redefined.contains(&(id.group.clone(), id.kind.clone())) || Reason::Admission.is_in(status);
+        let is_about_old_role = id.phase() == Phase::Bindings && Reason::Escalation.is_in(status);
         let missing = status.details.as_ref().filter(|about| status.code == 404 && about.kind == "namespaces");
         if is_invalid && !is_premature {
             Err(refusal(object, status).blame_input())
         } else if missing.is_some_and(|namespace| !self.namespaces.contains(&namespace.name)) {
             Err(refusal(object, status).hint("create the namespace, or make it the add-on's own with --namespace"))
-        } else if is_for_want_of_rules(status) && !is_about_old_role {
-            Err(refusal(object, status).hint(PERMISSIONS_HINT))
+        } else if Reason::MissingRules.is_in(status) && !is_about_old_role {
+            Err(with_command_hint(refusal(object, status), PERMISSIONS_HINT))
         } else {
             Ok(())
         }
@@ -372,7 +367,7 @@ fn refusal(object: &Object, status: &Status) -> Failure {
     Failure::new(format!("{}: {}: {}", object.origin, object.id(), String::from_iter(reason)))
 }
 
-/// All of an add-on's refusals, with the first one's kind and hint.
+/// All of an add-on's refusals, with the first one's kind, code and hint.
 fn together(refusals: Vec<Failure>) -> Failure {
     let lines: Vec<_> = refusals.iter().map(Failure::to_string).collect();
     let first = refusals.into_iter().next().unwrap_or_else(|| Failure::new(""));

@@ -4,8 +4,7 @@ use careen_api::yaml;
 use serde_json::Value;
 use similar::TextDiff;
 
-use crate::apply::LAST_APPLIED;
-use crate::object::{Fields, take};
+use crate::object::{Fields, LAST_APPLIED, take};
 
 const BOOKKEEPING: [&str; 5] = ["creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"];
 /// Past this, a diff is longer than it need be, but still right.

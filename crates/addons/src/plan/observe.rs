@@ -8,9 +8,10 @@ use futures::try_join;
 use kube::core::Status;
 use serde_json::Value;
 
-use crate::api::{Api, Refusal, unless};
+use crate::api::{Api, unless};
 use crate::object::{Fields, Object, ObjectId, SYSTEM_NAMESPACES};
 use crate::record::{Entry, Record};
+use crate::refusal::Refusal;
 use crate::release::Goal;
 use crate::{Release, store};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use careen_api::addon::read_manifests;
-use careen_api::yaml;
+use careen_api::{input, yaml};
 use careen_core::{Failure, Result};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -76,7 +76,8 @@ impl Confinement<'_> {
         if !self.seen.insert((file.to_owned(), folder.to_owned())) {
             return Ok(());
         }
-        self.documents(&String::from_utf8_lossy(&tree::read(file, &mut (MAX_BYTES as u64))?), folder)
+        let name = file.strip_prefix(self.fetched).unwrap_or(file).display().to_string();
+        self.documents(&input::decode(&name, tree::read(file, &mut (MAX_BYTES as u64))?).map_err(bad_input)?, folder)
     }
 
     fn documents(&mut self, text: &str, folder: &Path) -> Result<()> {

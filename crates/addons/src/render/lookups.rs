@@ -7,13 +7,13 @@ use careen_components::sha256;
 use careen_core::{Context, Result};
 use serde_json::Value;
 
-use crate::Rule;
 use crate::api::{Api, unless};
 use crate::object::{Fields, Object, take};
+use crate::permissions::rule_for;
 use crate::store;
 
 /// What changes by itself, and is no reason to generate a chart's passwords anew.
-const RESTLESS: [(&str, &str); 5] = [
+const VOLATILE: [(&str, &str); 5] = [
     ("/metadata", "generation"),
     ("/metadata", "managedFields"),
     ("/metadata", "resourceVersion"),
@@ -63,37 +63,9 @@ impl Lookups {
             found.extend(answer["items"].as_array().cloned().unwrap_or_else(|| vec![answer.clone()]));
         }
         found.retain(|object| object.owner() != Some(addon) && object["metadata"]["namespace"] != store::NAMESPACE);
-        for (object, (parent, field)) in (0..found.len()).flat_map(|at| RESTLESS.map(|field| (at, field))) {
+        for (object, (parent, field)) in (0..found.len()).flat_map(|at| VOLATILE.map(|field| (at, field))) {
             take(&mut found[object], parent, field);
         }
         (!found.is_empty()).then(|| sha256(Value::from(found).to_string().as_bytes()))
     }
-}
-
-/// What RBAC checks for a read of this path. `None` if it is neither an object's nor a list's.
-pub(crate) fn rule_for(path: &str) -> Option<Rule> {
-    let parts = Vec::from_iter(path.strip_prefix('/')?.split('/'));
-    if parts.iter().any(|part| ["", ".", ".."].contains(part) || part.contains(['%', '?', '#'])) {
-        return None;
-    }
-    let (group, rest) = match &parts[..] {
-        ["api", _, rest @ ..] => ("", rest),
-        ["apis", group, _, rest @ ..] => (*group, rest),
-        _ => return None,
-    };
-    let (namespace, resource, name) = match rest {
-        ["namespaces", namespace, resource] => (Some(namespace), resource, None),
-        ["namespaces", namespace, resource, name] => (Some(namespace), resource, Some(name)),
-        [resource] => (None, resource, None),
-        [resource, name] => (None, resource, Some(name)),
-        _ => return None,
-    };
-    Some(Rule {
-        namespace: namespace.map(|it| (*it).into()),
-        group: group.into(),
-        resource: (*resource).into(),
-        name: name.map(|it| (*it).into()),
-        url: None,
-        verb: if name.is_some() { "get" } else { "list" }.into(),
-    })
 }

@@ -17,12 +17,12 @@ use careen_core::{Failure, Reporter, Result};
 use futures::future::BoxFuture;
 use tokio::process::Command;
 
-pub(crate) use self::lookups::{Lookups, rule_for};
+pub(crate) use self::lookups::Lookups;
 use crate::api::Api;
 use crate::fetch::{Files, tree};
 use crate::object::{Hook, Object};
 use crate::release::Past;
-use crate::{Catalog, MAX_BYTES, Sources};
+use crate::{Catalog, MAX_BYTES, Sources, with_command_hint};
 
 /// Where an add-on is going.
 pub(crate) struct Target<'a> {
@@ -132,7 +132,7 @@ pub(crate) async fn render(renderer: &dyn Renderer, target: &Target<'_>) -> Resu
     let objects = normalize::objects(renderer.render(target).await?, target)?;
     if objects.is_empty() {
         let hint = format!("to delete all that it installed, run `careen addon remove {}`", target.name);
-        return Err(Failure::bad_input("it has no objects").hint(hint));
+        return Err(with_command_hint(Failure::bad_input("it has no objects"), hint));
     }
     Ok(Rendition::new(objects, renderer, target, target.lookups))
 }

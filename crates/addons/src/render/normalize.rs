@@ -9,7 +9,7 @@ use careen_core::{Failure, Result};
 use serde_json::Value;
 
 use super::{Rendered, Target};
-use crate::object::{Address, Fields, OWNER_LABEL, Object, ObjectId, RBAC, split_api_version, take};
+use crate::object::{Address, Fields, LAST_APPLIED, OWNER_LABEL, Object, ObjectId, RBAC, split_api_version, take};
 use crate::{Catalog, Rule, bad_input, store};
 
 const MAX_OBJECTS: usize = 10_000;
@@ -78,7 +78,7 @@ fn clean(object: &mut Value, id: &ObjectId, addon: &str) {
     drop_nulls(object);
     take(object, "", "status");
     SERVER_METADATA.iter().for_each(|field| drop(take(object, "/metadata", field)));
-    take(object, "/metadata/annotations", crate::apply::LAST_APPLIED);
+    take(object, "/metadata/annotations", LAST_APPLIED);
     match &id.namespace {
         Some(namespace) => object["metadata"]["namespace"] = namespace.as_str().into(),
         None => drop(take(object, "/metadata", "namespace")),

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use careen_api::input;
 use careen_core::{Context, Failure, Reporter, Result};
 
-use super::nodes::NamePolicy;
+use super::naming::NamePolicy;
 use careen_aws_sdk::clients::Endpoints;
 
 /// These are not worth a warning: what they ask for is either always done or never needed.
@@ -38,7 +39,7 @@ pub(super) struct CloudConfig {
 
 impl CloudConfig {
     pub(super) fn read(path: &Path, reporter: &Reporter) -> Result<Self> {
-        let read = || Self::parse(&careen_api::decode_text("it", fs_err::read(path)?)?, reporter);
+        let read = || Self::parse(&input::decode("it", fs_err::read(path)?)?, reporter);
         read().with_context(|| format!("could not use {}", path.display())).map_err(Failure::blame_input)
     }
 
@@ -63,7 +64,7 @@ impl CloudConfig {
 
     fn parse(text: &str, reporter: &Reporter) -> Result<Self> {
         let (mut config, mut section, mut problems) = (Self::default(), String::new(), Vec::new());
-        for (line, number) in text.trim_start_matches('\u{feff}').replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
+        for (line, number) in text.replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
             let outcome = unquoted(line).and_then(|line| {
                 if let Some(name) = line.strip_prefix('[') {
                     section = name.strip_suffix(']').ok_or("a section's name must end in ]")?.trim().to_lowercase();
@@ -156,7 +157,7 @@ mod tests {
         let text = "\u{feff}; ours\r\n[global]\r\nZone = us-west-2-lax-1a # near\r\nKubernetesClusterID = \"a;b\"\r\nKubernetesClusterTag=old\r\n\
             NodeIPFamilies=ipv6\r\nnodeipfamilies=IPv4\r\nDisableSecurityGroupIngress\r\nnodeNamePolicy = Tag:host\r\nVPC=\r\n\
             [ServiceOverride \"1\"]\r\n\tService=ec2\r\n\tURL=https://ec2.example/?a=b\r\n";
-        let config = CloudConfig::parse(text, &Reporter::silent()).unwrap();
+        let config = CloudConfig::parse(&input::decode("it", text).unwrap(), &Reporter::silent()).unwrap();
         assert_eq!(config.endpoints("us-west-2"), [("ec2", "https://ec2.example/?a=b".into())].into());
         assert_eq!(
             (config.region.unwrap(), config.cluster.unwrap(), config.vpc),

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use careen_kube::controller::status::{event, shortened};
-use k8s_openapi::api::core::v1::Event;
+use careen_kube::controller::status::{event_about, shortened};
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Api;
 use kube::api::PostParams;
-use serde_json::json;
 
 use super::Cloud;
 
@@ -49,13 +48,17 @@ impl Cloud {
         } else {
             self.reporter.note(line)
         }
-        let object =
-            json!({"apiVersion": "v1", "kind": kind, "metadata": {"namespace": namespace, "name": name, "uid": uid}});
-        if let Ok(event) =
-            serde_json::from_value(event(&object, "careen-cloud-controller", is_warning, reason, &message))
-        {
-            let events = Api::<Event>::namespaced(self.client.clone(), namespace.unwrap_or("default"));
-            let _ = events.create(&PostParams::default(), &event).await;
-        }
+        let [api_version, kind, name, uid] = ["v1", kind, name, uid].map(|text| Some(text.into()));
+        let events = Api::namespaced(self.client.clone(), namespace.unwrap_or("default"));
+        let about = ObjectReference {
+            api_version,
+            kind,
+            namespace: namespace.map(Into::into),
+            name,
+            uid,
+            ..Default::default()
+        };
+        let event = event_about(about, "careen-cloud-controller", is_warning, reason, &message);
+        let _ = events.create(&PostParams::default(), &event).await;
     }
 }

@@ -7,7 +7,7 @@ use careen_core::{Failure, Result};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use ipnet::IpNet;
 
-use super::nodes::NamePolicy;
+use super::naming::NamePolicy;
 
 /// Each controller's name, and its older one.
 pub(super) const NODES: [&str; 2] = ["cloud-node-controller", "cloud-node"];

@@ -5,10 +5,11 @@ use std::convert::Infallible;
 
 use aws_sdk_ec2::types::{AttributeBooleanValue, Route, RouteOrigin, RouteState, RouteTable};
 use careen_core::{Failure, Result};
-use careen_kube::controller::status::now;
 use futures::{StreamExt, stream};
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
@@ -194,7 +195,14 @@ async fn report(cloud: &Cloud, node: &Member, trouble: Option<&Failure>) -> Resu
     }
     let (status, reason) = if trouble.is_some() { ("True", "NoRouteCreated") } else { ("False", "RouteCreated") };
     let message = trouble.map_or("Its pods' addresses are routed".into(), explain);
-    let condition = json!({"type": "NetworkUnavailable", "status": status, "reason": reason, "message": message, "lastTransitionTime": now()});
+    let condition = NodeCondition {
+        type_: "NetworkUnavailable".into(),
+        status: status.into(),
+        reason: Some(reason.into()),
+        message: Some(message),
+        last_transition_time: Some(Time(Timestamp::now())),
+        last_heartbeat_time: None,
+    };
     let patch = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
     unless_changed(
         Api::<Node>::all(cloud.client.clone()).patch_status(&node.name, &PatchParams::default(), &patch).await,

@@ -1,19 +1,17 @@
 //! Deleting what one cluster owns.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use careen_core::{Context, Failure, Reporter, Result};
 use jiff::Timestamp;
 
-use super::apply::{Fate, Sweep};
+use super::apply::{Status, Sweep};
 use super::graph::Graph;
-use super::kinds::{Kind, Snapshot, Volume};
 use super::marks::Marks;
-use super::policy::{PART_TAG, Policy, is_owned_by};
-use super::resource::{Relation, Resource};
+use super::options::{Demolition, Selection};
+use super::policy::{PART_TAG, Policy, is_of_claim, is_owned_by};
 use super::survey::{Item, Survey};
-use super::{Selection, plan, survey};
+use super::{plan, survey};
 use careen_aws_sdk::Aws;
 use careen_aws_sdk::calls::call;
 
@@ -21,16 +19,8 @@ const TIMEOUT: Duration = Duration::from_mins(45);
 /// Until its last instance has gone, a cluster's controllers go on making things.
 const ROUNDS: usize = 4;
 
-#[derive(Clone, Debug)]
-pub struct Demolition {
-    /// The name in its tags.
-    pub cluster: String,
-    /// The only volumes that go, besides those that careen made itself.
-    pub disposable_volumes: BTreeSet<String>,
-}
-
 /// What a cluster owns.
-pub struct Estate(Vec<Item>);
+pub struct Owned(Vec<Item>);
 
 /// A line for each resource.
 pub struct Holdings {
@@ -38,31 +28,22 @@ pub struct Holdings {
     pub spared: Vec<String>,
 }
 
-impl Estate {
+impl Owned {
     pub fn has_claims_volumes(&self) -> bool {
-        self.0.iter().any(|item| is_of_claim(item.shelf.kind.name, &item.resource))
+        self.0.iter().any(|item| is_of_claim(item.scope.kind.name, &item.resource))
     }
-}
-
-fn is_of_claim(kind: &str, resource: &Resource) -> bool {
-    kind == Volume::NAME && !resource.tags.contains_key(PART_TAG) && resource.linked(Relation::PartOf).next().is_none()
 }
 
 impl Demolition {
-    pub(super) fn takes(&self, kind: &str, resource: &Resource) -> bool {
-        let is_kept = is_of_claim(kind, resource) && !self.disposable_volumes.contains(&resource.id);
-        is_owned_by(&self.cluster, resource) && kind != Snapshot::NAME && !is_kept
+    pub async fn survey(&self, aws: &Aws, reporter: &Reporter) -> Result<Owned> {
+        Ok(self.owned_in(self.list(aws, &account_of(aws).await?, reporter).await?))
     }
 
-    pub async fn survey(&self, aws: &Aws, reporter: &Reporter) -> Result<Estate> {
-        Ok(self.estate_in(self.list(aws, &account_of(aws).await?, reporter).await?))
+    fn owned_in(&self, survey: Survey) -> Owned {
+        Owned(survey.items.into_iter().filter(|item| is_owned_by(&self.cluster, &item.resource)).collect())
     }
 
-    fn estate_in(&self, survey: Survey) -> Estate {
-        Estate(survey.items.into_iter().filter(|item| is_owned_by(&self.cluster, &item.resource)).collect())
-    }
-
-    pub fn sort(&self, Estate(items): &Estate) -> Holdings {
+    pub fn sort(&self, Owned(items): &Owned) -> Holdings {
         let line = |item: &Item| {
             let tag = |key: &str| item.resource.tags.get(key);
             let claim = tag("kubernetes.io/created-for/pvc/namespace").zip(tag("kubernetes.io/created-for/pvc/name"));
@@ -71,7 +52,7 @@ impl Demolition {
             purpose.map_or_else(|| item.to_string(), |purpose| format!("{item} ({purpose})"))
         };
         let lines = |goes| {
-            items.iter().filter(|item| self.takes(item.shelf.kind.name, &item.resource) == goes).map(line).collect()
+            items.iter().filter(|item| self.takes(item.scope.kind.name, &item.resource) == goes).map(line).collect()
         };
         Holdings { doomed: lines(true), spared: lines(false) }
     }
@@ -80,7 +61,7 @@ impl Demolition {
         let regions = [&[aws.region().to_owned()][..], &[]];
         let survey = survey::survey(aws, account, &Selection::of_cluster(self), regions, reporter).await;
         match survey.gaps.first() {
-            Some((shelf, failure)) => Err(failure.clone().within(format!("could not list {shelf}"))),
+            Some((scope, failure)) => Err(failure.clone().within(format!("could not list {scope}"))),
             None => Ok(survey),
         }
     }
@@ -88,12 +69,12 @@ impl Demolition {
     /// Returns once a whole listing shows nothing more to take, with a line for each resource that is spared.
     pub async fn carry_out(&self, aws: &Aws, reporter: &Reporter) -> Result<Vec<String>> {
         let (account, selection) = (&account_of(aws).await?, &Selection::of_cluster(self));
-        let is_doomed = |item: &Item| self.takes(item.shelf.kind.name, &item.resource);
+        let is_taken = |item: &Item| self.takes(item.scope.kind.name, &item.resource);
         let mut obstacles = Vec::new();
         for round in 0..=ROUNDS {
             let survey = self.list(aws, account, reporter).await?;
-            if !survey.items.iter().any(is_doomed) {
-                return Ok(self.sort(&self.estate_in(survey)).spared);
+            if !survey.items.iter().any(is_taken) {
+                return Ok(self.sort(&self.owned_in(survey)).spared);
             }
             if round == ROUNDS {
                 break;
@@ -101,14 +82,18 @@ impl Demolition {
             let (items, graph) = (&survey.items, &Graph::new(&survey.items));
             let policy = &Policy::new(selection, &[], items, Timestamp::now());
             let plan = &plan::plan(&survey, graph, &Marks::default(), policy);
-            let fates = Sweep { aws, account, selection, items, graph, policy, plan }.run(TIMEOUT, reporter).await;
+            let statuses = Sweep { aws, account, selection, items, graph, policy, plan }.run(TIMEOUT, reporter).await;
             let left =
-                items.iter().zip(&fates).filter(|(item, _)| is_doomed(item)).filter_map(|(item, fate)| match fate {
-                    Fate::Deleted => None,
-                    Fate::Kept(why) | Fate::Blocked(why) | Fate::Waiting(why) => Some(format!("{item}: {why}")),
-                });
+                items.iter().zip(&statuses).filter(|(item, _)| is_taken(item)).filter_map(
+                    |(item, status)| match status {
+                        Status::Deleted => None,
+                        Status::Kept(why) | Status::Blocked(why) | Status::Waiting(why) => {
+                            Some(format!("{item}: {why}"))
+                        }
+                    },
+                );
             obstacles = left.collect();
-            if !fates.contains(&Fate::Deleted) {
+            if !statuses.contains(&Status::Deleted) {
                 break;
             }
         }

@@ -22,9 +22,9 @@ pub(super) struct Graph<'a> {
 impl<'a> Graph<'a> {
     pub(super) fn new(items: &'a [Item]) -> Self {
         let (mut by_name, mut by_address) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
-        for (at, Item { shelf, resource }) in items.iter().enumerate() {
+        for (at, Item { scope, resource }) in items.iter().enumerate() {
             for name in resource.aliases.iter().chain([&resource.id]) {
-                by_name.entry((shelf.kind.name, name.as_str())).or_default().push(at);
+                by_name.entry((scope.kind.name, name.as_str())).or_default().push(at);
             }
             resource.addresses.iter().for_each(|address| by_address.entry(address).or_default().push(at));
         }
@@ -45,36 +45,36 @@ impl<'a> Graph<'a> {
     /// Those that a link of the resource `from` names. An alias may be that of several.
     pub(super) fn targets(&self, from: usize, link: &Link) -> Vec<usize> {
         let named = self.by_name.get(&(link.kind, link.id.as_str())).into_iter().flatten().copied();
-        named.filter(|other| *other != from && self.items[from].shelf.reaches(&self.items[*other].shelf)).collect()
+        named.filter(|other| *other != from && self.items[from].scope.reaches(&self.items[*other].scope)).collect()
     }
 
     fn connect(&mut self, this: usize, relation: Relation, other: usize) {
         use Relation::{Owns, PartOf, ReliesOn, Supports, UsedBy, Uses};
-        let (keeper, kept) = if matches!(relation, Uses | ReliesOn | Owns) { (this, other) } else { (other, this) };
-        let [a, b] = [keeper, kept].map(|at| self.items[at].shelf.kind);
+        let (kept_by, kept) = if matches!(relation, Uses | ReliesOn | Owns) { (this, other) } else { (other, this) };
+        let [a, b] = [kept_by, kept].map(|at| self.items[at].scope.kind);
         debug_assert!(
             a.keeps.contains(&b.name) || a.name == Stack::NAME,
             "{} must declare that it keeps {}",
             a.name,
             b.name
         );
-        self.keeps[keeper].push(kept);
+        self.keeps[kept_by].push(kept);
         match relation {
             ReliesOn | Supports => {}
-            Uses | UsedBy => self.after[kept].push(keeper),
+            Uses | UsedBy => self.after[kept].push(kept_by),
             Owns | PartOf => {
-                self.after[kept].push(keeper);
-                self.keeps[kept].push(keeper);
-                self.owner[kept] = Some(keeper);
+                self.after[kept].push(kept_by);
+                self.keeps[kept].push(kept_by);
+                self.owner[kept] = Some(kept_by);
             }
         }
     }
 
-    /// Calls `reach` with each that `start` keeps, at any remove, and its keeper. It goes on from those that give `true`.
+    /// Calls `reach` with each that `start` keeps, at any remove, and what keeps it. It goes on from those that give `true`.
     pub(super) fn spread(&self, start: impl IntoIterator<Item = usize>, mut reach: impl FnMut(usize, usize) -> bool) {
         let mut queue = std::collections::VecDeque::from_iter(start);
-        while let Some(keeper) = queue.pop_front() {
-            queue.extend(self.keeps[keeper].iter().filter(|kept| reach(**kept, keeper)));
+        while let Some(kept_by) = queue.pop_front() {
+            queue.extend(self.keeps[kept_by].iter().filter(|kept| reach(**kept, kept_by)));
         }
     }
 }

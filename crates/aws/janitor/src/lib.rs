@@ -17,18 +17,17 @@ use careen_core::{Context, Failure, Reporter, Result};
 use jiff::Timestamp;
 
 use self::apply::Sweep;
-pub use self::cluster::{Demolition, Holdings};
+pub use self::cluster::Holdings;
 use self::graph::Graph;
 use self::kinds::{Bucket, Instance, Kind, Role, any};
 use self::marks::Marks;
-use self::options::Selection;
-pub use self::options::SweepOptions;
+pub use self::options::{Demolition, SweepOptions};
 pub use self::policy::{CLUSTER_TAG, EXPIRY_TAG, PART_TAG};
 use self::policy::{Own, Policy};
 pub use self::report::{Outcome, SweepReport, SweptResource};
 use self::resource::Resource;
 use self::store::Store;
-use self::survey::{GLOBAL, Item, Shelf};
+use self::survey::{GLOBAL, Item, Scope};
 use careen_aws_sdk::Aws;
 use careen_aws_sdk::calls::call;
 
@@ -57,15 +56,15 @@ pub async fn sweep(aws: &Aws, options: &SweepOptions, reporter: &Reporter) -> Re
         own.push(Own { kind: Bucket::NAME, id: bucket.into(), reason: "it holds the janitor's state" });
         // Buckets may not have been listed, and a stack that has this one must stay.
         static BUCKET: kinds::AnyKind = kinds::AnyKind { is_global: true, ..any::<Bucket>() };
-        let shelf = Shelf { region: GLOBAL.into(), kind: &BUCKET, is_swept: false };
-        survey.items.push(Item { shelf, resource: Resource::new(bucket) });
+        let scope = Scope { region: GLOBAL.into(), kind: &BUCKET, is_swept: false };
+        survey.items.push(Item { scope, resource: Resource::new(bucket) });
     }
     let (now, items, graph) = (Timestamp::now(), &survey.items, Graph::new(&survey.items));
     let policy = Policy::new(selection, &own, items, now);
     let plan = plan::plan(&survey, &graph, &marks, &policy);
 
-    let gaps = survey.gaps.iter().map(|(shelf, failure)| failure.clone().within(format!("could not list {shelf}")));
-    let (mut errors, mut fates): (Vec<_>, _) = (gaps.collect(), None);
+    let gaps = survey.gaps.iter().map(|(scope, failure)| failure.clone().within(format!("could not list {scope}")));
+    let (mut errors, mut statuses): (Vec<_>, _) = (gaps.collect(), None);
     if options.delete {
         // First, because a DNS record's target is about to go, and this sweep may not get as far as the record.
         if let Some(store) = &store {
@@ -74,10 +73,10 @@ pub async fn sweep(aws: &Aws, options: &SweepOptions, reporter: &Reporter) -> Re
         }
         let step = reporter.start("delete", "Deleting what is due");
         let sweep = Sweep { aws, account: &account, selection, items, graph: &graph, policy: &policy, plan: &plan };
-        fates = Some(sweep.run(options.timeout.0, &step).await);
+        statuses = Some(sweep.run(options.timeout.0, &step).await);
         step.finish();
     }
-    Ok(SweepReport { resources: report::rows(items, &plan, fates), dry_run: !options.delete, account, errors })
+    Ok(SweepReport { resources: report::rows(items, &plan, statuses), dry_run: !options.delete, account, errors })
 }
 
 /// The account, and what in it the janitor runs as.

@@ -9,7 +9,7 @@ use careen_components::sha256;
 use careen_core::{Context, Failure, Result};
 use jiff::Timestamp;
 
-use super::survey::{Item, Shelf, Survey};
+use super::survey::{Item, Scope, Survey};
 
 const OURS: &str = "careen:";
 const FORMAT_KEY: &str = "careen:format/";
@@ -26,9 +26,8 @@ pub(super) struct Marks {
 
 impl Marks {
     pub(super) fn parse(account: &str, bytes: Vec<u8>) -> Result<Self> {
-        let text = careen_api::decode_text("the state", bytes)?;
-        let text = text.trim_start_matches('\u{feff}').trim();
-        let times: Option<BTreeMap<String, Timestamp>> = match text {
+        let text = careen_api::input::decode("the state", bytes)?;
+        let times: Option<BTreeMap<String, Timestamp>> = match text.trim() {
             "" => None,
             json => serde_json::from_str(json).context("it is not a JSON object of keys and times")?,
         };
@@ -49,13 +48,13 @@ impl Marks {
         Ok(serde_json::to_string_pretty(&self.times)? + "\n")
     }
 
-    fn prefix(&self, shelf: &Shelf) -> String {
-        format!("{OURS}{}/{}/{}/", self.account, shelf.region, shelf.kind.name)
+    fn prefix(&self, scope: &Scope) -> String {
+        format!("{OURS}{}/{}/{}/", self.account, scope.region, scope.kind.name)
     }
 
-    fn key(&self, Item { shelf, resource }: &Item) -> String {
+    fn key(&self, Item { scope, resource }: &Item) -> String {
         let unique = resource.unique.as_ref().map(|unique| format!("#{}", &sha256(unique.as_bytes())[..16]));
-        format!("{}{}{}", self.prefix(shelf), resource.id, unique.unwrap_or_default())
+        format!("{}{}{}", self.prefix(scope), resource.id, unique.unwrap_or_default())
     }
 
     /// Boskos knows a DNS record by its name alone, so its times for those are not taken.
@@ -72,12 +71,12 @@ impl Marks {
     /// Adds what is new, and forgets what a complete listing lacks, unless another sweep has marked it since `began`.
     pub(super) fn after(&self, survey: &Survey, has_target: &[bool], began: Timestamp, now: Timestamp) -> Self {
         let listed: Vec<_> =
-            survey.complete.iter().filter(|shelf| shelf.is_swept).map(|shelf| self.prefix(shelf)).collect();
+            survey.complete.iter().filter(|scope| scope.is_swept).map(|scope| self.prefix(scope)).collect();
         let mut times = self.times.clone();
         times.retain(|key, time| *time >= began || !listed.iter().any(|prefix| key.starts_with(prefix)));
         times.entry(format!("{FORMAT_KEY}{FORMAT}")).or_insert(now);
         for (item, has_target) in survey.items.iter().zip(has_target) {
-            if item.shelf.is_swept && item.resource.created.is_none() && !item.resource.is_fixture {
+            if item.scope.is_swept && item.resource.created.is_none() && !item.resource.is_fixture {
                 let first_seen = self.first_seen(item).unwrap_or(now);
                 times.insert(self.key(item), first_seen);
                 times.extend((*has_target || self.had_target(item)).then(|| (self.key(item) + HAD_TARGET, first_seen)));

@@ -1,13 +1,11 @@
 //! The flags of `careen aws sweep`. Those that Boskos' aws-janitor has too are spelt as there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
 use careen_api::kubeadm::Duration;
 use clap::{Arg, ArgAction, Args};
-
-use super::Demolition;
 
 #[derive(Clone, Debug, Args)]
 pub struct SweepOptions {
@@ -86,6 +84,14 @@ pub(super) struct Selection {
     /// For `down`: what one cluster owns, whatever its age, and nothing else.
     #[arg(skip)]
     pub(super) cluster: Option<Demolition>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Demolition {
+    /// The name in its tags.
+    pub cluster: String,
+    /// The only volumes that go, besides those that careen made itself.
+    pub disposable_volumes: BTreeSet<String>,
 }
 
 impl Selection {

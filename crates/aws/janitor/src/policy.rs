@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Selection;
-use super::resource::Resource;
-use super::survey::{Item, Shelf};
+use super::kinds::{Kind, Snapshot, Volume};
+use super::options::{Demolition, Selection};
+use super::resource::{Relation, Resource};
+use super::survey::{Item, Scope};
 use careen_aws_sdk::CLUSTER_TAG_PREFIX;
 
 /// On all that careen makes for a cluster, with the cluster's name.
@@ -79,8 +80,8 @@ impl<'a> Policy<'a> {
     }
 
     /// Why it stays even if what it is part of is due.
-    pub(super) fn protection(&self, shelf: &Shelf, resource: &Resource, history: History) -> Option<String> {
-        let own = || self.own.iter().find(|own| own.kind == shelf.kind.name && own.id == resource.id);
+    pub(super) fn protection(&self, scope: &Scope, resource: &Resource, history: History) -> Option<String> {
+        let own = || self.own.iter().find(|own| own.kind == scope.kind.name && own.id == resource.id);
         let excluding = || self.selection.exclude_tags.iter().find(|pattern| pattern.matches(&resource.tags));
         let by_cluster = || match self.cluster_of(resource)? {
             _ if self.selection.cluster.is_some() => None,
@@ -91,7 +92,7 @@ impl<'a> Policy<'a> {
         };
         let by_ttl_tag = || self.tagged_ttl(resource)?.and_then(|ttl| self.outlived(resource, history, ttl)).err();
         (resource.exemption.clone())
-            .or_else(|| (!shelf.is_swept).then(|| format!("it is in {}", shelf.region)))
+            .or_else(|| (!scope.is_swept).then(|| format!("it is in {}", scope.region)))
             .or_else(|| own().map(|own| own.reason.into()))
             .or_else(|| excluding().map(|pattern| format!("it has the tag {pattern}")))
             .or_else(by_cluster)
@@ -99,12 +100,12 @@ impl<'a> Policy<'a> {
     }
 
     /// For one that has no protection: why it is due, or why not.
-    pub(super) fn due(&self, shelf: &Shelf, resource: &Resource, history: History) -> Result<String, String> {
-        if let Some(flag) = (shelf.kind.missing_flag)(self.selection) {
+    pub(super) fn due(&self, scope: &Scope, resource: &Resource, history: History) -> Result<String, String> {
+        if let Some(flag) = (scope.kind.missing_flag)(self.selection) {
             return Err(format!("deleting it takes {flag}"));
         }
         if let Some(demolition) = &self.selection.cluster {
-            let is_taken = demolition.takes(shelf.kind.name, resource);
+            let is_taken = demolition.takes(scope.kind.name, resource);
             return is_taken.then(|| format!("{} owns it", demolition.cluster)).ok_or("it is another's".into());
         }
         let wanted = &self.selection.include_tags;
@@ -149,6 +150,17 @@ impl<'a> Policy<'a> {
 pub(super) fn is_owned_by(cluster: &str, resource: &Resource) -> bool {
     let has = |key: &str, value: &str| resource.tags.get(key).is_some_and(|own| own == value);
     has(CLUSTER_TAG, cluster) || has(&format!("{CLUSTER_TAG_PREFIX}{cluster}"), "owned")
+}
+
+pub(super) fn is_of_claim(kind: &str, resource: &Resource) -> bool {
+    kind == Volume::NAME && !resource.tags.contains_key(PART_TAG) && resource.linked(Relation::PartOf).next().is_none()
+}
+
+impl Demolition {
+    pub(super) fn takes(&self, kind: &str, resource: &Resource) -> bool {
+        let is_kept = is_of_claim(kind, resource) && !self.disposable_volumes.contains(&resource.id);
+        is_owned_by(&self.cluster, resource) && kind != Snapshot::NAME && !is_kept
+    }
 }
 
 /// One that cannot be read is none.

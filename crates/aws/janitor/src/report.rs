@@ -4,7 +4,7 @@ use careen_core::{Failure, Result};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::apply::Fate;
+use super::apply::Status;
 use super::plan::{Plan, Verdict};
 use super::survey::Item;
 
@@ -56,21 +56,21 @@ impl Outcome {
     }
 }
 
-/// `fates` is `None` for a dry run.
-pub(super) fn rows(items: &[Item], plan: &Plan, fates: Option<Vec<Fate>>) -> Vec<SweptResource> {
-    let row = |(at, Item { shelf, resource }): (usize, &Item)| {
-        let fate = fates.as_ref().map(|fates| &fates[at]);
-        let (outcome, reason) = match (&plan.verdicts[at], fate) {
-            (Verdict::Keep(why), _) | (_, Some(Fate::Kept(why))) => (Outcome::Kept, why),
-            (_, Some(Fate::Blocked(why) | Fate::Waiting(why))) => (Outcome::Blocked, why),
-            (Verdict::Delete(why) | Verdict::Follow(why), fate) => {
-                (fate.map_or(Outcome::Due, |_| Outcome::Deleted), why)
+/// `statuses` is `None` for a dry run.
+pub(super) fn rows(items: &[Item], plan: &Plan, statuses: Option<Vec<Status>>) -> Vec<SweptResource> {
+    let row = |(at, Item { scope, resource }): (usize, &Item)| {
+        let status = statuses.as_ref().map(|statuses| &statuses[at]);
+        let (outcome, reason) = match (&plan.verdicts[at], status) {
+            (Verdict::Keep(why), _) | (_, Some(Status::Kept(why))) => (Outcome::Kept, why),
+            (_, Some(Status::Blocked(why) | Status::Waiting(why))) => (Outcome::Blocked, why),
+            (Verdict::Delete(why) | Verdict::Follow(why), status) => {
+                (status.map_or(Outcome::Due, |_| Outcome::Deleted), why)
             }
         };
         let alias = resource.aliases.first().filter(|alias| !alias.starts_with("arn:"));
         SweptResource {
-            region: shelf.region.clone(),
-            kind: shelf.kind.name,
+            region: scope.region.clone(),
+            kind: scope.kind.name,
             id: resource.id.clone(),
             name: resource.tags.get("Name").or(alias).cloned(),
             created: resource.created,
@@ -78,10 +78,10 @@ pub(super) fn rows(items: &[Item], plan: &Plan, fates: Option<Vec<Fate>>) -> Vec
             outcome,
             reason: reason.clone(),
             is_fixture: resource.is_fixture,
-            is_waiting: matches!(fate, Some(Fate::Waiting(_))),
+            is_waiting: matches!(status, Some(Status::Waiting(_))),
         }
     };
-    items.iter().enumerate().filter(|(_, item)| item.shelf.is_swept).map(row).collect()
+    items.iter().enumerate().filter(|(_, item)| item.scope.is_swept).map(row).collect()
 }
 
 impl SweepReport {

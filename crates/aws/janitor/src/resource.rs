@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use aws_sdk_ec2::primitives::DateTime;
 use jiff::Timestamp;
 
-use super::kinds::Kind;
 pub(super) use careen_aws_sdk::calls::Text;
 
 /// How one resource stands to another.
@@ -78,14 +77,6 @@ macro_rules! tags {
 }
 pub(super) use tags;
 
-macro_rules! relations {
-    ($($method:ident: $relation:ident,)*) => {$(
-        pub(super) fn $method<K: Kind>(self, ids: impl IntoIterator<Item: Text>) -> Self {
-            self.link(Relation::$relation, K::NAME, ids)
-        }
-    )*};
-}
-
 impl Resource {
     pub(super) fn new(id: impl Text) -> Self {
         Self { id: id.text().to_owned(), ..Self::default() }
@@ -130,12 +121,6 @@ impl Resource {
         self.exempt_if(applies, "AWS's default")
     }
 
-    /// For what comes and goes with its owner, and cannot be deleted alone.
-    pub(super) fn fixture_of<K: Kind>(mut self, owner: Option<impl Text>) -> Self {
-        self.is_fixture |= owner.is_some();
-        self.part_of::<K>(owner)
-    }
-
     pub(super) fn going_if(self, is_going: bool) -> Self {
         Self { is_going, ..self }
     }
@@ -143,15 +128,6 @@ impl Resource {
     pub(super) fn link(mut self, relation: Relation, kind: &'static str, ids: impl IntoIterator<Item: Text>) -> Self {
         self.links.extend(texts(ids).map(|id| Link { relation, kind, id }));
         self
-    }
-
-    relations! {
-        uses: Uses,
-        used_by: UsedBy,
-        relies_on: ReliesOn,
-        supports: Supports,
-        owns: Owns,
-        part_of: PartOf,
     }
 
     pub(super) fn linked(&self, relation: Relation) -> impl Iterator<Item = &str> {

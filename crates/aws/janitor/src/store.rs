@@ -1,7 +1,9 @@
 //! Where the marks are kept. A write succeeds only if nobody else has written since the read.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use careen_components::sha256;
 use careen_core::files::{Lock, if_found, replace_atomically};
 use careen_core::{Context, Failure, Result};
@@ -11,6 +13,7 @@ use careen_aws_sdk::calls::call;
 use careen_aws_sdk::{Aws, s3};
 
 const TRIES: usize = 10;
+const CONFLICT: &str = "Conflict";
 
 pub(super) enum Store {
     File(PathBuf),
@@ -43,14 +46,14 @@ impl Store {
 
     /// Applies `change` to the latest state, again if another sweep writes meanwhile.
     pub(super) async fn update(&self, account: &str, change: impl Fn(&Marks) -> Marks) -> Result<()> {
-        for _ in 0..TRIES {
+        let attempt = || async {
             let (old, version) = self.load(account).await?;
             let new = change(&old);
-            if new == old || self.write(new.to_json()?, version).await? {
-                return Ok(());
-            }
-        }
-        Err(Failure::new("others keep changing it"))
+            let is_saved = new == old || self.write(new.to_json()?, version).await?;
+            is_saved.then_some(()).ok_or_else(|| Failure::new("others keep changing it").with_code(CONFLICT))
+        };
+        let at_once = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(TRIES - 1);
+        attempt.retry(at_once).when(|failure| failure.has_code(CONFLICT)).await
     }
 
     async fn read(&self) -> Result<(Vec<u8>, Version)> {

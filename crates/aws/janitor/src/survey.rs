@@ -5,8 +5,8 @@ use std::fmt;
 use careen_core::{Failure, Reporter};
 use futures::{StreamExt, stream};
 
-use super::Selection;
 use super::kinds::{ALL, AnyKind, Query};
+use super::options::Selection;
 use super::resource::Resource;
 use careen_aws_sdk::Aws;
 
@@ -17,14 +17,14 @@ const LISTS_AT_ONCE: usize = 64;
 
 /// The resources of one kind in one region.
 #[derive(Clone)]
-pub(super) struct Shelf {
+pub(super) struct Scope {
     pub(super) region: String,
     pub(super) kind: &'static AnyKind,
-    /// Otherwise it is read only because what is on it may keep a global resource.
+    /// Otherwise it is read only because what is in it may keep a global resource.
     pub(super) is_swept: bool,
 }
 
-impl Shelf {
+impl Scope {
     pub(super) fn clients(&self, aws: &Aws) -> Aws {
         if self.kind.is_global { aws.clone() } else { aws.in_region(&self.region) }
     }
@@ -35,7 +35,7 @@ impl Shelf {
     }
 }
 
-impl fmt::Display for Shelf {
+impl fmt::Display for Scope {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "each {}", self.kind.name)?;
         if self.kind.is_global { Ok(()) } else { write!(formatter, " in {}", self.region) }
@@ -43,13 +43,13 @@ impl fmt::Display for Shelf {
 }
 
 pub(super) struct Item {
-    pub(super) shelf: Shelf,
+    pub(super) scope: Scope,
     pub(super) resource: Resource,
 }
 
 impl fmt::Display for Item {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}", self.shelf.kind.name, self.resource.id)
+        write!(formatter, "{} {}", self.scope.kind.name, self.resource.id)
     }
 }
 
@@ -57,26 +57,26 @@ impl fmt::Display for Item {
 pub(super) struct Survey {
     pub(super) items: Vec<Item>,
     /// Those that were listed whole.
-    pub(super) complete: Vec<Shelf>,
-    pub(super) gaps: Vec<(Shelf, Failure)>,
+    pub(super) complete: Vec<Scope>,
+    pub(super) gaps: Vec<(Scope, Failure)>,
 }
 
 /// A kind that is not enabled is still read if it can keep others.
-fn shelves(selection: &Selection, swept: &[String], others: &[String]) -> Vec<Shelf> {
+fn scopes(selection: &Selection, swept: &[String], others: &[String]) -> Vec<Scope> {
     let matters = |kind: &AnyKind| selection.cluster.is_none() || kind.is_in_clusters();
     let is_enabled = |kind: &AnyKind| matters(kind) && (kind.missing_flag)(selection).is_none();
     let global: Vec<_> = ALL.iter().filter(|kind| kind.is_global && is_enabled(kind)).map(|kind| kind.name).collect();
-    let mut shelves = Vec::new();
+    let mut scopes = Vec::new();
     for (region, is_swept) in swept.iter().map(|it| (it, true)).chain(others.iter().map(|it| (it, false))) {
         let is_read = |kind: &&AnyKind| match is_swept {
             true => is_enabled(kind) || (matters(kind) && !kind.keeps.is_empty()),
             false => kind.keeps.iter().any(|kept| global.contains(kept)),
         };
         let kinds = ALL.iter().filter(|kind| !kind.is_global).filter(is_read);
-        shelves.extend(kinds.map(|kind| Shelf { region: region.clone(), kind, is_swept }));
+        scopes.extend(kinds.map(|kind| Scope { region: region.clone(), kind, is_swept }));
     }
     let kinds = ALL.iter().filter(|kind| global.contains(&kind.name));
-    shelves.into_iter().chain(kinds.map(|kind| Shelf { region: GLOBAL.into(), kind, is_swept: true })).collect()
+    scopes.into_iter().chain(kinds.map(|kind| Scope { region: GLOBAL.into(), kind, is_swept: true })).collect()
 }
 
 pub(super) async fn survey(
@@ -86,25 +86,25 @@ pub(super) async fn survey(
     [swept, others]: [&[String]; 2],
     reporter: &Reporter,
 ) -> Survey {
-    let list = async |(place, shelf): (usize, Shelf)| {
-        let listed = shelf.kind.list(&Query { aws: &shelf.clients(aws), account, selection, only: None }).await;
-        (place, shelf, listed)
+    let list = async |(place, scope): (usize, Scope)| {
+        let listed = scope.kind.list(&Query { aws: &scope.clients(aws), account, selection, only: None }).await;
+        (place, scope, listed)
     };
-    let all = stream::iter(shelves(selection, swept, others).into_iter().enumerate());
+    let all = stream::iter(scopes(selection, swept, others).into_iter().enumerate());
     let mut listings: Vec<_> = all.map(list).buffer_unordered(LISTS_AT_ONCE).collect().await;
     listings.sort_by_key(|(place, ..)| *place);
     let (mut survey, mut closed) = (Survey::default(), std::collections::BTreeSet::new());
-    for (_, shelf, listed) in listings {
+    for (_, scope, listed) in listings {
         match listed {
             Ok(mut resources) => {
                 resources.sort_by(|a, b| a.id.cmp(&b.id));
                 resources.dedup_by(|a, b| a.id == b.id);
-                survey.items.extend(resources.into_iter().map(|resource| Item { shelf: shelf.clone(), resource }));
-                survey.complete.push(shelf);
+                survey.items.extend(resources.into_iter().map(|resource| Item { scope: scope.clone(), resource }));
+                survey.complete.push(scope);
             }
             // Many organisations close all regions but a few.
-            Err(error) if !shelf.is_swept && error.is_denial() => drop(closed.insert(shelf.region)),
-            Err(error) => survey.gaps.push((shelf, error.into())),
+            Err(error) if !scope.is_swept && error.is_denial() => drop(closed.insert(scope.region)),
+            Err(error) => survey.gaps.push((scope, error.into())),
         }
     }
     if !closed.is_empty() {

@@ -5,6 +5,7 @@ pub mod finalizer;
 mod leader;
 mod metrics;
 mod queue;
+pub mod server;
 pub mod status;
 mod worker;
 

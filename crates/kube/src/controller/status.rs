@@ -2,7 +2,10 @@
 
 use std::fmt::Display;
 
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 const LONGEST_MESSAGE: usize = 1000;
@@ -32,23 +35,40 @@ pub fn is_observed(object: &Value) -> bool {
 pub fn condition(object: &Value, kind: &str, holds: Option<bool>, reason: &str, message: &str) -> Value {
     let (status, old) =
         (holds.map_or("Unknown", |holds| if holds { "True" } else { "False" }), condition_of(object, kind));
-    let since = if old["status"] == status { old["lastTransitionTime"].clone() } else { now().into() };
-    json!({
-        "type": kind, "status": status, "reason": reason, "message": message,
-        "lastTransitionTime": since, "observedGeneration": object["metadata"]["generation"],
+    let since = Time::deserialize(&old["lastTransitionTime"]).ok().filter(|_| old["status"] == status);
+    json!(Condition {
+        type_: kind.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message: message.into(),
+        last_transition_time: since.unwrap_or_else(|| Time(Timestamp::now())),
+        observed_generation: object["metadata"]["generation"].as_i64(),
     })
 }
 
 pub fn event(object: &Value, component: &str, is_warning: bool, reason: &str, message: &str) -> Value {
-    let metadata = &object["metadata"];
-    json!({
-        "metadata": {"generateName": format!("{}.", metadata["name"].as_str().unwrap_or_default())},
-        "involvedObject": {
-            "apiVersion": object["apiVersion"], "kind": object["kind"],
-            "namespace": metadata["namespace"], "name": metadata["name"], "uid": metadata["uid"],
+    let [api_version, kind, namespace, name, uid] =
+        ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name", "/metadata/uid"]
+            .map(|field| Some(object.pointer(field)?.as_str()?.to_owned()));
+    let about = ObjectReference { api_version, kind, namespace, name, uid, ..ObjectReference::default() };
+    json!(event_about(about, component, is_warning, reason, message))
+}
+
+pub fn event_about(about: ObjectReference, component: &str, is_warning: bool, reason: &str, message: &str) -> Event {
+    let now = Some(Time(Timestamp::now()));
+    Event {
+        metadata: ObjectMeta {
+            generate_name: about.name.as_ref().map(|name| format!("{name}.")),
+            ..Default::default()
         },
-        "type": if is_warning { "Warning" } else { "Normal" },
-        "reason": reason, "message": message, "source": {"component": component},
-        "firstTimestamp": now(), "lastTimestamp": now(), "count": 1,
-    })
+        involved_object: about,
+        type_: Some(if is_warning { "Warning" } else { "Normal" }.into()),
+        reason: Some(reason.into()),
+        message: Some(message.into()),
+        source: Some(EventSource { component: Some(component.into()), host: None }),
+        first_timestamp: now.clone(),
+        last_timestamp: now,
+        count: Some(1),
+        ..Event::default()
+    }
 }

@@ -1,3 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: NAME, namespace: careen-system}
+---
 # It needs no pod network, no kube-proxy, no cluster DNS and no node of the control plane, so it can bring them.
 apiVersion: apps/v1
 kind: Deployment
@@ -32,6 +36,8 @@ spec:
       containers:
         - name: careen
           imagePullPolicy: IfNotPresent
+          livenessProbe: {httpGet: {host: 127.0.0.1, port: health, path: /healthz}, periodSeconds: 20, timeoutSeconds: 5}
+          readinessProbe: {httpGet: {host: 127.0.0.1, port: health, path: /readyz}, periodSeconds: 5, timeoutSeconds: 5}
           resources:
             requests: {cpu: 50m, memory: 64Mi}
             limits: {memory: 2Gi}

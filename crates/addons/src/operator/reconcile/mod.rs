@@ -19,7 +19,8 @@ use super::resources::{self, ADDON, Approval, objects_read_by, place_of, reading
 use super::status::{State, StatusWriter, Step, Verdict, condition_of, is_observed};
 use crate::api::Api;
 use crate::object::Fields;
-use crate::render::{Lookups, rule_for};
+use crate::permissions::rule_for;
+use crate::render::Lookups;
 use crate::{Installer, Release, installer, store};
 
 const FINALIZER: &str = "careen.dev/uninstall";

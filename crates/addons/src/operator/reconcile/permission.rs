@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use careen_core::{Context, Result};
+use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Turn;
 use crate::Rule;
 use crate::api::version_of;
+use crate::object::metadata;
 use crate::operator::grant::Grant;
 use crate::operator::resources::{APPROVAL, generation_of};
 use crate::operator::status::{State, Step, is_observed};
@@ -121,7 +123,8 @@ impl Turn<'_> {
         roles::shrink(&self.as_addon, &self.status.user, &approval.in_force.rules, &needed.rules).await?;
         let mut status = json!(Grant { source: String::new(), ..approval.in_force.narrowed_to(needed) });
         status["observedGeneration"] = generation_of(&approval.object).into();
-        let metadata = json!({"name": self.name, "resourceVersion": version_of(&approval.object)});
+        let metadata =
+            ObjectMeta { resource_version: Some(version_of(&approval.object).into()), ..metadata(None, self.name) };
         let written = self
             .writer
             .api

@@ -26,7 +26,7 @@ impl Values {
         for file in &settings.values_files {
             policy.require_local_files("render.helm.valuesFiles")?;
             let (text, values) = read_values(file).map_err(bad_input)?;
-            texts.push(text.trim_start_matches('\u{feff}').to_owned());
+            texts.push(text);
             documents.extend(values);
         }
         texts.extend(settings.values.is_object().then(|| settings.values.to_string()));

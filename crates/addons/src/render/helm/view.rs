@@ -4,11 +4,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use careen_core::{Context, Result};
+use careen_kube::controller::server::{Reply, serve};
+use http::request::Parts;
+use http::{Method, StatusCode};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
+    APIGroup, APIGroupList, APIResource, APIResourceList, APIVersions, GroupVersionForDiscovery,
+};
+use k8s_openapi::apimachinery::pkg::version::Info;
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use crate::Catalog;
@@ -16,7 +23,9 @@ use crate::api::Api;
 use crate::object::{api_version, group_path};
 use crate::render::{Lookups, Target};
 
-const LONGEST_REQUEST: u64 = 64 << 10;
+/// Far longer than a lookup may take, so that its own failure is the one that is seen.
+const REQUEST_LIMIT: Duration = Duration::from_mins(10);
+const NOT_FOUND: &str = r#"{"apiVersion":"v1","kind":"Status","status":"Failure","reason":"NotFound","code":404}"#;
 
 #[derive(Clone)]
 pub(super) struct View {
@@ -44,68 +53,50 @@ impl View {
             "contexts": [{"name": "view", "context": {"cluster": "view"}}],
         });
         let (view, mut server) = (self.clone(), JoinSet::new());
-        server.spawn(async move {
-            let mut connections = JoinSet::new();
-            while let Ok((stream, _)) = listener.accept().await {
-                connections.spawn(answer(stream, prefix.clone(), view.clone()));
-            }
-        });
+        server.spawn(serve(listener, REQUEST_LIMIT, move |request| view.clone().answer(prefix.clone(), request)));
         Ok((kubeconfig.to_string(), server))
     }
-}
 
-async fn answer(mut stream: TcpStream, prefix: String, view: View) -> std::io::Result<()> {
-    let mut lines = BufReader::new((&mut stream).take(LONGEST_REQUEST)).lines();
-    let request = lines.next_line().await?.unwrap_or_default();
-    while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
-    let path = request.strip_prefix("GET ").and_then(|rest| rest.strip_prefix(&prefix)?.split([' ', '?']).next());
-    let found = match path {
-        Some(path) if !view.discovery.contains_key(path) => view.lookups.ask(view.api.as_ref(), path).await,
-        _ => path.and_then(|path| view.discovery.get(path)).cloned(),
-    };
-    let (code, body) = match found {
-        Some(found) => (200, found.to_string()),
-        None => (
-            404,
-            json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "reason": "NotFound", "code": 404})
-                .to_string(),
-        ),
-    };
-    let head = format!(
-        "HTTP/1.1 {code} \r\ncontent-type: application/json\r\nconnection: close\r\ncontent-length: {}",
-        body.len()
-    );
-    stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
+    async fn answer(self, prefix: String, request: Parts) -> Reply {
+        let path = request.uri.path().strip_prefix(&prefix).filter(|_| request.method == Method::GET);
+        let found = match path {
+            Some(path) if !self.discovery.contains_key(path) => self.lookups.ask(self.api.as_ref(), path).await,
+            _ => path.and_then(|path| self.discovery.get(path)).cloned(),
+        };
+        let (code, body) =
+            found.map_or((StatusCode::NOT_FOUND, NOT_FOUND.into()), |it| (StatusCode::OK, it.to_string()));
+        Reply(code, "application/json", body)
+    }
 }
 
 fn discovery(catalog: &Catalog) -> BTreeMap<String, Value> {
-    let mut groups: BTreeMap<&str, BTreeMap<&str, Vec<Value>>> = BTreeMap::new();
+    let mut served: BTreeMap<&str, BTreeMap<&str, Vec<APIResource>>> = BTreeMap::new();
     for ((group, name), kind) in &catalog.kinds {
-        for version in &kind.versions {
-            let resource =
-                json!({"name": kind.resource, "kind": name, "namespaced": kind.namespaced, "verbs": ["get", "list"]});
-            groups.entry(group).or_default().entry(version).or_default().push(resource);
+        let (kind, name, namespaced, versions) = (name.clone(), kind.resource.clone(), kind.namespaced, &kind.versions);
+        let resource =
+            APIResource { name, kind, namespaced, verbs: vec!["get".into(), "list".into()], ..Default::default() };
+        for version in versions {
+            served.entry(group).or_default().entry(version).or_default().push(resource.clone());
         }
     }
-    let (mut answers, mut listed) = (BTreeMap::new(), Vec::new());
-    for (group, versions) in groups {
-        let names: Vec<_> = versions
-            .keys()
-            .map(|version| json!({"groupVersion": api_version(group, version), "version": version}))
-            .collect();
-        listed.extend(
-            (!group.is_empty()).then(|| json!({"name": group, "versions": names, "preferredVersion": names.first()})),
-        );
-        for (version, resources) in versions {
-            let list =
-                json!({"kind": "APIResourceList", "groupVersion": api_version(group, version), "resources": resources});
-            answers.insert(group_path(group, version), list);
+    let (mut answers, mut groups) = (BTreeMap::new(), Vec::new());
+    for (group, by_version) in served {
+        let mut versions = Vec::new();
+        for (version, resources) in by_version {
+            let group_version = api_version(group, version);
+            versions.push(GroupVersionForDiscovery { group_version: group_version.clone(), version: version.into() });
+            answers.insert(group_path(group, version), json!(APIResourceList { group_version, resources }));
+        }
+        if !group.is_empty() {
+            let preferred_version = versions.first().cloned();
+            groups.push(APIGroup { name: group.into(), preferred_version, versions, ..Default::default() });
         }
     }
-    let number = |index| catalog.kubernetes.trim_start_matches('v').split('.').nth(index);
-    answers
-        .insert("/version".into(), json!({"gitVersion": catalog.kubernetes, "major": number(0), "minor": number(1)}));
-    answers.insert("/api".into(), json!({"kind": "APIVersions", "versions": ["v1"]}));
-    answers.insert("/apis".into(), json!({"kind": "APIGroupList", "groups": listed}));
+    let number = |index| catalog.kubernetes.trim_start_matches('v').split('.').nth(index).unwrap_or_default().into();
+    let version =
+        Info { git_version: catalog.kubernetes.clone(), major: number(0), minor: number(1), ..Info::default() };
+    answers.insert("/version".into(), json!(version));
+    answers.insert("/api".into(), json!(APIVersions { versions: vec!["v1".into()], ..Default::default() }));
+    answers.insert("/apis".into(), json!(APIGroupList { groups }));
     answers
 }

@@ -32,7 +32,7 @@ use super::{Cloud, explain};
 
 const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-const DOOMED: &str = "ToBeDeletedByClusterAutoscaler";
+const SCALING_DOWN: &str = "ToBeDeletedByClusterAutoscaler";
 const DRIFT_PERIOD: Duration = Duration::from_mins(10);
 const LONGEST_RETRY: Duration = Duration::from_mins(2);
 /// A new load balancer takes four.
@@ -71,7 +71,7 @@ pub(super) async fn run(controller: &Controller, cloud: &Arc<Cloud>, cache: Watc
 }
 
 fn is_target(node: &Member) -> bool {
-    !node.labels.contains_key(EXCLUDED) && !node.has_taint(DOOMED)
+    !node.labels.contains_key(EXCLUDED) && !node.has_taint(SCALING_DOWN)
 }
 
 /// At most once in [`SETTLING`], however many nodes come.

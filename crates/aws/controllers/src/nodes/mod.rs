@@ -1,7 +1,6 @@
 //! Sets new nodes up, keeps their addresses true, and removes those whose instances have gone.
 
 mod labels;
-mod naming;
 mod plan;
 
 use std::convert::Infallible;
@@ -15,7 +14,6 @@ use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
 
 use self::labels::Labeller;
-pub(super) use self::naming::NamePolicy;
 use self::plan::{Action, Lifecycle, SHUTDOWN};
 use super::events::Subject;
 use super::machine::provider_id;

@@ -7,9 +7,9 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::NodeAddress;
 use tokio::time::Instant;
 
-use super::naming::Names;
 use crate::cloud_config::Family;
 use crate::machine::{Machine, State};
+use crate::naming::Names;
 use crate::node_cache::{Member, Reading, UNINITIALIZED};
 
 pub(super) const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";

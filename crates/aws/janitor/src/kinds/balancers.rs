@@ -4,7 +4,7 @@ use super::dns::Record;
 use super::gateways::Address;
 use super::network::{Interface, SecurityGroup, Subnet, Vpc};
 use super::{Answer, Kind, Listed, Query, all, call, describe_each, network_and};
-use crate::Selection;
+use crate::options::Selection;
 use crate::resource::{Resource, Text, tags};
 use careen_aws_sdk::Aws;
 

@@ -3,7 +3,7 @@
 use aws_sdk_route53::types::{Change, ChangeAction, ChangeBatch, ResourceRecordSet, RrType, TagResourceType};
 
 use super::{Answer, Kind, Listed, Query, all, call, if_there};
-use crate::Selection;
+use crate::options::Selection;
 use crate::resource::{Resource, canonical_address, tags};
 use careen_aws_sdk::Aws;
 

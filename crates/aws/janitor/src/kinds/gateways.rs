@@ -6,7 +6,7 @@ use super::compute::Instance;
 use super::dns::Record;
 use super::network::{Interface, SHARED, SecurityGroup, Subnet, Vpc};
 use super::{Answer, Kind, Listed, Query, all, call, if_there, network_and};
-use crate::Selection;
+use crate::options::Selection;
 use crate::resource::{Relation, Resource, tags};
 use careen_aws_sdk::Aws;
 

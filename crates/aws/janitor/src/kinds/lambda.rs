@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use aws_sdk_lambda::types::FunctionVersion;
 
 use super::{Answer, Kind, Listed, Query, Role, all};
-use crate::Selection;
+use crate::options::Selection;
 use crate::resource::{Resource, Text};
 use careen_aws_sdk::Aws;
 

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::compute::Instance;
 use super::network::{Interface, Subnet};
 use super::{Answer, Kind, Listed, Query, all, call, describe_each, if_there, network_and};
-use crate::Selection;
+use crate::options::Selection;
 use crate::resource::{Resource, Text, tags};
 use careen_aws_sdk::{Aws, AwsError};
 

@@ -28,10 +28,10 @@ pub(super) fn plan(survey: &Survey, graph: &Graph<'_>, marks: &Marks, policy: &P
         has_user: !graph.after[at].is_empty(),
     };
     let histories: Vec<_> = survey.items.iter().enumerate().map(history).collect();
-    let judge = |(at, Item { shelf, resource }): (usize, &Item)| {
-        let verdict = match (policy.protection(shelf, resource, histories[at]), graph.owner[at]) {
+    let judge = |(at, Item { scope, resource }): (usize, &Item)| {
+        let verdict = match (policy.protection(scope, resource, histories[at]), graph.owner[at]) {
             (Some(protection), _) => return Verdict::Keep(protection),
-            (None, owner) => match (policy.due(shelf, resource, histories[at]), owner) {
+            (None, owner) => match (policy.due(scope, resource, histories[at]), owner) {
                 (Ok(why), _) => Verdict::Delete(why),
                 (Err(_), Some(owner)) => Verdict::Follow(format!("it goes with {}", survey.items[owner])),
                 (Err(why), None) => return Verdict::Keep(why),
@@ -41,10 +41,10 @@ pub(super) fn plan(survey: &Survey, graph: &Graph<'_>, marks: &Marks, policy: &P
     };
     let mut verdicts: Vec<_> = survey.items.iter().enumerate().map(judge).collect();
     let kept: Vec<_> = (0..verdicts.len()).filter(|at| matches!(verdicts[*at], Verdict::Keep(_))).collect();
-    graph.spread(kept, |at, keeper| {
+    graph.spread(kept, |at, kept_by| {
         let is_news = !matches!(verdicts[at], Verdict::Keep(_));
         if is_news {
-            verdicts[at] = Verdict::Keep(format!("it stays with {}", survey.items[keeper]));
+            verdicts[at] = Verdict::Keep(format!("it stays with {}", survey.items[kept_by]));
         }
         is_news
     });
@@ -53,9 +53,9 @@ pub(super) fn plan(survey: &Survey, graph: &Graph<'_>, marks: &Marks, policy: &P
 
 /// Why something that the survey does not have may need the resource.
 fn doubt(survey: &Survey, graph: &Graph<'_>, at: usize) -> Option<String> {
-    let Item { shelf, resource } = &survey.items[at];
-    let gap = survey.gaps.iter().map(|(gap, _)| gap).filter(|gap| gap.reaches(shelf)).find(|gap| {
-        gap.kind.keeps.contains(&shelf.kind.name)
+    let Item { scope, resource } = &survey.items[at];
+    let gap = survey.gaps.iter().map(|(gap, _)| gap).filter(|gap| gap.reaches(scope)).find(|gap| {
+        gap.kind.keeps.contains(&scope.kind.name)
             || (gap.kind.name == Stack::NAME && resource.tags.contains_key(Stack::TAG))
             || resource.links.iter().any(|link| link.relation == Relation::Owns && link.kind == gap.kind.name)
     });

@@ -3,27 +3,27 @@ use clap::{Args, Command, FromArgMatches};
 use jiff::{SignedDuration, Timestamp};
 
 use super::*;
-use crate::Selection;
 use crate::kinds::ALL;
+use crate::options::Selection;
 use crate::resource::Resource;
-use crate::survey::Shelf;
+use crate::survey::Scope;
 
 fn hours_ago(hours: i64) -> Timestamp {
     "2026-06-01T00:00:00Z".parse::<Timestamp>().unwrap() - SignedDuration::from_hours(hours)
 }
 
-fn shelf(kind: &str) -> Shelf {
-    Shelf { region: "here".into(), kind: ALL.iter().find(|it| it.name == kind).unwrap(), is_swept: true }
+fn scope(kind: &str) -> Scope {
+    Scope { region: "here".into(), kind: ALL.iter().find(|it| it.name == kind).unwrap(), is_swept: true }
 }
 
 /// `tags` is `KEY=VALUE,...`.
 fn item(kind: &str, id: &str, hours: i64, tags: &str) -> Item {
     let resource = Resource { created: Some(hours_ago(hours)), ..Resource::new(id) };
-    Item { shelf: shelf(kind), resource: resource.tags(tags.split(',').filter_map(|tag| tag.split_once('='))) }
+    Item { scope: scope(kind), resource: resource.tags(tags.split(',').filter_map(|tag| tag.split_once('='))) }
 }
 
-fn linked(Item { shelf: own, resource }: Item, relation: Relation, kind: &str, id: &str) -> Item {
-    Item { shelf: own, resource: resource.link(relation, shelf(kind).kind.name, [id]) }
+fn linked(Item { scope: own, resource }: Item, relation: Relation, kind: &str, id: &str) -> Item {
+    Item { scope: own, resource: resource.link(relation, scope(kind).kind.name, [id]) }
 }
 
 /// The ids of what would go.
@@ -31,7 +31,7 @@ fn doomed(flags: &str, items: Vec<Item>, gaps: &[&str]) -> String {
     let matches =
         Selection::augment_args(Command::new("sweep")).no_binary_name(true).get_matches_from(flags.split_whitespace());
     let selection = Selection::from_arg_matches(&matches).unwrap();
-    let gaps = gaps.iter().map(|kind| (shelf(kind), Failure::new("denied"))).collect();
+    let gaps = gaps.iter().map(|kind| (scope(kind), Failure::new("denied"))).collect();
     let survey = Survey { items, gaps, ..Survey::default() };
     let policy = Policy::new(&selection, &[], &survey.items, hours_ago(0));
     let Plan { verdicts, .. } = plan(&survey, &Graph::new(&survey.items), &Marks::default(), &policy);
@@ -123,6 +123,6 @@ fn a_role_in_use_stays_unless_what_uses_it_goes() {
     items.push(item("role", "for-pods", 30, ""));
     items
         .iter_mut()
-        .for_each(|item| item.resource.last_used = Some(hours_ago(1)).filter(|_| item.shelf.kind.name == "role"));
+        .for_each(|item| item.resource.last_used = Some(hours_ago(1)).filter(|_| item.scope.kind.name == "role"));
     assert!(doomed("", items, &[]).ends_with("profile role queue"));
 }

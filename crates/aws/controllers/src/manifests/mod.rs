@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use careen_api::yaml;
+use careen_api::{input, yaml};
 use careen_components::sha256;
 use careen_core::{Context, Reporter, Result};
 use careen_kube::server_variables;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::cloud_config::CloudConfig;
 
-const CONTROLLER: &str = "careen-cloud-controller";
+const NAME_LABEL: &str = "app.kubernetes.io/name";
 const IDENTITY: &str = "careen-node-identity";
 /// The default ports are the operator's, which may be on the same host.
 const ARGUMENTS: [&str; 4] =
@@ -27,12 +27,12 @@ pub struct CloudManifests {
 }
 
 pub fn cloud_manifests(options: &CloudManifests, reporter: &Reporter) -> Result<Vec<Value>> {
-    let mut objects = yaml::documents(include_str!("manifests.yaml"))?;
+    let mut objects = yaml::documents(include_str!("controller.yaml"))?;
     let mut controller = objects.pop().context("the manifests are empty")?;
     let container = &mut controller["spec"]["template"]["spec"]["containers"][0];
     container["image"] = options.image.as_str().into();
-    let node = json!({"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}});
-    container["env"] = server_variables(&options.api_server)?.into_iter().chain([node]).collect();
+    let own = container["env"].as_array().cloned().unwrap_or_default();
+    container["env"] = [server_variables(&options.api_server)?, own].concat().into();
     if options.node_identity {
         objects.extend(yaml::documents(include_str!("identity.yaml"))?);
         objects.push(for_identity(controller.clone()));
@@ -44,15 +44,14 @@ pub fn cloud_manifests(options: &CloudManifests, reporter: &Reporter) -> Result<
     let pod = &mut controller["spec"]["template"];
     if let Some(path) = &options.cloud_config {
         CloudConfig::read(path, reporter)?;
-        let text = careen_api::decode_text("it", fs_err::read(path)?)?;
-        pod["metadata"]["annotations"] = json!({"careen.dev/config": sha256(text.as_bytes())[..16]});
-        pod["spec"]["volumes"] = json!([{"name": "config", "configMap": {"name": CONTROLLER}}]);
-        pod["spec"]["containers"][0]["volumeMounts"] =
-            json!([{"name": "config", "mountPath": "/etc/careen", "readOnly": true}]);
+        let text = input::decode("it", fs_err::read(path)?)?;
+        let mut config: Value = yaml::from_str(include_str!("config.yaml"))?;
+        pod["metadata"]["annotations"]["careen.dev/config"] = sha256(text.as_bytes())[..16].into();
+        pod["spec"]["volumes"] = config["volumes"].take();
+        pod["spec"]["containers"][0]["volumeMounts"] = config["volumeMounts"].take();
         arguments.push("--cloud-config=/etc/careen/cloud.conf".into());
-        let metadata = json!({"name": CONTROLLER, "namespace": "kube-system"});
-        objects
-            .push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"cloud.conf": text}}));
+        config["configMap"]["data"]["cloud.conf"] = text.into();
+        objects.push(config["configMap"].take());
     }
     pod["spec"]["containers"][0]["args"] = arguments.into_iter().chain(given).collect();
     objects.push(controller);
@@ -61,11 +60,10 @@ pub fn cloud_manifests(options: &CloudManifests, reporter: &Reporter) -> Result<
 
 /// The same pod, on every node.
 fn for_identity(mut set: Value) -> Value {
-    let labels = json!({"app.kubernetes.io/name": IDENTITY});
     set["metadata"]["name"] = IDENTITY.into();
-    set["spec"]["selector"]["matchLabels"] = labels.clone();
+    set["spec"]["selector"]["matchLabels"][NAME_LABEL] = IDENTITY.into();
     let pod = &mut set["spec"]["template"];
-    pod["metadata"]["labels"] = labels;
+    pod["metadata"]["labels"][NAME_LABEL] = IDENTITY.into();
     pod["spec"]["serviceAccountName"] = IDENTITY.into();
     pod["spec"]["nodeSelector"] = json!({"kubernetes.io/os": "linux"});
     pod["spec"]["containers"][0]["args"] = json!(["aws", "node-identity"]);

@@ -6,19 +6,18 @@ mod check;
 pub mod cluster;
 pub mod controller;
 mod crd;
+mod duration;
 pub mod input;
 pub mod kubeadm;
 pub mod patches;
 mod problem;
 mod release;
 pub mod test_cluster;
-mod version;
 pub mod yaml;
 
 pub use input::decode as decode_text;
 pub use problem::{Position, Problem, Problems};
-pub use release::{ETCD_STEPPING_STONES, Gate, Program, Release, Stage};
-pub use version::{HostKubelet, KubernetesVersion, VersionError};
+pub use release::{ETCD_STEPPING_STONES, Gate, HostKubelet, KubernetesVersion, Program, Release, Stage, VersionError};
 
 /// Go's `strconv.ParseBool`.
 pub fn go_bool(text: &str) -> Option<bool> {

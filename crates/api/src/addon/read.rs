@@ -10,7 +10,6 @@ use super::{Addon, AddonSpec, in_dependency_order, installer_configuration, mani
 use crate::{
     Problem, Problems,
     check::{Findings, Kind, Report, Source, Strictness, suggestion},
-    cluster::API_VERSION,
     input,
     yaml::Node,
 };
@@ -109,7 +108,7 @@ pub(crate) fn take_from(documents: &mut Vec<Node>, folder: &Path, report: &mut R
 }
 
 fn read(document: Node, folder: &Path, report: &mut Report) -> Option<Addon> {
-    let (Document { metadata, spec }, source) = Source::read(Kind::Addon, API_VERSION, document, report)?;
+    let (Document { metadata, spec }, source) = Source::read(Kind::Addon, Kind::Addon.api_version(), document, report)?;
     let mut addon = Addon { name: metadata.name, spec, plan_only: false };
     let mut findings = Findings::default();
     validate::check(&addon, findings.about(Kind::Addon));

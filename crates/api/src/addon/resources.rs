@@ -1,19 +1,13 @@
 //! The CRDs of `Addon`, `AddonApproval` and `AddonSet`. An add-on's spec has the same schema as in a file.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::AddonSpec;
 use crate::{crd, yaml};
 
-const SOURCES: [&str; 7] = ["url", "git", "oci", "helmRepository", "configMap", "secret", "inline"];
-
 pub fn resource_definitions() -> Result<Vec<Value>, yaml::Error> {
     let mut spec = crd::schema_of::<AddonSpec>();
-    let present = SOURCES.map(|field| format!("has(self.{field})")).join(", ");
-    spec["properties"]["source"]["x-kubernetes-validations"] = json!([{
-        "rule": format!("!has(self.path) && [{present}].exists_one(is, is)"),
-        "message": format!("needs exactly one of {}; path is for files only", SOURCES.join(", ")),
-    }]);
+    spec["properties"]["source"]["x-kubernetes-validations"] = yaml::from_str(include_str!("source_rules.yaml"))?;
     let mut in_set = spec.clone();
     if let Some(fields) = in_set["properties"].as_object_mut() {
         fields.retain(|name, _| !["serviceAccount", "autoApprove"].contains(&name.as_str()));

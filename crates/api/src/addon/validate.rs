@@ -8,8 +8,8 @@ use crate::{
     check::{
         Findings, Kind,
         names::{self, require},
+        paths,
     },
-    cluster::paths,
 };
 
 /// Helm's limit for a release, which leaves charts room for their suffixes.

@@ -6,6 +6,7 @@
 
 mod findings;
 pub(crate) mod names;
+pub(crate) mod paths;
 mod report;
 mod schema;
 mod source;
@@ -19,7 +20,6 @@ pub(crate) use self::{
     schema::{Blanks, KEEPS_UNKNOWN, default_at, suggestion},
     source::Source,
 };
-use crate::{cluster, kubeadm};
 
 /// The kinds of document, in the order in which they are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,16 +67,16 @@ impl Kind {
         }
     }
 
-    pub(crate) fn api_version(self) -> &'static str {
+    pub(crate) const fn api_version(self) -> &'static str {
         match self {
             Self::Cluster
             | Self::Addon
             | Self::ControllerConfiguration
             | Self::AgentConfiguration
-            | Self::MachineList => cluster::API_VERSION,
-            Self::KubeletConfiguration => kubeadm::KUBELET_API_VERSION,
-            Self::KubeProxyConfiguration => kubeadm::KUBE_PROXY_API_VERSION,
-            _ => kubeadm::API_VERSION,
+            | Self::MachineList => "careen.dev/v1alpha1",
+            Self::KubeletConfiguration => "kubelet.config.k8s.io/v1beta1",
+            Self::KubeProxyConfiguration => "kubeproxy.config.k8s.io/v1alpha1",
+            _ => "kubeadm.k8s.io/v1beta4",
         }
     }
 

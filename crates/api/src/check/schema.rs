@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::{Report, field_path, names, source::Gaps};
 use crate::{
     KubernetesVersion,
-    kubeadm::Duration,
+    duration::Duration,
     yaml::{Content, Entry, Node, false_blank, is_false_blank},
 };
 

@@ -6,7 +6,6 @@
 mod cluster;
 mod common;
 mod documents;
-mod duration;
 mod node;
 pub(crate) mod read;
 mod to_v1beta3;
@@ -26,18 +25,21 @@ pub use self::{
     },
     common::{Arg, Taint, TaintEffect},
     documents::{Documents, Purpose, V1BETA3_IS_DEPRECATED},
-    duration::{Duration, DurationError},
     node::{
         ApiEndpoint, BootstrapToken, BootstrapTokenDiscovery, Discovery, FileDiscovery, InitConfiguration,
         JoinConfiguration, JoinControlPlane, NodeRegistration, Patches, PullPolicy, ResetConfiguration, Timeouts,
     },
     upgrade::{UpgradeConfiguration, UpgradeDiff, UpgradePlan, UpgradeSettings},
 };
-pub use crate::release::ImageTags;
+use crate::check::Kind;
+pub use crate::{
+    duration::{Duration, DurationError},
+    release::ImageTags,
+};
 
-pub const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
-pub const KUBELET_API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
-pub const KUBE_PROXY_API_VERSION: &str = "kubeproxy.config.k8s.io/v1alpha1";
+pub const API_VERSION: &str = Kind::ClusterConfiguration.api_version();
+pub const KUBELET_API_VERSION: &str = Kind::KubeletConfiguration.api_version();
+pub const KUBE_PROXY_API_VERSION: &str = Kind::KubeProxyConfiguration.api_version();
 
 const CERTIFICATES_DIR: &str = "/etc/kubernetes/pki";
 

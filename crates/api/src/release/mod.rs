@@ -1,6 +1,7 @@
 //! All that differs between Kubernetes' minor releases. No other code compares a minor with a number.
 
 mod table;
+mod version;
 
 use std::fmt;
 
@@ -8,7 +9,7 @@ use jiff::civil::Date;
 
 pub use self::table::ETCD_STEPPING_STONES;
 use self::table::TABLE;
-use crate::KubernetesVersion;
+pub use self::version::{HostKubelet, KubernetesVersion, VersionError};
 
 /// One minor release of Kubernetes, and what its own kubeadm does.
 #[derive(Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::Release;
+use super::Release;
 
 /// Tells the version of the host's kubelet, if it has one. That takes a process, so it is asked only when needed.
 pub type HostKubelet<'a> = &'a dyn Fn() -> Option<KubernetesVersion>;

@@ -5,13 +5,12 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use careen_core::{Context, Result};
-use serde_json::{Value, json};
 use tar::EntryType;
 
 use crate::arch::Arch;
 use crate::digest::{self, BUFFER_SIZE};
 use crate::elf::Linkage;
-use crate::oci::{self, ArchiveWriter, Descriptor, plain_header};
+use crate::oci::{self, ArchiveWriter, Descriptor, Manifest, Process, plain_header};
 use crate::unpack;
 
 #[derive(Clone)]
@@ -110,7 +109,7 @@ impl<'a> FileTree<'a> {
     pub(crate) fn write_image(
         trees: &[Self],
         reference: &str,
-        settings: Value,
+        process: Process<'_>,
         scratch: &Path,
         output: &Path,
     ) -> Result<()> {
@@ -123,15 +122,15 @@ impl<'a> FileTree<'a> {
             fs_err::remove_file(&file)?;
             layers.push(layer);
         }
-        let config_json = serde_json::to_vec(&json!({
-            "architecture": trees.first().context("an image needs a layer")?.arch.name,
-            "os": "linux",
-            "config": settings,
-            "rootfs": {"type": "layers", "diff_ids": layers.iter().map(|layer| &layer.digest).collect::<Vec<_>>()},
-        }))?;
+        let config_json = serde_json::to_vec(&oci::ImageConfig {
+            architecture: trees.first().context("an image needs a layer")?.arch.name,
+            os: "linux",
+            config: process,
+            rootfs: oci::RootFs { diff_ids: layers.iter().map(|layer| &*layer.digest).collect() },
+        })?;
         let config = Descriptor::of_bytes(oci::CONFIG_TYPE, &config_json);
-        let manifest = json!({"schemaVersion": 2, "mediaType": oci::MANIFEST_TYPE, "config": config, "layers": layers});
         archive.add_blob(&config, &*config_json)?;
+        let manifest = Manifest { config: Some(config), layers, ..Manifest::new(oci::MANIFEST_TYPE) };
         archive.finish(reference, oci::MANIFEST_TYPE, &serde_json::to_vec(&manifest)?)
     }
 

@@ -29,10 +29,12 @@ mod upstream;
 pub use cache::Cache;
 pub use digest::of_bytes as sha256;
 pub use hosting::SINGLE_USE_MARKER;
+pub use image_tags::Image;
+pub use manifest::Source;
 pub use own_image::build_own_image;
 pub use packages::tool::run as run_program;
 pub use program::Program;
-pub use set::{ComponentSet, Image, Source};
+pub use set::ComponentSet;
 pub use settings::Settings;
 pub use upstream::remote;
 

@@ -1,6 +1,7 @@
 //! The file that describes a set. Its paths are relative, so a set can move.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -10,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use crate::arch::Arch;
-use crate::image_tags::REPOSITORIES;
-use crate::{Image, Source, digest};
+use crate::digest;
+use crate::image_tags::{Image, REPOSITORIES};
 
 pub(crate) const FILE_NAME: &str = "components.json";
 const FORMAT: u32 = 1;
@@ -36,6 +37,23 @@ pub(crate) enum Entry {
     Folder,
     File { size: u64, sha256: String, executable: bool },
     Link { target: PathBuf },
+}
+
+/// Who built a set's programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    Upstream,
+    Packages,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Upstream => "upstream releases",
+            Self::Packages => "system packages",
+        })
+    }
 }
 
 /// What a source says about the files that it staged.

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use careen_core::{Context, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tar::{EntryType, Header};
 
 use crate::{digest, unpack};
@@ -36,6 +35,54 @@ pub(crate) struct Descriptor {
 pub(crate) struct Platform {
     pub os: String,
     pub architecture: String,
+}
+
+/// An index, which has `manifests`, or an image's manifest, which has `config` and `layers`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Manifest {
+    #[serde(skip_deserializing)]
+    pub schema_version: u32,
+    pub media_type: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manifests: Option<Vec<Descriptor>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config: Option<Descriptor>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<Descriptor>,
+}
+
+impl Manifest {
+    pub(crate) fn new(media_type: &str) -> Self {
+        Self { schema_version: 2, media_type: Some(media_type.to_owned()), ..Self::default() }
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct ImageConfig<'a> {
+    pub architecture: &'a str,
+    pub os: &'a str,
+    pub config: Process<'a>,
+    pub rootfs: RootFs<'a>,
+}
+
+/// How an image's program is started.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Process<'a> {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub entrypoint: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cmd: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<&'a str>,
+    pub env: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "layers")]
+pub(crate) struct RootFs<'a> {
+    pub diff_ids: Vec<&'a str>,
 }
 
 impl Descriptor {
@@ -81,7 +128,7 @@ impl ArchiveWriter {
     pub(crate) fn create(path: &Path) -> Result<Self> {
         let file = BufWriter::with_capacity(digest::BUFFER_SIZE, fs_err::File::create(path)?);
         let mut writer = Self { path: path.to_owned(), tar: tar::Builder::new(file), written: BTreeSet::new() };
-        writer.add_json("oci-layout", &json!({"imageLayoutVersion": "1.0.0"}))?;
+        writer.add_file("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#)?;
         for folder in ["blobs/", "blobs/sha256/"] {
             writer.tar.append_data(&mut plain_header(EntryType::Directory, 0o755, 0), folder, io::empty())?;
         }
@@ -101,13 +148,13 @@ impl ArchiveWriter {
         let mut descriptor = Descriptor::of_bytes(manifest_type, manifest);
         self.add_blob(&descriptor, manifest)?;
         descriptor.annotations = [CONTAINERD_NAME, REFERENCE_NAME].map(|key| (key.into(), reference.into())).into();
-        self.add_json("index.json", &json!({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": [descriptor]}))?;
+        let index = Manifest { manifests: Some(vec![descriptor]), ..Manifest::new(INDEX_TYPE) };
+        self.add_file("index.json", &serde_json::to_vec(&index)?)?;
         self.tar.into_inner()?.flush()?;
         Ok(unpack::set_mode(&self.path, false)?)
     }
 
-    fn add_json(&mut self, name: &str, value: &serde_json::Value) -> Result<()> {
-        let json = serde_json::to_vec(value)?;
-        Ok(self.tar.append_data(&mut plain_header(EntryType::Regular, 0o644, json.len() as u64), name, &*json)?)
+    fn add_file(&mut self, name: &str, content: &[u8]) -> Result<()> {
+        Ok(self.tar.append_data(&mut plain_header(EntryType::Regular, 0o644, content.len() as u64), name, content)?)
     }
 }

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 
 use careen_api::KubernetesVersion;
 use careen_core::{OutputFile, Reporter, Result};
-use serde_json::json;
 use tokio::process::Command;
 
 use crate::arch::Arch;
 use crate::file_tree::FileTree;
+use crate::hosting::{self, CACHE};
 use crate::image_archive::qualify;
-use crate::{Cache, Program, blocking, hosting, run_program};
+use crate::oci::Process;
+use crate::{Cache, Program, blocking, run_program};
 
-pub(crate) const CACHE: &str = "var/cache/careen";
 /// Debian's comes first, and is where the image has it too.
 const CA_BUNDLES: [&str; 4] = [
     "etc/ssl/certs/ca-certificates.crt",
@@ -64,11 +64,12 @@ pub async fn build_own_image(
         let search_path = if sets.is_empty() { "PATH=/usr/local/bin" } else { "PATH=/usr/local/bin:/usr/bin" };
         let trusted = bundles.first().map(|bundle| format!("SSL_CERT_FILE=/{bundle}"));
         let environment = [search_path.into(), "HOME=/tmp".into(), format!("CAREEN_CACHE=/{CACHE}")];
-        let environment: Vec<_> = environment.into_iter().chain(trusted).collect();
-        let settings = json!({"Entrypoint": ["/usr/local/bin/careen"], "User": "65532:65532", "Env": environment});
+        let env = environment.into_iter().chain(trusted).collect();
+        let process =
+            Process { entrypoint: vec!["/usr/local/bin/careen"], cmd: vec![], user: Some("65532:65532"), env };
         let output = OutputFile::create(&output)?;
         let scratch = tempfile::Builder::new().prefix(".careen-").tempdir_in(output.scratch_folder())?;
-        FileTree::write_image(&layers, &name, settings, scratch.path(), output.draft().path())?;
+        FileTree::write_image(&layers, &name, process, scratch.path(), output.draft().path())?;
         output.publish(0o644)
     })
     .await?;

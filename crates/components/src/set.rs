@@ -1,51 +1,12 @@
 //! A complete set of components, as the rest of careen sees it.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use careen_api::KubernetesVersion;
 use serde::{Deserialize, Serialize};
 
-use crate::image_tags::{COREDNS, ETCD, PAUSE};
-use crate::manifest::Manifest;
-
-/// Who built a set's programs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Source {
-    Upstream,
-    Packages,
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Upstream => "upstream releases",
-            Self::Packages => "system packages",
-        })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Image {
-    /// The full name, such as `registry.k8s.io/kube-apiserver:v1.34.3`.
-    pub reference: String,
-    /// An OCI layout in a tar file, which `ctr images import` takes.
-    pub archive: PathBuf,
-}
-
-impl Image {
-    /// A worker has no use for it.
-    pub fn is_for_control_planes(&self) -> bool {
-        [ETCD, "kube-apiserver", "kube-controller-manager", "kube-scheduler"].contains(&self.repository_and_tag().0)
-    }
-
-    /// The repository within the registry, and the tag.
-    pub(crate) fn repository_and_tag(&self) -> (&str, &str) {
-        let in_registry = self.reference.split_once('/').unwrap_or_default().1;
-        in_registry.rsplit_once(':').unwrap_or_default()
-    }
-}
+use crate::image_tags::{COREDNS, ETCD, Image, PAUSE};
+use crate::manifest::{Manifest, Source};
 
 /// Everything that a node of one Kubernetes version runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ pub struct Settings {
     pub mirror: Option<String>,
     /// A registry that stands in for registry.k8s.io: `[scheme://]host[:port][/prefix]`.
     pub registry_mirror: Option<String>,
-    /// A file made by [`Cache::bundle`](crate::Cache::bundle).
+    /// A file made by `Cache::bundle`.
     pub bundle: Option<PathBuf>,
 }
 

@@ -52,9 +52,9 @@ pub(super) async fn download(chart: &HelmRepository, access: &Access, into: &Pat
         // As in Helm, a URL without a tag means the chart's version.
         let has_version = url.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
         let url = if has_version { url.clone() } else { format!("{url}:{}", published.version) };
-        let (reference, stranger) = (oci::Reference::parse(&url)?, access.without_login());
+        let (reference, without_login) = (oci::Reference::parse(&url)?, access.without_login());
         let is_same_server = reference.repository.origin() == index_url.origin();
-        return oci::pull(&reference, if is_same_server { access } else { &stranger }, into).await;
+        return oci::pull(&reference, if is_same_server { access } else { &without_login }, into).await;
     }
     let url = index_url.join(url)?;
     let content = access.get(&url, url.origin() == index_url.origin()).await?;

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_api::addon::Credentials;
 use careen_api::input::{decode, read_file};
-use careen_components::remote::{Login, Reach, Remote, Url};
+use careen_components::remote::{AddressPolicy, Login, Remote, Url};
 use careen_core::{Context, Failure, Result};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
@@ -87,8 +87,8 @@ impl Access {
     }
 
     pub(super) fn remote(&self) -> Result<Remote> {
-        let reach = Reach { filter: self.policy.address_filter(), offline: self.policy.offline };
-        Remote::new(self.authority.as_deref(), reach, MAX_BYTES)
+        let addresses = AddressPolicy { filter: self.policy.address_filter(), offline: self.policy.offline };
+        Remote::new(self.authority.as_deref(), addresses, MAX_BYTES)
     }
 
     pub(super) async fn get(&self, url: &Url, with_login: bool) -> Result<Vec<u8>> {

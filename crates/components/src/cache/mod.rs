@@ -1,5 +1,7 @@
 //! The cache, and the order in which sources are tried.
 
+mod programs;
+
 use std::path::{Path, PathBuf};
 
 use careen_api::KubernetesVersion;
@@ -141,12 +143,12 @@ impl Cache {
     }
 
     /// One lock covers all versions, so its holder may clear everything that is staged.
-    pub(crate) async fn lock(&self, reporter: &Reporter) -> Result<Lock> {
+    async fn lock(&self, reporter: &Reporter) -> Result<Lock> {
         fs_err::create_dir_all(self.sets()).map_err(|error| unwritable(error.into()))?;
         Lock::acquire(&self.sets(), || reporter.note("Waiting for another careen that is fetching components")).await
     }
 
-    pub(crate) async fn staging(&self) -> Result<Staging> {
+    async fn staging(&self) -> Result<Staging> {
         let area = self.root().join("staging");
         blocking(move || Staging::new(&area)).await.map_err(unwritable)
     }
@@ -157,7 +159,7 @@ impl Cache {
 }
 
 /// Says what failed and its deepest cause, without the layers of the HTTP client between them.
-pub(crate) fn unreachable(failure: &Failure) -> String {
+fn unreachable(failure: &Failure) -> String {
     let cause = match &failure.chain[..] {
         [first, .., last] => format!("{first}: {last}"),
         _ => failure.to_string(),

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use careen_core::{Context, Result};
-use serde_json::json;
 
 use crate::arch::Arch;
 use crate::elf::{self, Linkage};
 use crate::file_tree::FileTree;
 use crate::image_tags::{COREDNS, ETCD, KUBE_PROXY, PAUSE, short_name};
+use crate::oci::Process;
 use crate::{Image, unpack};
 
 const SEARCH_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -106,14 +106,14 @@ impl Assembler {
             ETCD => self.debian.join("usr/bin/etcd"),
             _ => self.conda.join("bin").join(name),
         };
-        let (folder, mut settings) = match repository {
-            PAUSE => ("", json!({"Entrypoint": ["/pause", "-P"], "User": "65535:65535"})),
-            COREDNS => ("", json!({"Entrypoint": ["/coredns"]})),
-            _ => ("usr/local/bin", json!({"Cmd": [name]})),
+        let base = Process { env: vec![SEARCH_PATH.into()], ..Process::default() };
+        let (folder, process) = match repository {
+            PAUSE => ("", Process { entrypoint: vec!["/pause", "-P"], user: Some("65535:65535"), ..base }),
+            COREDNS => ("", Process { entrypoint: vec!["/coredns"], ..base }),
+            _ => ("usr/local/bin", Process { cmd: vec![name], ..base }),
         };
-        settings["Env"] = json!([SEARCH_PATH]);
         tree.add_program(Path::new(folder).join(name), &source)?;
-        FileTree::write_image(&[tree], &image.reference, settings, &self.scratch, &self.set.join(&image.archive))
+        FileTree::write_image(&[tree], &image.reference, process, &self.scratch, &self.set.join(&image.archive))
     }
 
     fn new_tree(&self) -> FileTree<'_> {

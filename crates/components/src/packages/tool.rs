@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use careen_core::{Context, Failure, Result};
 use tokio::process::Command;
+use tracing::debug;
 
 use crate::staging::{CHILD_MARKER, Staging};
 
@@ -41,10 +42,14 @@ impl Tool {
 /// Returns the command's standard output, or a failure that ends with the command's own words.
 pub async fn run(command: &mut Command) -> Result<String> {
     let program = command.as_std().get_program().display().to_string();
+    // Later arguments may hold a password or a chart's values.
+    let verb = command.as_std().get_args().next().unwrap_or_default().display().to_string();
+    debug!("running {program} {verb}");
     let output = tokio::time::timeout(TIME_LIMIT, command.output())
         .await
         .with_context(|| format!("{program} did not finish in {} minutes", TIME_LIMIT.as_secs() / 60))?
         .with_context(|| format!("could not run {program}"))?;
+    debug!("{program} {verb} ended with {}", output.status);
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     if output.status.success() {
         return Ok(stdout);

@@ -9,6 +9,8 @@ use careen_core::files::Lock;
 use careen_core::{Failure, Result};
 use reqwest::header::{CONTENT_RANGE, HeaderMap, RANGE};
 use reqwest::{RequestBuilder, Response, StatusCode};
+use tokio::sync::Mutex;
+use tracing::debug;
 
 use super::error::Outcome;
 use super::error::UpstreamError::{Fatal, Unreachable};
@@ -71,29 +73,27 @@ impl Downloads {
         // Images share their base layers, and are pulled at the same time.
         let _lock = Lock::acquire(&path, || ()).await?;
         let hasher = blocking(move || Ok(Hasher::of_file(&path)?)).await?;
-        let mut part = Part { length: file.metadata()?.len(), file, hasher, sha256 };
-        let (mut attempts, before, mut longest) = (Attempts::new(request)?, progress.done, part.length);
+        let length = file.metadata()?.len();
+        debug!("the download {sha256} starts at byte {length}");
+        let part = Part { length, longest: length, file, hasher, sha256 };
         // The digest came from the same host.
-        attempts.note_gain();
-        while part.check().is_err() {
+        let (attempts, before) = (Attempts::new(request)?.reached(), progress.done);
+        let state = Mutex::new((part, progress));
+        let attempt = || async {
+            let (part, progress) = &mut *state.lock().await;
             progress.done = before;
-            let outcome = part.extend(&mut attempts, progress).await;
-            if part.length > longest {
-                longest = part.length;
+            if part.check().is_ok() {
+                progress.advance(part.length);
+                return Ok(Transfer::Complete);
+            }
+            let outcome = part.extend(&attempts, progress).await;
+            if part.length > part.longest {
+                part.longest = part.length;
                 attempts.note_gain();
             }
-            match outcome {
-                Ok(Transfer::Complete) => return Ok(Transfer::Complete),
-                Ok(challenged) => {
-                    progress.done = before;
-                    return Ok(challenged);
-                }
-                Err(error) => attempts.retry_after(error).await?,
-            }
-        }
-        progress.done = before;
-        progress.advance(part.length);
-        Ok(Transfer::Complete)
+            outcome
+        };
+        attempts.run(attempt).await
     }
 }
 
@@ -101,12 +101,14 @@ impl Downloads {
 struct Part<'a> {
     file: fs_err::File,
     length: u64,
+    /// Only what goes beyond this is a gain.
+    longest: u64,
     hasher: Hasher,
     sha256: &'a str,
 }
 
 impl Part<'_> {
-    async fn extend(&mut self, attempts: &mut Attempts, progress: &mut Progress) -> Outcome<Transfer> {
+    async fn extend(&mut self, attempts: &Attempts, progress: &mut Progress) -> Outcome<Transfer> {
         let mut headers = HeaderMap::new();
         if self.length > 0 {
             headers.insert(RANGE, format!("bytes={}-", self.length).try_into().map_err(Failure::from)?);

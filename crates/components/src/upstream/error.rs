@@ -13,6 +13,11 @@ pub(crate) enum UpstreamError {
 }
 
 impl UpstreamError {
+    pub(super) fn failure(&self) -> &Failure {
+        let (Self::Unreachable(failure) | Self::Fatal(failure)) = self;
+        failure
+    }
+
     pub(super) fn map(self, change: impl FnOnce(Failure) -> Failure) -> Self {
         match self {
             Self::Unreachable(failure) => Self::Unreachable(change(failure)),

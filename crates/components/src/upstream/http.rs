@@ -1,32 +1,37 @@
 //! Requests with deadlines and retries.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
 use careen_core::{Failure, Result};
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Request, RequestBuilder, Response, StatusCode, Url};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
+use tracing::debug;
 
+use super::error::Outcome;
 use super::error::UpstreamError::{Fatal, Unreachable};
-use super::error::{Outcome, UpstreamError};
 
 /// It covers the lookup, a proxy's tunnel and the TLS handshake.
 const CONNECT_LIMIT: Duration = Duration::from_secs(4);
 /// For the answer to begin, and for each further piece of it.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// The jitter adds up to as much again.
+const PAUSES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(125)).with_jitter().without_max_times();
 pub(super) const LARGEST_DOCUMENT: usize = 4 << 20;
 
 /// How long to keep trying while nothing is gained.
-struct Patience {
-    attempts: u32,
+struct RetryLimit {
+    retries: usize,
     /// No attempt starts later than this.
     window: Duration,
 }
 
 /// A machine that reaches nothing learns so within seconds.
-const UNTIL_REACHED: Patience = Patience { attempts: 4, window: Duration::from_secs(5) };
-const ONCE_REACHED: Patience = Patience { attempts: 7, window: Duration::from_secs(100) };
+const UNTIL_REACHED: RetryLimit = RetryLimit { retries: 3, window: Duration::from_secs(5) };
+const ONCE_REACHED: RetryLimit = RetryLimit { retries: 6, window: Duration::from_secs(100) };
 
 /// Takes its proxy from `HTTPS_PROXY` and `NO_PROXY`, and its CAs from the system or `SSL_CERT_FILE`.
 pub(super) fn client() -> Outcome<Client> {
@@ -66,17 +71,8 @@ impl Document {
 
 /// Statuses that say something about the document, such as 401 and 404, are left to the caller.
 pub(super) async fn get(request: RequestBuilder, limit: usize) -> Outcome<Document> {
-    let mut attempts = Attempts::new(request)?;
-    loop {
-        let attempt = async {
-            let response = attempts.send(HeaderMap::new()).await?;
-            attempts.read(response, limit).await
-        };
-        match attempt.await {
-            Ok(document) => return Ok(document),
-            Err(error) => attempts.retry_after(error).await?,
-        }
-    }
+    let attempts = Attempts::new(request)?;
+    attempts.run(|| async { attempts.read(attempts.send(HeaderMap::new()).await?, limit).await }).await
 }
 
 pub(super) fn check_digest(found: &str, published: &str) -> Result<()> {
@@ -108,9 +104,9 @@ pub(super) struct Attempts {
     request: Request,
     /// For messages. It has no password, which reqwest has moved to a header, and no query, which may hold a token.
     url: String,
-    is_reached: bool,
-    last_gain: Instant,
-    failed: u32,
+    is_reached: AtomicBool,
+    /// Since the last failure.
+    has_gained: AtomicBool,
 }
 
 impl Attempts {
@@ -119,24 +115,31 @@ impl Attempts {
         let request = request.map_err(reqwest::Error::without_url)?;
         let mut url = request.url().clone();
         url.set_query(None);
-        Ok(Self { client, url: url.into(), request, is_reached: false, last_gain: Instant::now(), failed: 0 })
+        Ok(Self { client, url: url.into(), request, is_reached: false.into(), has_gained: false.into() })
+    }
+
+    /// For a host that has answered another request.
+    pub(super) fn reached(self) -> Self {
+        Self { is_reached: true.into(), ..self }
     }
 
     /// The server has delivered something, so earlier failures no longer count.
-    pub(super) fn note_gain(&mut self) {
-        (self.is_reached, self.last_gain, self.failed) = (true, Instant::now(), 0);
+    pub(super) fn note_gain(&self) {
+        self.has_gained.store(true, Relaxed);
     }
 
-    pub(super) async fn send(&mut self, headers: HeaderMap) -> Outcome<Response> {
+    pub(super) async fn send(&self, headers: HeaderMap) -> Outcome<Response> {
         let mut request = self.request.try_clone().ok_or_else(|| Failure::new("a request cannot be repeated"))?;
         request.headers_mut().extend(headers);
         let answer = timeout(LONGEST_SILENCE, self.client.execute(request)).await;
-        self.is_reached |= match &answer {
+        let is_reached = match &answer {
             Ok(Ok(response)) => !is_blocked(response.status()),
             Ok(Err(error)) => !error.is_connect() && !error.is_redirect(),
             Err(_) => true,
         };
+        self.is_reached.fetch_or(is_reached, Relaxed);
         let response = arrived(answer)?;
+        debug!("{} {}: {}", self.request.method(), self.url, response.status());
         match check_status(response.status()) {
             Err(error @ Unreachable(_)) => Err(error),
             _ => Ok(response),
@@ -154,15 +157,23 @@ impl Attempts {
         Ok(Document { url: self.url.clone(), status: response.status(), headers: response.headers().clone(), body })
     }
 
-    /// Pauses if another attempt is due, and otherwise hands the error back.
-    pub(super) async fn retry_after(&mut self, error: UpstreamError) -> Outcome<()> {
-        self.failed += 1;
-        let Patience { attempts, window } = if self.is_reached { ONCE_REACHED } else { UNTIL_REACHED };
-        if matches!(error, Fatal(_)) || self.failed >= attempts || self.last_gain.elapsed() > window {
-            return Err(error.map(|failure| failure.within(&self.url)));
-        }
-        sleep((FIRST_PAUSE * (1 << (self.failed - 1))).mul_f32(0.5 + fastrand::f32() / 2.0)).await;
-        Ok(())
+    pub(super) async fn run<T, F: Future<Output = Outcome<T>>>(&self, attempt: impl FnMut() -> F) -> Outcome<T> {
+        let retried = attempt.retry(self.pauses()).when(|error| matches!(error, Unreachable(_)));
+        let retried = retried.notify(|error, pause| debug!("{}: {}; again in {pause:.1?}", self.url, error.failure()));
+        retried.await.map_err(|error| error.map(|failure| failure.within(&self.url)))
+    }
+
+    fn pauses(&self) -> impl Iterator<Item = Duration> {
+        let afresh = || (Instant::now(), PAUSES.build().enumerate());
+        let (mut last_gain, mut pauses) = afresh();
+        std::iter::from_fn(move || {
+            if self.has_gained.swap(false, Relaxed) {
+                (last_gain, pauses) = afresh();
+            }
+            let limit = if self.is_reached.load(Relaxed) { ONCE_REACHED } else { UNTIL_REACHED };
+            let (retries, pause) = pauses.next()?;
+            (retries < limit.retries && last_gain.elapsed() <= limit.window).then_some(pause)
+        })
     }
 }
 

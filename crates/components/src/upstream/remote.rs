@@ -9,10 +9,11 @@ pub use reqwest::Url;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Certificate, Client, RequestBuilder, redirect};
 
-use super::error::UpstreamError::{self, Fatal, Unreachable};
+use super::error::UpstreamError;
 use super::http::{self, LARGEST_DOCUMENT};
-use super::repository::{Manifest, Repository};
+use super::repository::Repository;
 use crate::digest;
+use crate::oci::Manifest;
 
 const MOST_REDIRECTS: usize = 10;
 /// For all the pages of a list of tags. Even a short page has a cost, so that their number is bounded too.
@@ -25,13 +26,13 @@ pub type AddressFilter = fn(IpAddr) -> bool;
 
 /// Where requests may go. It holds for every redirect and token service too.
 #[derive(Clone, Copy, Default)]
-pub struct Reach {
+pub struct AddressPolicy {
     pub filter: Option<AddressFilter>,
     /// Only this machine's loopback, with no proxy and no name server asked.
     pub offline: bool,
 }
 
-impl Reach {
+impl AddressPolicy {
     /// A host that is written as an address never reaches the resolver.
     pub(super) fn check(self, url: &Url) -> Result<()> {
         let host = url.host_str().unwrap_or_default();
@@ -72,7 +73,7 @@ impl Login {
     }
 }
 
-pub(super) fn signed(request: RequestBuilder, login: Option<&Login>) -> RequestBuilder {
+pub(super) fn authorized(request: RequestBuilder, login: Option<&Login>) -> RequestBuilder {
     match login {
         Some(Login { username: Some(username), password }) => request.basic_auth(username, Some(password)),
         Some(Login { username: None, password }) => request.bearer_auth(password),
@@ -95,27 +96,27 @@ pub struct Layer {
 
 pub struct Remote {
     client: Client,
-    reach: Reach,
+    addresses: AddressPolicy,
     /// In bytes, for a file or for all of an artifact's layers.
     limit: usize,
 }
 
 impl Remote {
     /// `authority` is a PEM bundle, trusted besides the system's.
-    pub fn new(authority: Option<&[u8]>, reach: Reach, limit: usize) -> Result<Self> {
+    pub fn new(authority: Option<&[u8]>, addresses: AddressPolicy, limit: usize) -> Result<Self> {
         let mut builder = http::builder();
         if let Some(pem) = authority {
             builder = builder.tls_certs_merge(Certificate::from_pem_bundle(pem).context("the CA is not valid PEM")?);
         }
-        if reach.offline {
+        if addresses.offline {
             builder = builder.no_proxy();
         }
-        if let Some(filter) = reach.filter {
+        if let Some(filter) = addresses.filter {
             builder = builder.dns_resolver(Arc::new(FilteredNames(filter)));
         }
         let follow = move |attempt: redirect::Attempt<'_>| {
             let was_secure = attempt.previous().iter().any(|url| url.scheme() == "https");
-            match reach.check(attempt.url()) {
+            match addresses.check(attempt.url()) {
                 Err(refusal) => attempt.error(refusal.to_string()),
                 Ok(()) if was_secure && attempt.url().scheme() != "https" => {
                     attempt.error("it leads from HTTPS to HTTP")
@@ -125,14 +126,14 @@ impl Remote {
             }
         };
         let client = builder.redirect(redirect::Policy::custom(follow)).build().context("could not set up TLS")?;
-        Ok(Self { client, reach, limit })
+        Ok(Self { client, addresses, limit })
     }
 
     /// The login is not sent on when a redirect leads to another host.
     pub async fn get(&self, url: &Url, login: Option<&Login>) -> Result<Vec<u8>> {
-        self.reach.check(url)?;
-        let request = signed(self.client.get(url.clone()), login);
-        Ok(http::get(request, self.limit).await.and_then(http::Document::successful).map_err(plain)?.body)
+        self.addresses.check(url)?;
+        let request = authorized(self.client.get(url.clone()), login);
+        Ok(http::get(request, self.limit).await.and_then(http::Document::successful).map_err(without_fallback)?.body)
     }
 
     /// `repository` is `SCHEME://HOST/v2/NAME`, and `version` a tag or a digest.
@@ -142,7 +143,7 @@ impl Remote {
             .get(&format!("manifests/{version}"), LARGEST_DOCUMENT)
             .await
             .and_then(http::Document::successful);
-        let answer = answer.map_err(plain)?;
+        let answer = answer.map_err(without_fallback)?;
         let digest = format!("sha256:{}", digest::of_bytes(&answer.body));
         if version.starts_with("sha256:") && digest != version {
             return Err(Failure::new(format!("the registry answered with {digest} when asked for {version}")));
@@ -153,7 +154,7 @@ impl Remote {
         for layer in manifest.layers {
             let sha256 = layer.sha256()?;
             let blob = repository.get(&format!("blobs/{}", layer.digest), room).await;
-            let content = blob.and_then(http::Document::successful).map_err(plain)?.body;
+            let content = blob.and_then(http::Document::successful).map_err(without_fallback)?.body;
             http::check_digest(&digest::of_bytes(&content), sha256)?;
             room -= content.len();
             layers.push(Layer { title: layer.annotations.get(TITLE).cloned(), media_type: layer.media_type, content });
@@ -170,8 +171,11 @@ impl Remote {
         let (mut tags, mut path) = (Vec::new(), "tags/list".to_owned());
         let (mut seen, mut room) = (HashSet::new(), LARGEST_TAG_LIST);
         loop {
-            let answer =
-                repository.get(&path, LARGEST_DOCUMENT).await.and_then(http::Document::successful).map_err(plain)?;
+            let answer = repository
+                .get(&path, LARGEST_DOCUMENT)
+                .await
+                .and_then(http::Document::successful)
+                .map_err(without_fallback)?;
             let left = room.checked_sub(answer.body.len().max(LEAST_PAGE_COST));
             room = left.with_context(|| format!("{} lists too many tags", answer.url))?;
             let page: Page =
@@ -188,15 +192,14 @@ impl Remote {
     }
 
     fn repository<'a>(&'a self, url: &Url, login: Option<&'a Login>) -> Result<Repository<'a>> {
-        self.reach.check(url)?;
-        Ok(Repository { login, reach: self.reach, ..Repository::new(&self.client, url.to_string()) })
+        self.addresses.check(url)?;
+        Ok(Repository { login, addresses: self.addresses, ..Repository::new(&self.client, url.to_string()) })
     }
 }
 
 /// There is no other source to fall back on.
-fn plain(error: UpstreamError) -> Failure {
-    let (Unreachable(failure) | Fatal(failure)) = error;
-    failure
+fn without_fallback(error: UpstreamError) -> Failure {
+    error.failure().clone()
 }
 
 fn refused(address: IpAddr) -> Failure {

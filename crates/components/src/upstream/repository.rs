@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::downloads::{Downloads, Transfer};
 use super::error::Outcome;
 use super::http::{self, Document, LARGEST_DOCUMENT};
-use super::remote::{Login, Reach, signed};
+use super::remote::{AddressPolicy, Login, authorized};
 use crate::oci::{self, Descriptor};
 use crate::progress::Progress;
 
@@ -22,42 +22,31 @@ pub(super) const MANIFEST_TYPES: [&str; 4] = [
     "application/vnd.docker.distribution.manifest.v2+json",
 ];
 
-/// An index, which has `manifests`, or an image's manifest, which has the rest.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Manifest {
-    pub media_type: Option<String>,
-    pub manifests: Option<Vec<Descriptor>>,
-    pub config: Option<Descriptor>,
-    #[serde(default)]
-    pub layers: Vec<Descriptor>,
-}
-
 pub(super) struct Repository<'a> {
     pub client: &'a Client,
     pub url: String,
     /// Used only once the registry asks for it.
     pub login: Option<&'a Login>,
-    pub reach: Reach,
-    /// What requests are signed with.
-    pub pass: Option<Login>,
+    pub addresses: AddressPolicy,
+    /// What requests carry.
+    pub authorization: Option<Login>,
 }
 
 impl<'a> Repository<'a> {
     pub(super) fn new(client: &'a Client, url: String) -> Self {
-        Self { client, url, login: None, reach: Reach::default(), pass: None }
+        Self { client, url, login: None, addresses: AddressPolicy::default(), authorization: None }
     }
 
     /// reqwest drops the token when a redirect leads to another host.
     fn request(&self, path: &str) -> RequestBuilder {
-        signed(self.client.get(format!("{}/{path}", self.url)), self.pass.as_ref())
+        authorized(self.client.get(format!("{}/{path}", self.url)), self.authorization.as_ref())
     }
 
     pub(super) async fn get(&mut self, path: &str, limit: usize) -> Outcome<Document> {
         let mut tokens = 0;
         loop {
             let document = http::get(self.request(path).header(ACCEPT, MANIFEST_TYPES.join(", ")), limit).await?;
-            if document.status != StatusCode::UNAUTHORIZED || !self.renew_pass(&document, &mut tokens).await? {
+            if document.status != StatusCode::UNAUTHORIZED || !self.renew_authorization(&document, &mut tokens).await? {
                 return Ok(document);
             }
         }
@@ -70,21 +59,21 @@ impl<'a> Repository<'a> {
             if to.length(sha256) > longest {
                 (tokens, longest) = (0, to.length(sha256));
             }
-            if !self.renew_pass(&refusal, &mut tokens).await? {
+            if !self.renew_authorization(&refusal, &mut tokens).await? {
                 return refusal.successful().map(drop);
             }
         }
         Ok(())
     }
 
-    /// Whether there is now a pass that is worth trying.
-    async fn renew_pass(&mut self, refusal: &Document, tokens: &mut usize) -> Outcome<bool> {
+    /// Whether there is now a login or token that is worth trying.
+    async fn renew_authorization(&mut self, refusal: &Document, tokens: &mut usize) -> Outcome<bool> {
         *tokens += 1;
         if *tokens > MOST_TOKENS {
             return Ok(false);
         }
-        let pass = Some(self.answer_challenge(refusal).await?);
-        Ok(std::mem::replace(&mut self.pass, pass) != self.pass)
+        let authorization = Some(self.answer_challenge(refusal).await?);
+        Ok(std::mem::replace(&mut self.authorization, authorization) != self.authorization)
     }
 
     async fn answer_challenge(&self, refusal: &Document) -> Outcome<Login> {
@@ -100,10 +89,10 @@ impl<'a> Repository<'a> {
             (Some(url), _) => url,
             (None, None) => return Err(Failure::new(format!("{} needs a login", refusal.url)).into()),
         };
-        self.reach.check(&url)?;
+        self.addresses.check(&url)?;
         let request = match self.login.and_then(Login::identity_token) {
             Some(token) => self.refresh_request(url, token),
-            None => signed(self.client.get(url), self.login),
+            None => authorized(self.client.get(url), self.login),
         };
         let answer = http::get(request, LARGEST_DOCUMENT).await?.successful()?;
         let grant = serde_json::from_slice::<Grant>(&answer.body).ok();

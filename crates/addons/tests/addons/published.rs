@@ -1,6 +1,5 @@
-//! Real add-ons, where a folder of them lies beside the repository.
+//! Real add-ons. `scripts/test` runs these where a folder of them lies beside the repository.
 
-use std::io::Write;
 use std::path::Path;
 
 use careen_addons::{Action, Plan};
@@ -12,13 +11,9 @@ use crate::support::objects::config_map;
 use crate::support::{User, addon, assert_refused};
 
 /// Installs, upgrades and removes it as an account that holds only the computed rules. Gives each version's plan.
-async fn whole_life(name: &str, versions: &[&str]) -> Option<Vec<Plan>> {
+async fn whole_life(name: &str, versions: &[&str]) -> Vec<Plan> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/addons").join(name);
-    if !folder.exists() {
-        // Written past the test harness, which would hide it.
-        std::io::stderr().write_all(format!("skipped: there is no {}\n", folder.display()).as_bytes()).unwrap();
-        return None;
-    }
+    assert!(folder.exists(), "there is no {}", folder.display());
     let (admin, mut plans) = (User::admin().await, Vec::new());
     let mut account = admin.clone();
     for version in versions {
@@ -30,7 +25,10 @@ async fn whole_life(name: &str, versions: &[&str]) -> Option<Vec<Plan>> {
     }
     // The rules shrink once nothing is left to prune.
     admin
-        .grant(&addon(name, json!({"namespace": "kube-system", "source": {"path": folder.join(versions.last()?)}})))
+        .grant(&addon(
+            name,
+            json!({"namespace": "kube-system", "source": {"path": folder.join(versions.last().unwrap())}}),
+        ))
         .await;
     let removal = account.remove(name, &[]).await.unwrap();
     assert!(removal.addons[0].changes.iter().all(|change| (change.action == Action::Keep)
@@ -44,7 +42,7 @@ async fn whole_life(name: &str, versions: &[&str]) -> Option<Vec<Plan>> {
         assert_eq!(admin.names(&format!("{collection}?labelSelector=careen.dev/addon={name}")).await, [""; 0]);
     }
     assert_eq!(admin.records_of(name).await, [""; 0]);
-    Some(plans)
+    plans
 }
 
 async fn assert_confined(account: &User, own: &Addon) {
@@ -65,8 +63,9 @@ fn gains_rules(plan: &Plan) -> bool {
 }
 
 #[tokio::test]
+#[ignore = "needs ../shared/addons"]
 async fn calico_keeps_the_crds_that_it_drops() {
-    let Some(plans) = whole_life("calico", &["previous", "plain"]).await else { return };
+    let plans = whole_life("calico", &["previous", "plain"]).await;
     let kept: Vec<_> = plans[1].addons[0].changes.iter().filter(|change| change.action == Action::Keep).collect();
     assert_eq!(kept.len(), 2);
     for change in kept {
@@ -84,28 +83,32 @@ async fn calico_keeps_the_crds_that_it_drops() {
 }
 
 #[tokio::test]
+#[ignore = "needs ../shared/addons"]
 async fn flannel_only_loses_rules() {
-    let Some(plans) = whole_life("flannel", &["previous", "plain"]).await else { return };
+    let plans = whole_life("flannel", &["previous", "plain"]).await;
     assert!(plans[1].addons[0].gained.is_empty() && !plans[1].addons[0].dropped.is_empty(), "{}", plans[1]);
     whole_life("flannel", &["kustomize"]).await;
 }
 
 #[tokio::test]
+#[ignore = "needs ../shared/addons"]
 async fn ingress_nginx_runs_its_jobs_again() {
-    let Some(plans) = whole_life("ingress-nginx", &["previous", "plain"]).await else { return };
+    let plans = whole_life("ingress-nginx", &["previous", "plain"]).await;
     assert_eq!(plans[1].addons[0].changes.iter().filter(|change| change.action == Action::Recreate).count(), 2);
     assert!(gains_rules(&plans[1]));
 }
 
 #[tokio::test]
+#[ignore = "needs ../shared/addons"]
 async fn kube_state_metrics_moves_to_kustomize() {
-    let Some(plans) = whole_life("kube-state-metrics", &["previous", "kustomize"]).await else { return };
+    let plans = whole_life("kube-state-metrics", &["previous", "kustomize"]).await;
     assert!(gains_rules(&plans[1]));
 }
 
 #[tokio::test]
+#[ignore = "needs ../shared/addons"]
 async fn metrics_server_binds_roles_that_it_does_not_ship() {
-    let Some(plans) = whole_life("metrics-server", &["kustomize/overlays/release"]).await else { return };
+    let plans = whole_life("metrics-server", &["kustomize/overlays/release"]).await;
     // The last of these is known only from the cluster's own system:auth-delegator.
     let text = User::admin()
         .await
@@ -124,8 +127,9 @@ async fn metrics_server_binds_roles_that_it_does_not_ship() {
 }
 
 #[tokio::test]
+#[ignore = "needs ../shared/addons"]
 async fn kube_prometheus_has_lists_and_urls() {
-    let Some(plans) = whole_life("kube-prometheus-rbac", &["plain"]).await else { return };
+    let plans = whole_life("kube-prometheus-rbac", &["plain"]).await;
     assert_eq!(plans[0].addons[0].changes.len(), 12);
     assert!(plans[0].addons[0].gained.rules.iter().any(|rule| rule.url.as_deref() == Some("/metrics")));
 }

@@ -1,6 +1,5 @@
-//! Real add-ons' upgrades, where a folder of them lies beside the repository.
+//! Real add-ons' upgrades. `scripts/test` runs these where a folder of them lies beside the repository.
 
-use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -28,10 +27,7 @@ fn publish(admin: &User, name: &str, folder: &Path, edit: &str, is_answer: impl 
 
 fn upgrade(name: &str, current: &str) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/addons").join(name);
-    if !folder.exists() {
-        // Written past the test harness, which would hide it.
-        return drop(writeln!(std::io::stderr(), "skipped: there is no {}", folder.display()));
-    }
+    assert!(folder.exists(), "there is no {}", folder.display());
     let (admin, path) = (SHARED.0.admin(), format!("{CAREEN}/addons/{name}"));
     let waits = |status: &Value| ready(status)["reason"] == "WaitingForApproval";
     let is_at = |revision: u32| {
@@ -64,16 +60,19 @@ fn upgrade(name: &str, current: &str) {
 }
 
 #[test]
+#[ignore = "needs ../shared/addons"]
 fn calico() {
     upgrade("calico", "plain");
 }
 
 #[test]
+#[ignore = "needs ../shared/addons"]
 fn ingress_nginx() {
     upgrade("ingress-nginx", "plain");
 }
 
 #[test]
+#[ignore = "needs ../shared/addons"]
 fn kube_state_metrics() {
     upgrade("kube-state-metrics", "kustomize");
 }

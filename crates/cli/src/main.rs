@@ -9,11 +9,12 @@ mod output;
 
 use std::process::ExitCode;
 
-use careen_core::{FailureKind, Result};
+use careen_core::{Failure, FailureKind, Result};
+use clap::error::ErrorKind;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use crate::args::{Cli, Command, Internal, Progress};
-use crate::output::Printer;
+use crate::output::{Printer, log};
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
@@ -32,9 +33,9 @@ fn as_kubeadm(parsed: Result<ArgMatches, clap::Error>) -> ExitCode {
             return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    let printer = printer(&matches);
+    let (printer, logging) = start_output(&matches);
     let json = (printer.progress() == Progress::Json).then(|| printer.reporter());
-    match finish(kubeadm::run(&matches, json)) {
+    match logging.and_then(|()| finish(kubeadm::run(&matches, json))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             printer.failure(&failure);
@@ -44,21 +45,31 @@ fn as_kubeadm(parsed: Result<ArgMatches, clap::Error>) -> ExitCode {
 }
 
 fn as_careen(matches: &ArgMatches) -> ExitCode {
-    let printer = printer(matches);
+    let (printer, logging) = start_output(matches);
     #[cfg(feature = "aws")]
     careen_cluster::cloud::provide_aws(&careen_provider_aws::AwsProvider);
-    run(matches, &printer).unwrap_or_else(|failure| {
+    logging.and_then(|()| run(matches, &printer)).unwrap_or_else(|failure| {
         printer.failure(&failure);
         ExitCode::from(if failure.kind == FailureKind::BadInput { 2 } else { 1 })
     })
 }
 
-fn printer(matches: &ArgMatches) -> Printer {
-    Printer::new(matches.get_one("progress").copied().unwrap_or_default())
+/// The printer is there even if the log is not, to say why.
+fn start_output(matches: &ArgMatches) -> (Printer, Result<()>) {
+    let selection = log::selection(matches);
+    let printer =
+        Printer::new(matches.get_one("progress").copied().unwrap_or_default(), matches!(selection, Ok(Some(_))));
+    let logging = selection.and_then(|selection| selection.map_or(Ok(()), |it| log::start(it, printer.reporter())));
+    (printer, logging)
 }
 
 fn run(matches: &ArgMatches, printer: &Printer) -> Result<ExitCode> {
-    let outcome = match Cli::from_arg_matches(matches)?.command {
+    // Only `careen -v init` and the like come here with a command that is kubeadm's.
+    let misplaced = |error: clap::Error| match error.kind() {
+        ErrorKind::InvalidSubcommand => Failure::bad_input("-v needs a level with this command").hint("write -v=1"),
+        _ => error.into(),
+    };
+    let outcome = match Cli::from_arg_matches(matches).map_err(misplaced)?.command {
         // These enter namespaces, which a process can do only while it has one thread.
         Command::Internal(Internal::Daemon) => careen_provider_local::internal::daemon(),
         Command::Internal(Internal::NodeInit { .. }) => careen_provider_local::internal::node_init(),

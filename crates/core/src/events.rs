@@ -1,8 +1,10 @@
 //! Progress as data. Steps emit events, and the terminal, plain and JSON outputs only render them.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
+use tracing::debug;
 
 use crate::{Failure, Result};
 
@@ -38,6 +40,11 @@ pub enum Event {
         step: String,
         message: String,
     },
+    /// A line of the debug log. As an event it reaches the user from a child process too.
+    Log {
+        step: String,
+        message: String,
+    },
     /// The last event of a command that failed.
     Failed {
         step: String,
@@ -54,6 +61,7 @@ impl Event {
             | Self::Detail { step, .. }
             | Self::Note { step, .. }
             | Self::Warning { step, .. }
+            | Self::Log { step, .. }
             | Self::Failed { step, .. } => step,
         }
     }
@@ -84,8 +92,10 @@ impl Reporter {
 
     /// Starts a step, which counts as failed if it is dropped without [`Step::finish`].
     pub fn start(&self, name: &str, title: impl Into<String>) -> Step {
-        self.emit(Event::Started { step: name.to_owned(), title: title.into() });
-        Step { reporter: Self { sink: self.sink.clone(), path: self.path_to(name) }, ok: false }
+        let (path, title) = (self.path_to(name), title.into());
+        debug!("{path} started: {title}");
+        self.emit(Event::Started { step: name.to_owned(), title });
+        Step { reporter: Self { sink: self.sink.clone(), path }, start: Instant::now(), ok: false }
     }
 
     /// Runs `work` as a step.
@@ -94,7 +104,7 @@ impl Reporter {
         F: Future<Output = Result<T>>,
     {
         let step = self.start(name, title);
-        let value = work(step.reporter.clone()).await?;
+        let value = work(step.reporter.clone()).await.inspect_err(|failure| debug!("{}: {failure}", step.path))?;
         step.finish();
         Ok(value)
     }
@@ -103,6 +113,7 @@ impl Reporter {
         self.emit(Event::Progress { step: String::new(), done, total });
     }
 
+    /// Details and notes stay out of the debug log, since some show the user a token or a key.
     pub fn detail(&self, message: impl Into<String>) {
         self.emit(Event::Detail { step: String::new(), message: message.into() });
     }
@@ -125,6 +136,7 @@ impl Reporter {
 #[must_use]
 pub struct Step {
     reporter: Reporter,
+    start: Instant,
     ok: bool,
 }
 
@@ -144,6 +156,7 @@ impl std::ops::Deref for Step {
 
 impl Drop for Step {
     fn drop(&mut self) {
+        debug!("{} {} after {:.1?}", self.path, if self.ok { "finished" } else { "failed" }, self.start.elapsed());
         self.reporter.emit(Event::Finished { step: String::new(), ok: self.ok });
     }
 }

@@ -60,13 +60,13 @@ impl OutputFile {
     /// `mode` is for a regular file.
     pub fn publish(self, mode: u32) -> Result<()> {
         let Self { draft, destination, name } = self;
-        let pour = |draft: NamedTempFile, target: &mut dyn Write| {
+        let copy = |draft: NamedTempFile, target: &mut dyn Write| {
             io::copy(&mut draft.reopen()?, target)?;
             target.flush()
         };
         let published = match destination {
-            Destination::StandardOutput => pour(draft, &mut io::stdout().lock()),
-            Destination::Stream => File::options().append(true).open(&name).and_then(|mut it| pour(draft, &mut it)),
+            Destination::StandardOutput => copy(draft, &mut io::stdout().lock()),
+            Destination::Stream => File::options().append(true).open(&name).and_then(|mut it| copy(draft, &mut it)),
             Destination::File(path) => {
                 draft.as_file().set_permissions(Permissions::from_mode(mode)).and_then(|()| persist(draft, &path))
             }

@@ -9,6 +9,7 @@ use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout_at};
+use tracing::debug;
 
 use crate::{Failure, Result};
 
@@ -54,8 +55,8 @@ impl Wait {
         let mut reason = "no answer".to_owned();
         while let Ok(outcome) = timeout_at(start + self.limit, check()).await {
             match outcome? {
-                Check::Ready(value) => return Ok(value),
-                Check::Pending(latest) => reason = latest,
+                Check::Ready(value) => return Ok(self.ended(start, value)),
+                Check::Pending(latest) => self.update(&mut reason, latest),
             }
             if start.elapsed() >= self.limit {
                 break;
@@ -77,7 +78,8 @@ impl Wait {
     where
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
     {
-        let deadline = Instant::now() + self.limit;
+        let start = Instant::now();
+        let deadline = start + self.limit;
         let (objects, writer) = reflector::store();
         let mut changes = pin!(watcher(api, selection).reflect(writer));
         let mut reason = "no answer from the API server".to_owned();
@@ -88,12 +90,12 @@ impl Wait {
                 Ok(_) => {
                     let state = objects.state();
                     match check(&state.iter().map(AsRef::as_ref).collect::<Vec<_>>())? {
-                        Check::Ready(value) => return Ok(value),
-                        Check::Pending(latest) => reason = latest,
+                        Check::Ready(value) => return Ok(self.ended(start, value)),
+                        Check::Pending(latest) => self.update(&mut reason, latest),
                     }
                 }
                 Err(error) => {
-                    reason = Failure::from(error).to_string();
+                    self.update(&mut reason, Failure::from(error).to_string());
                     if Instant::now() >= deadline {
                         break;
                     }
@@ -105,7 +107,20 @@ impl Wait {
         Err(self.timed_out(reason))
     }
 
+    fn update(&self, reason: &mut String, latest: String) {
+        if *reason != latest {
+            debug!("waiting for {}: {latest}", self.what);
+            *reason = latest;
+        }
+    }
+
+    fn ended<T>(&self, start: Instant, value: T) -> T {
+        debug!("waited {:.1?} for {}", start.elapsed(), self.what);
+        value
+    }
+
     fn timed_out(&self, reason: String) -> Failure {
+        debug!("gave up waiting for {}: {reason}", self.what);
         Failure::new(format!("timed out after {:?} waiting for {}", self.limit, self.what)).because(reason)
     }
 }

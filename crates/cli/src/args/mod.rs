@@ -13,14 +13,14 @@ use std::path::PathBuf;
 
 use careen_api::KubernetesVersion;
 use careen_api::kubeadm::Duration;
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Arg, ArgAction, Args, Parser, Subcommand, ValueEnum};
 
 pub(crate) const DEFAULT_CLUSTER: &str = "default";
 pub(crate) const OWN_IMAGE: &str = concat!("localhost/careen:", env!("CARGO_PKG_VERSION"));
 
 /// One binary for the whole life of a Kubernetes cluster.
 #[derive(Parser)]
-#[command(name = "careen", version, max_term_width = 110)]
+#[command(name = "careen", version, max_term_width = 110, arg = log_flag())]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -33,6 +33,15 @@ pub(crate) struct ProgressFlag {
     /// How to show progress, on standard error
     #[arg(long, global = true, value_enum, default_value_t, value_name = "STYLE", display_order = 900)]
     progress: Progress,
+    /// The one spelling of -v that every command takes, for a careen that starts another.
+    #[arg(long, global = true, hide = true)]
+    debug_log: bool,
+}
+
+/// The cloud controller has a `-v LEVEL` of its own. Under the same ID, and with no default, this one gives way to it.
+fn log_flag() -> Arg {
+    let flag = Arg::new("v").short('v').global(true).display_order(901).help("Write a debug log to standard error");
+    flag.action(ArgAction::Append).num_args(0).value_parser(clap::value_parser!(bool)).default_missing_value("true")
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]

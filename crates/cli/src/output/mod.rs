@@ -1,5 +1,6 @@
 //! What careen's own commands print. Data goes to standard output, and all else to standard error.
 
+pub(crate) mod log;
 mod printer;
 mod timings;
 

@@ -33,8 +33,9 @@ struct State {
 }
 
 impl Printer {
-    pub(crate) fn new(progress: Progress) -> Self {
+    pub(crate) fn new(progress: Progress, logs: bool) -> Self {
         let draws = progress == Progress::Auto
+            && !logs
             && std::io::stderr().is_terminal()
             && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
         let state = State {
@@ -76,7 +77,9 @@ impl Printer {
     fn render(&self, event: &Event) {
         let mut state = self.state();
         state.track(event);
-        if self.progress != Progress::Quiet || matches!(event, Event::Warning { .. } | Event::Failed { .. }) {
+        if self.progress != Progress::Quiet
+            || matches!(event, Event::Warning { .. } | Event::Log { .. } | Event::Failed { .. })
+        {
             self.line(&state, event);
         }
     }
@@ -127,7 +130,7 @@ impl State {
                 self.bars.remove(step).inspect(|bar| bar.finish_and_clear());
             }
             Event::Failed { .. } => self.bars.drain().for_each(|(_, bar)| bar.finish_and_clear()),
-            Event::Detail { .. } | Event::Note { .. } | Event::Warning { .. } => {}
+            Event::Detail { .. } | Event::Note { .. } | Event::Warning { .. } | Event::Log { .. } => {}
         }
     }
 
@@ -153,7 +156,8 @@ impl State {
                     style(format!("{:.1}s", span.length().as_secs_f64())).for_stderr().dim()
                 ))
             }
-            Event::Note { message, .. } => Some(message.clone()),
+            Event::Log { step, message } if !step.is_empty() => Some(format!("[{step}] {message}")),
+            Event::Note { message, .. } | Event::Log { message, .. } => Some(message.clone()),
             Event::Warning { message, .. } => Some(format!("{} {message}", styled("warning:").yellow().bold())),
             Event::Failed { failure, .. } => {
                 let mut text = format!("{} {}", styled("error:").red().bold(), indented(failure.chain.first()?, "  "));

@@ -126,7 +126,7 @@ impl<'a> Local<'a> {
         match careen_supervisor::Client::under(&process_lock::root_of(pid)).status("containerd").await {
             Ok(status) if status.ready => Ok(Check::Ready(())),
             Ok(status) if status.failures >= 2 => {
-                let log = quote("containerd", &tail(&self.paths.on_node(name, supervisor::log_path("containerd"))));
+                let log = quote("containerd", &tail(&self.paths.on_node(name, careen_supervisor::log_path("containerd"))));
                 let failure = Failure::new(format!("containerd does not start on {name}"))
                     .because(status.last_exit.unwrap_or_default());
                 Err(failure.because(log).hint("run `careen doctor`"))

@@ -12,7 +12,7 @@ use careen_core::{Check, Context, Reporter, Result, Wait};
 use careen_pki::{BootstrapToken, CertificateKey, ca_cert_hash};
 use kube::Client;
 
-use crate::{Provider, child};
+use crate::{Machines, child};
 
 const CONFIG: &str = "/etc/careen/kubeadm.yaml";
 const UPGRADE_CONFIG: &str = "/etc/careen/upgrade.yaml";
@@ -31,7 +31,7 @@ pub(crate) struct Bootstrap<'a, P> {
     timeout: Duration,
 }
 
-impl<'a, P: Provider> Bootstrap<'a, P> {
+impl<'a, P: Machines> Bootstrap<'a, P> {
     pub(crate) fn new(provider: &'a P, spec: &'a FullSpec, timeout: Duration) -> Result<Self> {
         let first = spec.nodes.first().context("the cluster has no control plane")?;
         Ok(Self {

@@ -17,7 +17,7 @@ use crate::removal::Removal;
 use crate::roll::Roller;
 use crate::store::Roll;
 use crate::{
-    Action, Applied, ClusterFolder, Goal, Plan, Provider, Record, drain, kubeconfig, nodes, plan_for, usable, volumes,
+    Action, Applied, ClusterFolder, Goal, Machines, Plan, Record, drain, kubeconfig, nodes, plan_for, usable, volumes,
 };
 
 /// More at once only makes each slower, until their waits time out.
@@ -26,13 +26,13 @@ const NODES_AT_ONCE: usize = 8;
 /// Makes the cluster match `goal`, waits until it is usable, and returns what it did. The caller
 /// holds the folder's lock. After an interruption, calling it again finishes the job.
 pub async fn converge(
-    provider: &impl Provider,
+    provider: &impl Machines,
     folder: &ClusterFolder,
     goal: &Goal,
     timeout: Duration,
     reporter: &Reporter,
 ) -> Result<Plan> {
-    let plan = plan_for(folder, &provider.machines()?, goal)?;
+    let plan = plan_for(folder, &provider.list()?, goal)?;
     let origin = goal.origin.as_ref().filter(|_| plan.actions.contains(&Action::CloneSnapshot));
     let record = if plan.creates_cluster() || origin.is_some() {
         provider.destroy_all().await?;
@@ -79,7 +79,7 @@ pub async fn converge(
 
 /// The usable check once more, for a cluster whose pod network an add-on has brought.
 pub async fn await_pod_network(
-    provider: &impl Provider,
+    provider: &impl Machines,
     folder: &ClusterFolder,
     goal: &Goal,
     timeout: Duration,
@@ -102,7 +102,7 @@ struct Run<'a, P> {
     reporter: &'a Reporter,
 }
 
-impl<P: Provider> Run<'_, P> {
+impl<P: Machines> Run<'_, P> {
     fn planned(&self, action: fn(String) -> Action) -> Vec<&NodeSpec> {
         self.plan.select(&self.spec.nodes, action)
     }

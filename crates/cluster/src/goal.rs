@@ -34,7 +34,7 @@ impl Goal {
     }
 }
 
-/// What [`crate::converge`] would do.
+/// What `converge` would do.
 pub fn plan_for(folder: &ClusterFolder, machines: &[Machine], goal: &Goal) -> Result<Plan> {
     match (folder.record()?, &goal.origin) {
         (Some(record), origin) if record.finished => {

@@ -1,38 +1,42 @@
-//! Many hosts: the [`Provider`] trait, and a cluster's life on top of it.
+//! The seam between careen and its providers, and the one engine behind it.
+//!
+//! Every provider is a [`ClusterProvider`]. One that makes its machines one by one is also [`Machines`], and gets `up`,
+//! with its drains, rolls and usable check, from [`converge`]. One whose machines launch themselves uses the engine's
+//! parts: [`drain`], [`nodes`], [`usable`] and [`volumes`].
 
-mod addons;
+mod access;
 mod applied;
 mod bootstrap;
 pub mod child;
-pub mod cloud;
 mod consent;
 mod converge;
-mod drain;
+pub mod drain;
 pub mod dump;
-pub mod external;
 mod goal;
 pub mod kubeconfig;
-mod nodes;
+mod machines;
+pub mod nodes;
 mod pending;
 mod plan;
 mod provider;
 mod removal;
+pub mod requests;
 mod roll;
 mod snapshot;
 mod status;
 mod store;
-mod usable;
+pub mod usable;
 pub mod volumes;
 
-pub use addons::install_addons;
+pub use access::Access;
 pub use applied::Applied;
 pub use consent::Consent;
 pub use converge::{await_pod_network, converge};
 pub use goal::{Goal, plan_for};
+pub use machines::{Machine, MachineState, Machines};
 pub use pending::Pending;
-pub use plan::{Action, Plan};
-pub use provider::{Machine, MachineState, Provider};
-pub use snapshot::{Origin, Snapshot, SnapshotFolder, SnapshotStatus};
+pub use plan::{Action, Plan, fixed_changes};
+pub use provider::{ClusterProvider, Deletion, Output, Preview, Progress, UpOptions};
+pub use snapshot::{Origin, SnapshotFolder, SnapshotStatus};
 pub use status::{NodeStatus, State, Status};
-pub use store::{ClusterFolder, Home, Record};
-pub use usable::READY_AGAIN;
+pub use store::{ClusterFolder, Home, Record, Snapshot};

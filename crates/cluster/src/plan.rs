@@ -103,7 +103,7 @@ pub(crate) fn plan_clone(saved: &Existing<'_>, wanted: &FullSpec, has_remains: b
     // A clone has no ports yet that could change, and keeps the images that it no longer declares.
     changes.retain(|action| match action {
         Action::SetPorts => false,
-        Action::SetImages => wanted.local.images.iter().any(|image| !saved.spec.local.images.contains(image)),
+        Action::SetImages => wanted.provider.images().iter().any(|it| !saved.spec.provider.images().contains(it)),
         _ => true,
     });
     let discard = has_remains.then_some(Action::DiscardUnfinished);
@@ -120,9 +120,9 @@ pub(crate) fn plan_change(existing: &Existing<'_>, machines: &[Machine], wanted:
     }
     refuse_downgrade(existing, wanted)?;
     let mut actions = Vec::new();
-    let (old, new) = (&existing.spec.local, &wanted.local);
-    actions.extend((old.ports != new.ports || old.api_server != new.api_server).then_some(Action::SetPorts));
-    actions.extend((old.images != new.images).then_some(Action::SetImages));
+    let (old, new) = (&existing.spec.provider, &wanted.provider);
+    actions.extend((old.ports() != new.ports() || old.api_server() != new.api_server()).then_some(Action::SetPorts));
+    actions.extend((old.images() != new.images()).then_some(Action::SetImages));
 
     // A machine that is not on record was being added or removed when careen was interrupted.
     let kept = |name: &str| find(existing.joined, name).zip(find(&wanted.nodes, name));
@@ -200,8 +200,7 @@ pub fn fixed_changes(old: &FullSpec, new: &FullSpec) -> Option<String> {
             ("the JoinConfiguration", old.join != new.join),
             ("a node's list of kubelet flags", new.nodes.iter().any(flags_differ)),
         ];
-        // A cloud replaces its machines.
-        let documents = documents.iter().filter(|(_, differs)| *differs && new.aws.is_none());
+        let documents = documents.iter().filter(|(_, differs)| *differs && !new.provider.abilities().replaces_machines);
         changes.extend(documents.map(|(what, _)| format!("{what} differs")));
         changes.extend(unsafe_changes(&old.cluster, &new.cluster));
     }

@@ -1,88 +1,159 @@
-//! What a cluster needs from whoever supplies its machines.
+//! What careen asks of whoever makes a cluster.
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use careen_api::agent::Attestation;
-use careen_api::cluster::NodeSpec;
+use async_trait::async_trait;
+use careen_components::Settings;
 use careen_core::{Failure, Reporter, Result};
-use ipnet::Ipv4Net;
-use kube::Client;
-use tokio::process::Command;
+use serde::Serialize;
+use serde_json::Value;
 
-use crate::Origin;
+use crate::{Access, Consent, Home, Machine, dump};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Machine {
-    pub name: String,
-    pub state: MachineState,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MachineState {
-    Running,
-    /// Running, with settings that differ from the spec and that take a restart to change.
-    Outdated,
-    Stopped,
-}
-
-/// Makes, lists, reaches and destroys the machines of one cluster, to one spec. It knows nothing of
-/// how they become Kubernetes nodes.
+/// One cluster at its provider, which need not exist yet.
 ///
-/// Every method may be killed at any point and called again.
-#[expect(async_fn_in_trait, reason = "callers drive these futures on their own task")]
-pub trait Provider {
-    fn machines(&self) -> Result<Vec<Machine>>;
-
-    /// Brings what the machines share in line with the spec, and returns the API server's URL as
-    /// seen from this machine.
-    async fn prepare(&self, reporter: &Reporter) -> Result<String>;
-
-    /// Gives a cluster that has no machines a stopped copy of each of the snapshot's.
-    async fn restore(&self, _origin: &Origin, _reporter: &Reporter) -> Result<()> {
-        Err(Failure::bad_input("only local clusters can be cloned from a snapshot"))
+/// Any method may be killed at any point, and called again. Those with a default are abilities that a provider may lack.
+#[async_trait(?Send)]
+pub trait ClusterProvider {
+    /// Finds what `up` would refuse, as far as that is cheap. It fetches and makes nothing.
+    async fn preflight(&self, _options: &UpOptions, _reporter: &Reporter) -> Result<()> {
+        Ok(())
     }
 
-    /// Makes the machine if it does not exist, and starts it if it is stopped.
-    async fn boot(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()>;
+    /// Makes the cluster match its file, and tells whether that took a change. It returns once the cluster is usable,
+    /// unless something else does the work; [`Self::progress`] then tells when.
+    async fn up(&self, options: &UpOptions, reporter: &Reporter) -> Result<bool>;
 
-    /// Enters a booted machine in the records that verifiers read, and tells how it proves who it is, and where.
-    fn attest(&self, node: &NodeSpec) -> Result<Attestation>;
+    /// An error says nothing about the cluster: ask again.
+    async fn progress(&self) -> Result<Progress>;
 
-    /// Puts what the spec wants on a booted machine, beyond Kubernetes itself.
-    async fn provision(&self, machine: &str, reporter: &Reporter) -> Result<()>;
+    async fn down(&self, consent: Consent, reporter: &Reporter) -> Result<Deletion>;
 
-    /// Puts the images of the spec's Kubernetes version on a machine that runs an older one.
-    async fn load_release(&self, node: &NodeSpec) -> Result<()>;
+    /// Writes logs and objects into `target`, without their credentials.
+    async fn dump(&self, target: &Path, reporter: &Reporter) -> Result<()>;
 
-    /// From now on, a machine that boots has the programs of the spec's version. Running ones keep theirs.
-    async fn switch_release(&self, reporter: &Reporter) -> Result<()>;
+    /// The dump as a `.tar.gz`.
+    async fn dump_archive(&self) -> Result<Vec<u8>> {
+        let folder = tempfile::tempdir()?;
+        self.dump(folder.path(), &Reporter::silent()).await?;
+        dump::pack(folder.path())
+    }
 
-    /// Every machine has booted since the switch.
-    fn retire_old_releases(&self) -> Result<()>;
+    /// How long a dump may take before whoever waits for it gives up.
+    fn dump_limit(&self) -> Duration {
+        Duration::from_mins(1)
+    }
 
-    /// Returns once all that the machines have been given would survive a power cut.
-    async fn sync(&self) -> Result<()>;
+    /// Those that can be told without asking the cluster or a cloud.
+    fn known_machines(&self) -> Result<Vec<Machine>> {
+        Ok(Vec::new())
+    }
 
-    /// Stops a machine and keeps its disk.
-    async fn halt(&self, machine: &str) -> Result<()>;
+    /// For a cluster that had no pod network when it came up, once an add-on has brought one.
+    async fn await_pod_network(&self, _options: &UpOptions, _reporter: &Reporter) -> Result<()> {
+        Ok(())
+    }
 
-    /// Removes a halted machine and its disk.
-    async fn destroy(&self, machine: &str) -> Result<()>;
+    /// What `up` would do.
+    async fn plan(&self, _options: &UpOptions, _reporter: &Reporter) -> Result<Preview> {
+        Err(self.unsupported())
+    }
 
-    /// Removes every machine and all that they share.
-    async fn destroy_all(&self) -> Result<()>;
+    /// It may replace this process with the command.
+    async fn exec(&self, _node: &str, _command: &[OsString], _reporter: &Reporter) -> Result<Output> {
+        Err(self.unsupported())
+    }
 
-    /// Creates the provider's own objects, such as a storage class, in a new cluster.
-    async fn install(&self, client: &Client) -> Result<()>;
+    async fn stop(&self, _reporter: &Reporter) -> Result<()> {
+        Err(self.unsupported())
+    }
 
-    /// The addresses of a machine's pods, if the provider is the one that routes them.
-    fn pod_range(&self, machine: &str) -> Option<Ipv4Net>;
+    /// Starts a stopped cluster as it was.
+    async fn start(&self, _components: &Settings, _timeout: Duration, _reporter: &Reporter) -> Result<()> {
+        Err(self.unsupported())
+    }
 
-    /// A command that runs careen on the machine, as root.
-    fn careen_on(&self, machine: &str) -> Result<Command>;
+    /// Loads an archive into `nodes`, or into all if none is named, and returns its images' names.
+    async fn load_image(&self, _archive: &Path, _nodes: &[String], _reporter: &Reporter) -> Result<Vec<String>> {
+        Err(self.unsupported())
+    }
 
-    /// Writes a file that only root can read.
-    fn write_file(&self, machine: &str, path: &Path, content: &str) -> Result<()>;
+    async fn save_snapshot(&self, _home: &Home, _name: &str, _replace: bool, _reporter: &Reporter) -> Result<()> {
+        Err(self.unsupported())
+    }
 
-    fn read_file(&self, machine: &str, path: &Path) -> Result<String>;
+    /// The answer of an ability that it lacks.
+    fn unsupported(&self) -> Failure {
+        Failure::bad_input("this cluster's provider cannot do that")
+    }
+}
+
+pub struct UpOptions {
+    pub home: Home,
+    pub components: Settings,
+    /// The file that gets the cluster's context.
+    pub kubeconfig: Option<PathBuf>,
+    /// For each of the waits that follow the bootstrap.
+    pub timeout: Duration,
+    /// The snapshot to clone.
+    pub snapshot: Option<String>,
+    pub consent: Consent,
+    /// It is gone after one job, so its data need not survive a power cut.
+    pub is_throwaway: bool,
+}
+
+impl UpOptions {
+    pub fn throwaway(home: Home, components: Settings, timeout: Duration) -> Self {
+        let consent = Consent::THROWAWAY;
+        Self { home, components, kubeconfig: None, timeout, snapshot: None, consent, is_throwaway: true }
+    }
+}
+
+pub enum Progress {
+    Waiting(String),
+    /// Its API server should answer.
+    Reachable {
+        access: Access,
+        /// Why it is not ready all the same.
+        unready: Option<String>,
+    },
+    Gone(String),
+}
+
+impl Progress {
+    /// For a kubeconfig that opens only this cluster.
+    pub fn ready(kubeconfig: String) -> Self {
+        Self::Reachable { access: Access::whole(kubeconfig), unready: None }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Deletion {
+    NothingThere,
+    Done,
+    /// Something else is at work, and this is still there. Ask again.
+    Pending(String),
+}
+
+/// A provider's plan, for people and for programs.
+#[derive(Serialize)]
+pub struct Preview {
+    #[serde(skip)]
+    pub lines: Vec<String>,
+    actions: Value,
+}
+
+impl Preview {
+    pub fn of(actions: &[impl Display + Serialize]) -> Result<Self> {
+        Ok(Self { lines: actions.iter().map(ToString::to_string).collect(), actions: serde_json::to_value(actions)? })
+    }
+}
+
+pub struct Output {
+    pub code: u8,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
 }

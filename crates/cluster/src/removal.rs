@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
 
 use crate::volumes::{self, NodeVolume};
-use crate::{MachineState, Provider, drain, nodes};
+use crate::{MachineState, Machines, drain, nodes};
 
 pub(crate) struct Removal<'a, P> {
     pub provider: &'a P,
@@ -19,11 +19,11 @@ pub(crate) struct Removal<'a, P> {
     pub reporter: &'a Reporter,
 }
 
-impl<P: Provider> Removal<'_, P> {
+impl<P: Machines> Removal<'_, P> {
     /// Moves their pods elsewhere, and gives the volumes that go with them. If it fails, they take pods again.
     pub(crate) async fn drain(&self, timeout: Duration) -> Result<Vec<NodeVolume>> {
         let (client, mut running) = (&self.client, Vec::new());
-        let machines = self.provider.machines()?;
+        let machines = self.provider.list()?;
         for name in self.nodes {
             let runs = machines.iter().any(|it| it.name == *name && it.state != MachineState::Stopped);
             if runs && Api::<Node>::all(client.clone()).get_opt(name).await?.is_some() {

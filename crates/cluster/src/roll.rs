@@ -10,7 +10,7 @@ use kube::{Api, Client};
 
 use crate::bootstrap::Bootstrap;
 use crate::usable::not_ready_because;
-use crate::{Provider, drain};
+use crate::{Machines, drain};
 
 pub(crate) struct Roller<'a, P> {
     pub provider: &'a P,
@@ -21,7 +21,7 @@ pub(crate) struct Roller<'a, P> {
     pub timeout: Duration,
 }
 
-impl<P: Provider> Roller<'_, P> {
+impl<P: Machines> Roller<'_, P> {
     /// kube-proxy moves on all nodes at once, after the last control plane.
     pub(crate) async fn load_images(&self, nodes: &[NodeSpec], reporter: &Reporter) -> Result<()> {
         for node in nodes {

@@ -10,23 +10,10 @@ use careen_core::{Failure, Reporter, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterFolder, Home, Record};
+use crate::{ClusterFolder, Home, Record, Snapshot};
 
 const FOLDER: &str = "snapshots";
 const DESCRIPTION: &str = "snapshot.json";
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Snapshot {
-    pub name: String,
-    /// Different at each save.
-    pub id: String,
-    pub created: Timestamp,
-    /// The cluster that it was saved from.
-    pub cluster: String,
-    pub kubernetes_version: String,
-    pub nodes: usize,
-}
 
 /// A row of `snapshot list`.
 #[derive(Debug, Serialize)]

@@ -43,7 +43,7 @@ pub struct Status {
     /// What will become a problem.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
-    /// In a cloud, how many nodes there should be. Only the API server knows their names.
+    /// How many nodes there should be, where only the API server knows their names.
     #[serde(skip)]
     least_nodes: Option<usize>,
 }
@@ -92,20 +92,20 @@ impl Status {
                 .as_ref()
                 .map(|_| "a roll has stopped half-way; run `up` again, with the new file or the old".to_owned()),
         );
-        let (name, is_in_cloud) = (folder.name(), spec.aws.is_some());
-        let remedy = if is_in_cloud {
+        let (name, replaces_machines) = (folder.name(), spec.provider.abilities().replaces_machines);
+        let remedy = if replaces_machines {
             format!("`careen up {name}`")
         } else {
             format!("`careen stop {name}` and `careen start {name}`")
         };
         self.warnings
             .extend(folder.kubeconfig().ok().and_then(|text| expiry_warning(&text, &remedy, Timestamp::now())));
-        if is_in_cloud {
+        if replaces_machines {
             self.least_nodes = Some(spec.nodes.len());
             self.state = if record.finished { State::Running } else { State::Unfinished };
             return Ok(());
         }
-        for port in &spec.local.ports {
+        for port in spec.provider.ports() {
             let address = std::net::SocketAddr::new(port.listen_address, port.host);
             self.ports.push(format!("{address} -> {}/{}", port.node, port.protocol));
         }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Applied, Snapshot};
+use crate::Applied;
 
 /// The version of every JSON file in a cluster's folder.
 const FORMAT: u64 = 1;
@@ -228,6 +228,19 @@ pub struct Record {
     /// One that has not finished.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub roll: Option<Roll>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    pub name: String,
+    /// Different at each save.
+    pub id: String,
+    pub created: Timestamp,
+    /// The cluster that it was saved from.
+    pub cluster: String,
+    pub kubernetes_version: String,
+    pub nodes: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use crate::{Provider, child};
+use crate::{Machines, child};
 
 const NETWORK_ADDONS: &str = "k8s-app in (kube-dns,kube-proxy)";
 const RETRIES: u32 = 30;
@@ -32,7 +32,7 @@ pub(crate) async fn wait_for_api(client: &Client, timeout: Duration) -> Result<(
 
 /// In a `new` cluster a crash loop is a fault. After a restart it can be the kubelet's leftover back-off.
 pub(crate) async fn wait(
-    provider: &impl Provider,
+    provider: &impl Machines,
     client: &Client,
     spec: &FullSpec,
     new: bool,
@@ -66,10 +66,41 @@ pub(crate) async fn wait(
     }
 }
 
+/// For machines that careen cannot run a probe on, and that the caller has seen to be ready. With `routed_nodes`, pods
+/// can reach each other on that many.
+pub async fn wait_through_api(
+    client: &Client,
+    spec: &FullSpec,
+    routed_nodes: Option<usize>,
+    timeout: Duration,
+) -> Result<()> {
+    default_namespace_is_set_up(client, timeout).await?;
+    let Some(least) = routed_nodes.filter(|_| has_dns(spec)) else { return Ok(()) };
+    // The pods themselves, since their controllers' counts lag behind a node that has gone.
+    let ready = async |app: &str| {
+        let selection = ListParams::default().labels(&format!("k8s-app={app}"));
+        let pods = Api::<Pod>::namespaced(client.clone(), "kube-system").list(&selection).await?;
+        let conditions = pods.into_iter().filter_map(|pod| pod.status?.conditions).flatten();
+        Result::<_>::Ok(conditions.filter(|it| it.type_ == "Ready" && it.status == "True").count())
+    };
+    let look = async || {
+        (ready("kube-proxy").await? >= least).then_some(()).context("kube-proxy is not ready on every node")?;
+        (ready("kube-dns").await? > 0).then_some(()).context("CoreDNS is not ready")
+    };
+    match Wait::new("cluster DNS", timeout).poll(async || Ok(Check::retrying(look().await))).await {
+        Err(failure) => Err(with_unready_addons(client, failure).await),
+        ready => ready,
+    }
+}
+
+fn has_dns(spec: &FullSpec) -> bool {
+    spec.pod_network == PodNetwork::Builtin && !spec.cluster.dns.disabled && !spec.cluster.proxy.disabled
+}
+
 /// Tries the path that a pod's traffic takes from this node. The API's view is not enough: after a
 /// restart it still shows the readiness of before.
 async fn probe(
-    provider: &impl Provider,
+    provider: &impl Machines,
     spec: &FullSpec,
     node: &NodeSpec,
     timeout: Duration,
@@ -78,8 +109,7 @@ async fn probe(
     let step = reporter.start(&format!("dns-from-{}", node.name), format!("DNS and Services from {}", node.name));
     let mut command = provider.careen_on(&node.name)?;
     command.args(["internal", "probe", "--seconds", &timeout.as_secs().to_string()]);
-    let has_dns = spec.pod_network == PodNetwork::Builtin && !spec.cluster.dns.disabled && !spec.cluster.proxy.disabled;
-    if let Some(server) = spec.service_subnet.hosts().nth(9).filter(|_| has_dns) {
+    if let Some(server) = spec.service_subnet.hosts().nth(9).filter(|_| has_dns(spec)) {
         command.args(["--dns", &server.to_string(), "--domain", &spec.cluster.networking.dns_domain]);
     }
     child::run(command, None, &step).await.with_context(|| format!("{} is not usable", node.name))?;
@@ -119,7 +149,7 @@ pub fn not_ready_because(node: &Node) -> Option<String> {
 }
 
 /// A pod is refused without the default account, and does not start without the CA's ConfigMap.
-pub async fn default_namespace_is_set_up(client: &Client, timeout: Duration) -> Result<()> {
+async fn default_namespace_is_set_up(client: &Client, timeout: Duration) -> Result<()> {
     fn exists<K>(found: &[&K]) -> Result<Check<()>> {
         Ok(found
             .first()
@@ -166,7 +196,7 @@ async fn crashing_addon(client: &Client, timeout: Duration) -> Result<Failure> {
 }
 
 /// Adds what is wrong with CoreDNS and kube-proxy, the usual cause of a failed probe.
-pub async fn with_unready_addons(client: &Client, failure: Failure) -> Failure {
+async fn with_unready_addons(client: &Client, failure: Failure) -> Failure {
     let pods = Api::<Pod>::namespaced(client.clone(), "kube-system");
     let selection = ListParams::default().labels(NETWORK_ADDONS);
     let Ok(Ok(pods)) = tokio::time::timeout(Duration::from_secs(3), pods.list(&selection)).await else {

@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    API_SERVER_PORT, AwsSpec, ClusterFile, GATEWAY, JoinMethod, LocalSpec, NODE_SUBNET, NodeSpec, POD_SUBNET,
-    PodNetwork, SERVICE_SUBNET,
+    API_SERVER_PORT, ClusterFile, JoinMethod, NodeSpec, POD_SUBNET, PodNetwork, Provider, SERVICE_SUBNET,
     imply::{self, Implied},
     nodes, validate,
 };
@@ -52,8 +51,7 @@ pub struct FullSpec {
     pub join_method: JoinMethod,
     pub pod_subnet: Ipv4Net,
     pub service_subnet: Ipv4Net,
-    pub local: LocalSpec,
-    pub aws: Option<Box<AwsSpec>>,
+    pub provider: Provider,
     /// The implied ones, then the user's.
     pub patches: Vec<Patch>,
     pub init: InitConfiguration,
@@ -87,7 +85,7 @@ pub(super) fn expand_into(file: &ClusterFile, resolved: &Resolved, findings: &mu
     let join = documents.join.unwrap_or_default();
     let cluster = documents.cluster.unwrap_or_default();
     findings.about(Kind::ClusterConfiguration);
-    let of_nodes = file.spec.provider.aws.as_ref().map_or(Some(NODE_SUBNET), |aws| aws.vpc.new_range());
+    let of_nodes = file.spec.provider.node_subnet();
     let full = FullSpec {
         kubernetes_version: cluster.kubernetes_version.clone(),
         // Each node gets a copy of its group's labels and taints, which are bounded only if they are valid.
@@ -97,8 +95,7 @@ pub(super) fn expand_into(file: &ClusterFile, resolved: &Resolved, findings: &mu
         pod_subnet: one_range(&cluster.networking.pod_subnets(), of_nodes, PODS, findings).unwrap_or(POD_SUBNET),
         service_subnet: one_range(&cluster.networking.service_subnets(), of_nodes, SERVICES, findings)
             .unwrap_or(SERVICE_SUBNET),
-        local: file.spec.provider.local.clone(),
-        aws: file.spec.provider.aws.clone(),
+        provider: file.spec.provider.clone(),
         patches: imply::patches(file, &mut implied),
         kubelet: documents.kubelet.unwrap_or_default(),
         kube_proxy: documents.kube_proxy.unwrap_or_default(),
@@ -167,14 +164,14 @@ fn contradictions(full: &FullSpec, findings: &mut Findings) {
 }
 
 /// Fields that differ from node to node, or that only make sense for a command typed on one host.
-fn decided_by_careen(FullSpec { init, join, cluster, aws, .. }: &FullSpec, findings: &mut Findings) {
+fn decided_by_careen(FullSpec { init, join, cluster, provider, .. }: &FullSpec, findings: &mut Findings) {
     use Kind::{ClusterConfiguration as Cluster, InitConfiguration as Init, JoinConfiguration as Join};
     const NAMES: &str = "nodes are named after their group";
     const PATCHES: &str = "list the patches in spec.patches";
     const DRY_RUN: &str = "`careen spec --full` shows what would be made";
     const ADDRESS: &str = "careen gives each node its address; spec.provider says where the API is reached";
     let endpoint = &init.local_api_endpoint;
-    let shared_endpoint = if aws.is_some() { String::new() } else { format!("{GATEWAY}:{API_SERVER_PORT}") };
+    let shared_endpoint = provider.control_plane_endpoint();
     let fields = [
         (Cluster, "controlPlaneEndpoint", cluster.control_plane_endpoint != shared_endpoint, ADDRESS),
         (Init, "nodeRegistration.name", !init.node_registration.name.is_empty(), NAMES),
@@ -182,7 +179,7 @@ fn decided_by_careen(FullSpec { init, join, cluster, aws, .. }: &FullSpec, findi
         (
             Cluster,
             "etcd.external",
-            aws.is_some() && cluster.etcd.external.is_some(),
+            provider.aws().is_some() && cluster.etcd.external.is_some(),
             "on AWS each control plane has a member",
         ),
         (Init, "patches", init.patches.is_some(), PATCHES),

@@ -34,7 +34,7 @@ fn remove_unset_args(value: &mut Value) {
 }
 
 pub(super) fn documents(file: &ClusterFile, resolved: &Resolved, used: &mut Vec<Implied>) -> BTreeMap<Kind, Value> {
-    if file.spec.provider.aws.is_some() {
+    if file.spec.provider.aws().is_some() {
         let path = vec!["spec".into(), "join".into()];
         used.push(Implied { kind: Kind::Cluster, path, by: "provider.aws", reason: "user-data may hold no token" });
     }
@@ -90,10 +90,10 @@ fn insert(document: &mut Value, steps: &[&str], value: Value) -> Option<Vec<Stri
 
 pub(super) fn patches(file: &ClusterFile, used: &mut Vec<Implied>) -> Vec<Patch> {
     let mut patches = Vec::new();
-    for (patch, cause, reason) in implied::patches(file) {
-        if let Some(by) = cause.filter(|_| !file.spec.patches.contains(&patch)) {
+    for (patch, reason) in file.spec.provider.implied_patches() {
+        if !file.spec.patches.contains(&patch) {
             let path = vec!["spec".into(), "patches".into(), patches.len().to_string()];
-            used.push(Implied { kind: Kind::Cluster, path, by, reason });
+            used.push(Implied { kind: Kind::Cluster, path, by: file.spec.provider.field(), reason });
             patches.push(patch);
         }
     }

@@ -1,6 +1,5 @@
 //! The `Cluster` file, and its expansion into everything that a provider and the phases need.
 
-mod aws;
 mod expand;
 mod explain;
 mod file;
@@ -10,6 +9,7 @@ mod kind;
 mod nodes;
 mod overrides;
 pub(crate) mod paths;
+mod provider;
 mod read;
 mod spec;
 mod validate;
@@ -19,16 +19,13 @@ use std::net::Ipv4Addr;
 use ipnet::Ipv4Net;
 
 pub use self::{
-    aws::{AwsSpec, MOST_ZONES},
     expand::{FullSpec, Resolved, expand},
     explain::{Origin, ValueOrigin},
     file::{ClusterFile, UserDocuments, VersionOf, json_schema},
     nodes::{NodeSpec, Role},
     overrides::Overrides,
-    spec::{
-        ApiServer, ClusterSpec, ControlPlane, JoinMethod, LocalSpec, Mount, Network, NodeSettings, PodNetwork, Port,
-        Protocol, Provider, Registry, WorkerGroup,
-    },
+    provider::{Abilities, ApiServer, AwsSpec, LocalSpec, MOST_ZONES, Mount, Port, Protocol, Provider, Registry},
+    spec::{ClusterSpec, ControlPlane, JoinMethod, Network, NodeSettings, PodNetwork, WorkerGroup},
     validate::validate_name,
 };
 
@@ -36,7 +33,7 @@ pub const API_VERSION: &str = "careen.dev/v1alpha1";
 
 /// The private network of a local cluster's nodes. Every cluster has its own, with the same addresses.
 pub const NODE_SUBNET: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 0, 0), 24);
-/// The nodes' way out, and their one address for the API servers.
+/// The nodes' router, and their one address for the API servers.
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 213, 0, 1);
 
 const API_SERVER_PORT: u16 = 6443;

@@ -25,7 +25,9 @@ impl ClusterFile {
         }
         let removed = &before - &nodes::names(&self.spec);
         self.spec.nodes.retain(|node| !removed.contains(&node.name));
-        self.spec.provider.local.mounts.retain(|mount| !mount.node_name.as_ref().is_some_and(|n| removed.contains(n)));
+        if let Some(local) = self.spec.provider.local_mut() {
+            local.mounts.retain(|mount| !mount.node_name.as_ref().is_some_and(|name| removed.contains(name)));
+        }
         expand(&self, &Resolved::default())?;
         Ok(self)
     }

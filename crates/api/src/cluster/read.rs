@@ -6,10 +6,11 @@ use serde::Deserialize;
 use super::{
     API_VERSION, ClusterFile, JoinMethod, UserDocuments,
     file::{Document, Draft},
+    provider::Fields,
 };
 use crate::{
     check::{Blanks, Kind, Report, Source, suggestion},
-    kubeadm,
+    is_unset, kubeadm,
     patches::Patch,
     yaml::Node,
 };
@@ -51,7 +52,10 @@ pub(super) fn read(documents: Vec<Node>, report: &mut Report) -> Option<Draft> {
     let source = Source::check(Kind::Cluster, cluster, schema_for!(Document).as_value(), Blanks::Plain, report);
     let Document { metadata, mut spec } =
         Document::deserialize(&source.value).map_err(|error| report.error(None, error)).ok()?;
-    if spec.provider.aws.is_some() {
+    if spec.provider.aws().is_some() {
+        if Fields::deserialize(&source.value["spec"]["provider"]).is_ok_and(|fields| !is_unset(&fields.local)) {
+            report.error(source.locate("spec.provider.local").at, "spec.provider.local: cannot go with aws");
+        }
         let place = source.locate("spec.join");
         if place.node.text() == Some("Token") {
             report.error(place.at, "spec.join: on AWS nodes join by attestation, since user-data may hold no token");

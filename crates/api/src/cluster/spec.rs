@@ -1,16 +1,12 @@
 //! The short fields of a `Cluster` file. The comments on them are the descriptions in the JSON schema.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    net::{IpAddr, Ipv4Addr},
-    path::PathBuf,
-};
+use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Provider;
 use crate::{
     KubernetesVersion, is_unset,
     kubeadm::{Arg, Taint},
@@ -116,115 +112,4 @@ pub enum JoinMethod {
     #[default]
     Token,
     Attested,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Provider {
-    pub local: LocalSpec,
-    /// In place of local.
-    #[serde(skip_serializing_if = "is_unset")]
-    pub aws: Option<Box<super::AwsSpec>>,
-}
-
-/// Nodes on this machine. A relative host path starts at the file's folder.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct LocalSpec {
-    #[serde(skip_serializing_if = "is_unset")]
-    pub ports: Vec<Port>,
-    #[serde(skip_serializing_if = "is_unset")]
-    pub mounts: Vec<Mount>,
-    /// OCI or `docker save` archives to load into every node.
-    #[serde(skip_serializing_if = "is_unset")]
-    pub images: Vec<PathBuf>,
-    #[serde(skip_serializing_if = "is_unset")]
-    pub registries: Vec<Registry>,
-    pub api_server: ApiServer,
-}
-
-/// A port of the host, forwarded to a port of a node.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Port {
-    #[schemars(range(min = 1))]
-    pub host: u16,
-    #[schemars(range(min = 1))]
-    pub node: u16,
-    #[serde(default)]
-    pub protocol: Protocol,
-    #[serde(default = "loopback")]
-    pub listen_address: IpAddr,
-    /// The first control plane unless given.
-    #[serde(default, skip_serializing_if = "is_unset")]
-    pub node_name: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Protocol {
-    #[default]
-    Tcp,
-    Udp,
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Tcp => "TCP",
-            Self::Udp => "UDP",
-        })
-    }
-}
-
-/// A file or folder of the host, seen inside nodes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Mount {
-    pub host: PathBuf,
-    pub node: PathBuf,
-    #[serde(default)]
-    pub read_only: bool,
-    /// Every node unless given.
-    #[serde(default, skip_serializing_if = "is_unset")]
-    pub node_name: Option<String>,
-}
-
-/// How nodes reach one image registry.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Registry {
-    /// The host as image names have it, such as localhost:5001.
-    pub name: String,
-    /// URLs to try, in order, before the registry itself.
-    #[serde(default, skip_serializing_if = "is_unset")]
-    pub mirrors: Vec<String>,
-    #[serde(default, skip_serializing_if = "is_unset")]
-    pub ca_file: Option<PathBuf>,
-    #[serde(default)]
-    pub insecure_skip_verify: bool,
-    #[serde(default, skip_serializing_if = "is_unset")]
-    pub username: Option<String>,
-    /// A file that holds the password, which is never part of the spec.
-    #[serde(default, skip_serializing_if = "is_unset")]
-    pub password_file: Option<PathBuf>,
-}
-
-/// Where the API server is reached on the host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct ApiServer {
-    pub listen_address: IpAddr,
-    /// 0 picks a free one.
-    pub port: u16,
-}
-
-impl Default for ApiServer {
-    fn default() -> Self {
-        Self { listen_address: loopback(), port: 0 }
-    }
-}
-
-pub(super) fn loopback() -> IpAddr {
-    Ipv4Addr::LOCALHOST.into()
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    ClusterFile, ClusterSpec, LocalSpec, Mount, Protocol, Registry, Role,
+    ClusterFile, ClusterSpec, LocalSpec, Mount, Protocol, Provider, Registry, Role,
     nodes::{self, MAX_NODES},
 };
 use crate::{
@@ -35,13 +35,14 @@ pub(super) fn short_fields(ClusterFile { name, spec, .. }: &ClusterFile, finding
     groups(spec, findings);
     let nodes = nodes::names(spec);
     node_settings(spec, &nodes, findings);
-    if let Some(aws) = &spec.provider.aws {
-        aws.check(spec, findings);
+    match &spec.provider {
+        Provider::Aws(aws) => aws.check(spec, findings),
+        Provider::Local(local) => {
+            ports(local, &nodes, findings);
+            mounts(&local.mounts, &nodes, findings);
+            registries(&local.registries, findings);
+        }
     }
-    let local = &spec.provider.local;
-    ports(local, &nodes, findings);
-    mounts(&local.mounts, &nodes, findings);
-    registries(&local.registries, findings);
 }
 
 fn groups(spec: &ClusterSpec, findings: &mut Findings) {

@@ -23,3 +23,8 @@ pub fn resource_definitions() -> Result<Vec<Value>, yaml::Error> {
     }
     Ok(definitions)
 }
+
+/// It checks that whoever writes a template holds the rights that the template borrows.
+pub fn admission_policy() -> Result<Vec<Value>, yaml::Error> {
+    yaml::documents(include_str!("policy.yaml"))
+}

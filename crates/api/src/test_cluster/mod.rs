@@ -9,7 +9,7 @@ mod status;
 mod template;
 
 pub use self::{
-    definitions::resource_definitions,
+    definitions::{admission_policy, resource_definitions},
     external::{External, KubeconfigSource, SecretKey},
     settings::{Hosted, Logs, Resources, TestClusters, Toleration},
     spec::{Claim, ClusterPoolSpec, InstanceSpec, Job, Overrides, TestClusterSpec, Variable},

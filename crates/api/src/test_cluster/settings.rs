@@ -125,6 +125,11 @@ impl TestClusters {
         }
     }
 
+    /// For the pods that careen starts, unless the settings name another.
+    pub fn default_to_image(&mut self, image: &str) {
+        self.hosted.image.get_or_insert_with(|| image.to_owned());
+    }
+
     pub(crate) fn check(&self, findings: &mut Findings) {
         let mut check = |path: &str, result| findings.check(format!("testClusters.{path}"), result);
         for (index, name) in self.namespaces.iter().enumerate() {

@@ -9,7 +9,7 @@ use super::{External, Overrides};
 use crate::{
     KubernetesVersion, Problem, Problems,
     addon::{Addon, AddonSpec, ObjectName, in_dependency_order},
-    cluster::{self, API_VERSION, ClusterFile},
+    cluster::{self, API_VERSION, ClusterFile, Provider},
     is_unset,
     kubeadm::Duration,
 };
@@ -60,6 +60,15 @@ pub enum Blueprint {
     External(Box<External>),
 }
 
+impl Blueprint {
+    pub fn file(&self) -> Option<&ClusterFile> {
+        match self {
+            Self::Hosted(file) | Self::OnAws(file) => Some(file),
+            Self::External(_) => None,
+        }
+    }
+}
+
 impl ClusterTemplateSpec {
     pub fn built_in(name: &str) -> Option<Self> {
         let (_, spec) = BUILT_IN.iter().find(|(known, _)| *known == name)?;
@@ -91,10 +100,9 @@ impl ClusterTemplateSpec {
                 faults.extend(readers.map(|addon| {
                     format!("spec.cluster: {} reads a Secret or a ConfigMap, so it belongs in spec.addons", addon.name)
                 }));
-                if file.spec.provider.aws.is_some() {
-                    Blueprint::OnAws(file.into())
-                } else {
-                    Blueprint::Hosted(file.into())
+                match file.spec.provider {
+                    Provider::Local(_) => Blueprint::Hosted(file.into()),
+                    Provider::Aws(_) => Blueprint::OnAws(file.into()),
                 }
             }
             (None, Some(external)) => {

@@ -16,7 +16,7 @@ fn the_provider_implies_the_external_cloud_provider_and_nothing_of_a_local_clust
         origins.iter().filter_map(|it| if let Origin::Implied { by, .. } = it.origin { Some(by) } else { None });
     let causes = Vec::from_iter(std::collections::BTreeSet::from_iter(causes));
     assert_eq!(causes, ["join", "kind: Cluster", "metadata.name", "provider.aws"]);
-    assert_eq!(expanded(&full.to_annotated_yaml().unwrap()).aws, full.aws);
+    assert_eq!(expanded(&full.to_annotated_yaml().unwrap()).provider, full.provider);
 
     let unset = "---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n\
                  controllerManager: {extraArgs: [{name: cloud-provider, value: null}]}";

@@ -104,7 +104,7 @@ fn host_paths_become_absolute() {
     fs::write(&image, "").unwrap();
     let local = "{images: [./app.tar], mounts: [{host: ~/, node: /home}]}";
     fs::write(&path, format!("{CLUSTER}spec: {{provider: {{local: {local}}}}}")).unwrap();
-    let local = ClusterFile::read(&path).unwrap().0.spec.provider.local;
+    let local = ClusterFile::read(&path).unwrap().0.spec.provider.local().unwrap().clone();
     assert_eq!(local.images, [image]);
     assert_eq!(local.mounts[0].host, std::env::home_dir().unwrap());
 }

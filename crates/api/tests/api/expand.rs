@@ -26,7 +26,7 @@ fn the_full_spec_shows_each_origin() {
 #[test]
 fn the_full_spec_is_a_file_that_means_the_same() {
     let (full, again) = (example(), expanded(&example().to_annotated_yaml().unwrap()));
-    assert_eq!((full.nodes, full.local, full.patches), (again.nodes, again.local, again.patches));
+    assert_eq!((full.nodes, full.provider, full.patches), (again.nodes, again.provider, again.patches));
     assert_eq!((full.init, full.join, full.cluster), (again.init, again.join, again.cluster));
     assert_eq!((full.kubelet, full.kube_proxy), (again.kubelet, again.kube_proxy));
 }

@@ -46,7 +46,8 @@ fn a_relative_path_starts_where_kind_starts_it_or_else_at_the_file() {
     let text = format!(
         "{KIND}nodes: [extraMounts: [{{hostPath: src, containerPath: /a}}, {{hostPath: beside, containerPath: /b}}]]"
     );
-    let mounts = ClusterFile::parse("kind.yaml", &text, &folder).unwrap().0.spec.provider.local.mounts;
+    let mounts =
+        ClusterFile::parse("kind.yaml", &text, &folder).unwrap().0.spec.provider.local().unwrap().mounts.clone();
     assert_eq!(mounts[0].host, std::env::current_dir().unwrap().join("src"));
     assert_eq!(mounts[1].host, folder.path().join("beside"));
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use careen_api::cluster::Overrides;
+use careen_bench::{Boot, regressions};
 use careen_cluster::Home;
 use careen_core::{Failure, Reporter, Result};
-use careen_pool::local::{Boot, regressions};
 
 use super::read_cluster_file;
 use crate::args::bench::Command;

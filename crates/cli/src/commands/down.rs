@@ -2,9 +2,9 @@
 
 use std::net::{SocketAddr, TcpStream};
 
-use careen_cluster::{Home, kubeconfig};
+use careen_cluster::{Deletion, Home, kubeconfig};
 use careen_core::{Failure, Reporter, Result};
-use careen_pool::clusters;
+use careen_lifecycle::Cluster;
 
 use super::{question, read_cluster_file};
 use crate::args::{DEFAULT_CLUSTER, Down};
@@ -15,10 +15,11 @@ pub(super) async fn run(Down { name, file, yes }: Down, reporter: &Reporter) -> 
     file.iter_mut().for_each(|file| file.name = Some(name.clone()));
     let home = Home::from_env()?;
     let folder = home.cluster(&name)?;
-    let was_there = clusters::down(&folder, file.as_ref(), question::consent(yes), reporter).await?;
+    let cluster = Cluster::to_remove(&folder, file)?;
+    let deletion = cluster.provider.down(question::consent(yes), reporter).await?;
     home.set_pending(&folder, None)?;
-    match file.and_then(|file| file.spec.provider.aws) {
-        _ if was_there => {}
+    match cluster.file.spec.provider.aws() {
+        _ if deletion != Deletion::NothingThere => {}
         Some(aws) => reporter.note(format!("There is no cluster named {name} in {}, so nothing to remove", aws.state)),
         None => {
             refuse_if_it_lives_elsewhere(&name, &home)?;

@@ -2,7 +2,7 @@
 
 mod addon;
 mod agent;
-#[cfg_attr(not(feature = "aws"), path = "commands/without_aws.rs")]
+#[cfg_attr(not(feature = "aws"), path = "without_aws.rs")]
 pub(crate) mod aws;
 mod bench;
 mod components;
@@ -24,12 +24,11 @@ use std::time::Duration;
 
 use careen_api::KubernetesVersion;
 use careen_api::cluster::{ClusterFile, VersionOf};
-use careen_cluster::{Home, cloud, kubeconfig};
+use careen_cluster::{Home, kubeconfig};
 use careen_components::{Cache, Settings, build_own_image};
 use careen_core::{Failure, Reporter, Result};
 use careen_kubeadm::probe::{DnsCheck, probe_this_node};
-use careen_pool::clusters;
-use careen_provider_local::commands as local;
+use careen_lifecycle::{Cluster, provider_for};
 use clap::CommandFactory;
 
 use crate::args::{Cli, Command, Image, Internal, Kubeconfig};
@@ -38,17 +37,15 @@ use crate::output::{self, Printer};
 pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
     let reporter = &printer.reporter();
     let existing = |name: &str| Home::from_env()?.existing_cluster(name);
-    let existing_local = |name: &str| clusters::require_local(existing(name)?);
+    let provider = |name: &str| Cluster::stored(&existing(name)?).map(|cluster| cluster.provider);
     match command {
         Command::Up(arguments) => up::run(arguments, printer).await,
         Command::Down(arguments) => down::run(arguments, reporter).await,
-        Command::Stop(cluster) => local::stop(&existing_local(&cluster.name)?, reporter).await,
+        Command::Stop(cluster) => provider(&cluster.name)?.stop(reporter).await,
         Command::Start { cluster, waiting } => {
-            let outcome =
-                local::start(&existing_local(&cluster.name)?, &Settings::from_env()?, waiting.timeout.0, reporter)
-                    .await;
+            let outcome = provider(&cluster.name)?.start(&Settings::from_env()?, waiting.timeout.0, reporter).await;
             printer.timings_if(waiting.timings);
-            outcome.map(|_| {
+            outcome.map(|()| {
                 reporter.note(format!(
                     "The cluster {} is ready, in the context {}",
                     cluster.name,
@@ -63,7 +60,7 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
             output::data(&output, &careen_api::yaml::from_str::<serde_json::Value>(&text)?, || text)
         }
         Command::Image(Image::Load { name, archive, nodes }) => {
-            for image in local::load_image(&existing_local(&name)?, &archive, &nodes, reporter).await? {
+            for image in provider(&name)?.load_image(&archive, &nodes, reporter).await? {
                 if image.ends_with(":latest") {
                     reporter
                         .note(format!("Pods pull {image} again unless their imagePullPolicy is IfNotPresent or Never"));
@@ -71,7 +68,7 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
             }
             Ok(())
         }
-        Command::Dump { cluster, to } => clusters::dump(&existing(&cluster.name)?, &to, reporter).await,
+        Command::Dump { cluster, to } => provider(&cluster.name)?.dump(&to, reporter).await,
         Command::Spec { file, full, output } => {
             let file = file.map(|path| read_cluster_file(&path, reporter)).transpose()?;
             report::spec(file.unwrap_or_default(), full, &output)
@@ -101,17 +98,24 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
         Command::Doctor(output) => report::doctor(&Home::from_env()?, &Settings::from_env()?, &output),
         Command::Internal(Internal::Privileged) => careen_provider_local::internal::privileged(reporter).await,
         Command::Internal(Internal::HostAgent { address, timeout }) => {
-            careen_pool::hosted::serve(address, timeout.0, reporter).await
+            careen_provider_hosted::serve(
+                address,
+                timeout.0,
+                |folder| provider_for(folder, &ClusterFile::default()),
+                reporter,
+            )
+            .await
         }
         Command::Internal(Internal::Probe { seconds, dns, domain }) => {
             let dns = dns.zip(domain).map(|(server, domain)| DnsCheck { server, domain });
             probe_this_node(dns, Duration::from_secs(seconds)).await
         }
         Command::Internal(Internal::Refill { pool }) => {
-            careen_pool::local::refill(&careen_pool::local::Pool::named(&Home::from_env()?, &pool)?, reporter).await
+            careen_pool::standalone::refill(&careen_pool::standalone::Pool::named(&Home::from_env()?, &pool)?, reporter)
+                .await
         }
         Command::Internal(Internal::Watchdog { parent }) => {
-            careen_pool::local::watchdog(&Home::from_env()?, parent, reporter).await
+            careen_pool::standalone::watchdog(&Home::from_env()?, parent, reporter).await
         }
         Command::Run(_) | Command::Exec { .. } | Command::Internal(_) => {
             Err(Failure::new("this command is started by main itself"))
@@ -122,10 +126,7 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
 /// Gives the command's exit code.
 pub(crate) async fn exec(cluster: &str, node: &str, command: &[OsString], reporter: &Reporter) -> Result<u8> {
     let folder = Home::from_env()?.existing_cluster(cluster)?;
-    let Some(file) = folder.cloud_file() else { match local::exec(&folder, node, command, reporter).await? {} };
-    let words: Option<Vec<_>> = command.iter().map(|word| word.to_str().map(str::to_owned)).collect();
-    let words = words.ok_or_else(|| Failure::bad_input("a command for an instance must be UTF-8"))?;
-    let output = cloud::aws()?.exec(&file, node, &words).await?;
+    let output = Cluster::stored(&folder)?.provider.exec(node, command, reporter).await?;
     // Whoever reads these may have had enough.
     drop(std::io::stdout().write_all(&output.stdout).and_then(|()| std::io::stdout().flush()));
     drop(std::io::stderr().write_all(&output.stderr));

@@ -3,7 +3,7 @@
 use careen_api::cluster::Overrides;
 use careen_cluster::Home;
 use careen_core::{Context, Reporter, Result};
-use careen_pool::local::{self, Pool, PoolSettings, PoolStatus, RunOptions, TemplateChanges};
+use careen_pool::standalone::{self, Pool, PoolSettings, PoolStatus, RunOptions, TemplateChanges};
 
 use super::read_cluster_file_with;
 use crate::args::pool::{Command, Run, Template};
@@ -22,7 +22,7 @@ pub(crate) async fn run(arguments: Run, reporter: &Reporter) -> Result<u8> {
         keep_on_failure: arguments.keep_on_failure,
         artifacts: arguments.artifacts.or_else(from_ci),
     };
-    local::run(&home, options, reporter).await
+    standalone::run(&home, options, reporter).await
 }
 
 pub(super) async fn pool(command: Command, reporter: &Reporter) -> Result<()> {

@@ -4,7 +4,6 @@ use careen_api::cluster::{ClusterFile, Resolved, Role};
 use careen_cluster::{ClusterFolder, Goal, Home, NodeStatus, Status};
 use careen_components::Settings;
 use careen_core::{Failure, Result};
-use careen_pool::clusters;
 use careen_provider_local::doctor::{self, Finding, Verdict};
 use console::style;
 
@@ -12,7 +11,7 @@ use crate::args::{DEFAULT_CLUSTER, Format, Output};
 use crate::output;
 
 pub(super) fn list(home: &Home, output: &Output) -> Result<()> {
-    let clusters: Vec<_> = home.clusters()?.iter().map(clusters::status).collect();
+    let clusters: Vec<_> = home.clusters()?.iter().map(careen_lifecycle::status).collect();
     let row = |status: &Status| {
         let running = status.nodes.iter().filter(|node| node.running).count();
         let nodes = or_dash(&(!status.nodes.is_empty()).then(|| format!("{running}/{}", status.nodes.len())));
@@ -24,7 +23,7 @@ pub(super) fn list(home: &Home, output: &Output) -> Result<()> {
 }
 
 pub(super) async fn status(folder: &ClusterFolder, output: &Output) -> Result<()> {
-    let mut status = clusters::status(folder);
+    let mut status = careen_lifecycle::status(folder);
     status.ask_cluster(folder).await;
     let row = |node: &NodeStatus| {
         let role = if node.role == Role::ControlPlane { "control-plane" } else { "worker" };

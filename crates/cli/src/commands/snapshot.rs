@@ -1,6 +1,6 @@
 use careen_cluster::{Home, SnapshotStatus};
 use careen_core::{Reporter, Result};
-use careen_provider_local::commands as local;
+use careen_lifecycle::Cluster;
 
 use crate::args::snapshot::Command;
 use crate::output;
@@ -9,8 +9,8 @@ pub(super) async fn run(command: Command, reporter: &Reporter) -> Result<()> {
     let home = Home::from_env()?;
     match command {
         Command::Save { cluster, name, replace } => {
-            let folder = careen_pool::clusters::require_local(home.existing_cluster(&cluster)?)?;
-            local::save_snapshot(&home, &folder, &name, replace, reporter).await?;
+            let provider = Cluster::stored(&home.existing_cluster(&cluster)?)?.provider;
+            provider.save_snapshot(&home, &name, replace, reporter).await?;
             reporter.note(format!("Clone it with: careen up NAME --snapshot {name}"));
             Ok(())
         }
@@ -25,7 +25,7 @@ pub(super) async fn run(command: Command, reporter: &Reporter) -> Result<()> {
                 reporter.note(format!("There is no snapshot named {name}, so nothing to delete"));
                 return Ok(());
             }
-            local::delete_snapshot(&home, snapshot, reporter).await
+            careen_provider_local::delete_snapshot(&home, snapshot, reporter).await
         }
     }
 }

@@ -1,13 +1,11 @@
 use careen_api::cluster::{ClusterFile, Overrides};
 use careen_api::{KubernetesVersion, decode_text, yaml};
-use careen_cluster::{ClusterFolder, Consent, Home, Pending, cloud, kubeconfig};
+use careen_cluster::{ClusterFolder, Consent, Home, Pending, UpOptions, kubeconfig};
 use careen_components::Settings;
 use careen_core::{Failure, FailureKind, Reporter, Result};
-use careen_pool::clusters;
-use careen_provider_local::commands::{self as local, UpOptions};
+use careen_lifecycle::{Cluster, snapshot_file, status};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde_json::json;
 
 use super::{question, read_cluster_file_with};
 use crate::args::{DEFAULT_CLUSTER, Output, Up};
@@ -52,6 +50,7 @@ pub(super) async fn run(mut arguments: Up, printer: &Printer) -> Result<()> {
         ..question::consent(arguments.yes)
     };
     let mut options = UpOptions {
+        home: home.clone(),
         components: Settings::from_env()?,
         kubeconfig: None,
         timeout: arguments.waiting.timeout.0,
@@ -60,7 +59,7 @@ pub(super) async fn run(mut arguments: Up, printer: &Printer) -> Result<()> {
         is_throwaway: arguments.throwaway,
     };
     if arguments.dry_run {
-        return show_plan(&home, &folder, file, &options, &arguments.output, reporter).await;
+        return show_plan(&folder, file, &options, &arguments.output, reporter).await;
     }
 
     let gets_default = file.version().is_none() && options.snapshot.is_none() && running(&name).is_none();
@@ -71,7 +70,7 @@ pub(super) async fn run(mut arguments: Up, printer: &Printer) -> Result<()> {
         home.set_pending(&folder, Some(&Pending::new(&file, options.snapshot.clone())))?;
     }
     let existed = folder.finished_record().is_ok();
-    let outcome = Box::pin(clusters::up(&home, &folder, file, options, reporter)).await;
+    let outcome = async { Cluster::declared(&folder, file)?.up(&options, reporter).await }.await;
     match &outcome {
         Ok(_) => home.set_pending(&folder, None)?,
         // A file that the cluster refuses is not one to go on with.
@@ -92,7 +91,7 @@ pub(super) async fn run(mut arguments: Up, printer: &Printer) -> Result<()> {
         path.display()
     ));
     reporter.note(format!("Try: {}", first_command(&name, arguments.kubeconfig.as_deref())));
-    output::data(&arguments.output, &clusters::status(&folder), String::new)
+    output::data(&arguments.output, &status(&folder), String::new)
 }
 
 /// So that a plain `up NAME` does not make a default cluster in its place. A cluster that exists keeps its own file.
@@ -147,14 +146,13 @@ fn remembered(
     }
     let file = match (record.filter(|record| record.finished), &snapshot) {
         (Some(record), _) => record.file,
-        (None, Some(name)) => local::snapshot_file(home, name, reporter)?,
+        (None, Some(name)) => snapshot_file(home, name, reporter)?,
         (None, None) => ClusterFile::default(),
     };
     Ok((file, snapshot))
 }
 
 async fn show_plan(
-    home: &Home,
     folder: &ClusterFolder,
     file: ClusterFile,
     options: &UpOptions,
@@ -164,18 +162,11 @@ async fn show_plan(
     for addon in &file.addons {
         reporter.note(format!("The add-on {} would be applied; `careen addon plan -f FILE` shows how", addon.name));
     }
-    clusters::check_place(folder, &file, options.snapshot.as_deref())?;
-    let (lines, plan) = if file.spec.provider.aws.is_some() {
-        let lines = cloud::aws()?.plan(&file, options.consent, reporter).await?;
-        (lines.clone(), json!({"actions": lines}))
-    } else {
-        let plan = local::plan(home, folder, file, options, reporter).await?;
-        (plan.actions.iter().map(ToString::to_string).collect(), json!(plan))
-    };
-    if lines.is_empty() {
+    let plan = Cluster::declared(folder, file)?.plan(options, reporter).await?;
+    if plan.lines.is_empty() {
         reporter.note(format!("The cluster {} already matches", folder.name()));
     }
-    output::data(format, &plan, || lines.iter().map(|line| format!("{line}\n")).collect())
+    output::data(format, &plan, || plan.lines.iter().map(|line| format!("{line}\n")).collect())
 }
 
 fn first_command(cluster: &str, own_kubeconfig: Option<&std::path::Path>) -> String {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use careen_agent::attestation::{SecretProver, SecretRecords};
 use careen_api::agent::AwsAttestation;
-use careen_cluster::cloud::without_aws;
 use careen_core::{Reporter, Result};
+use careen_lifecycle::not_built_in;
 use careen_pool::LogStore;
 use clap::Args;
 
@@ -21,23 +21,23 @@ pub(crate) struct Arguments {
 pub(crate) struct ClientFlags {}
 
 pub(super) async fn run(_: Arguments, _: &Reporter) -> Result<()> {
-    Err(without_aws())
+    Err(not_built_in())
 }
 
 pub(super) async fn prover() -> Result<SecretProver> {
-    Err(without_aws())
+    Err(not_built_in())
 }
 
 pub(super) async fn attach_volume(_: &str) -> Result<std::path::PathBuf> {
-    Err(without_aws())
+    Err(not_built_in())
 }
 
 pub(super) async fn records(_: &AwsAttestation) -> Result<SecretRecords> {
-    Err(without_aws())
+    Err(not_built_in())
 }
 
 pub(super) async fn log_store(location: &str, _: &ClientFlags) -> Result<Arc<dyn LogStore>> {
-    Err(without_aws().within(format!("could not store logs in {location}")))
+    Err(not_built_in().within(format!("could not store logs in {location}")))
 }
 
 #[cfg(test)]

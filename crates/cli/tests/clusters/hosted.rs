@@ -5,7 +5,7 @@ use std::process::Command;
 
 use careen_api::cluster::{ClusterFile, GATEWAY};
 use careen_kube::{Client, direct_client_at};
-use careen_pool::hosted::{Health, HostedCluster, PodSettings};
+use careen_provider_hosted::{Health, HostedCluster, PodSettings};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 

@@ -8,13 +8,23 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use careen_core::{Context, Failure, Result};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use self::logs::Scrubber;
-pub(crate) use self::objects::object_lists;
+pub use self::objects::object_lists;
 use self::redact::Redactor;
 use crate::ClusterFolder;
+
+/// A `.tar.gz` of what is in `folder`.
+pub fn pack(folder: &Path) -> Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+    archive.follow_symlinks(false);
+    archive.append_dir_all(".", folder)?;
+    Ok(archive.into_inner()?.finish()?)
+}
 
 /// One that is dropped, as when its time is up, still writes what it has.
 pub struct Dump {

@@ -34,7 +34,7 @@ pub(super) async fn save(folder: &ClusterFolder, target: &Path) -> Result<()> {
 }
 
 /// The name and the text of each file.
-pub(crate) async fn object_lists(client: &kube::Client) -> Result<Vec<(String, String)>> {
+pub async fn object_lists(client: &kube::Client) -> Result<Vec<(String, String)>> {
     let read = async |path: &str| {
         let list: serde_json::Value = client.request(http::Request::get(path).body(Vec::new())?).await?;
         let kind = path.rsplit('/').next().unwrap_or(path);

@@ -107,16 +107,18 @@ pub async fn refresh(folder: &ClusterFolder, reporter: &Reporter) -> Result<()> 
 
 /// Takes the context out of every file that it went into, and goes back to the context of before.
 /// A file that holds nothing else is removed.
-pub async fn withdraw(folder: &ClusterFolder, reporter: &Reporter) -> Result<()> {
+pub async fn withdraw(folder: &ClusterFolder, reporter: &Reporter) {
     let name = context_name(folder.name());
-    each_export(folder, reporter, |export, file| {
+    let withdrawn = each_export(folder, reporter, |export, file| {
         file.set_entries(&name, None);
         if file.current_context() == Some(&name) {
             let previous = export.previous_context.as_deref().filter(|previous| file.has_context(previous));
             file.set_current_context(previous.unwrap_or_default());
         }
-    })
-    .await
+    });
+    if let Err(failure) = withdrawn.await {
+        reporter.warn(format!("the cluster's context may stay in your kubeconfig: {failure}"));
+    }
 }
 
 /// A file that has since become unreadable gets a warning: it must not make a cluster immortal.

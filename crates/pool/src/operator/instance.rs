@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use careen_api::test_cluster::{InstancePhase, InstanceSpec, InstanceStatus};
-use careen_cluster::external::{Access, Progress};
-use careen_core::{Context, Failure, FailureKind, Result};
+use careen_cluster::requests::{answer, explain, within};
+use careen_cluster::{Access, Consent, Deletion, Progress};
+use careen_core::{Context, Failure, FailureKind, Reporter, Result};
 use careen_kube::controller::status::condition_of;
 use careen_kube::controller::{Next, Outcome, Reconciler};
 use careen_kube::unless_status;
@@ -15,10 +16,9 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::{Client, ResourceExt};
 use serde_json::json;
 
-use super::place::{Kind, Live, Place, Verdict, answer, now, since, within};
+use super::place::{Kind, Live, Place, Verdict, now, since};
 use super::provider::Cluster;
 use super::{Shared, TEST_LABEL, job};
-use crate::report::explain;
 
 const BUSY_PERIOD: Duration = Duration::from_secs(3);
 const CHECK_PERIOD: Duration = Duration::from_secs(15);
@@ -71,8 +71,8 @@ impl Reconciler for Instances {
         let mut round = Round { place, instance };
         if round.instance.is_deleted {
             let obstacle = match within(STEP_LIMIT, round.take_down()).await {
-                Ok(None) => return place.set_finalizer(&mut round.instance, false).await.map(|()| None),
-                Ok(Some(left)) => format!("Waiting for {left} to go"),
+                Ok(Deletion::Pending(left)) => format!("Waiting for {left} to go"),
+                Ok(_) => return place.set_finalizer(&mut round.instance, false).await.map(|()| None),
                 Err(failure) => explain(&failure),
             };
             round.write(InstancePhase::Deleting, obstacle).await?;
@@ -130,17 +130,19 @@ impl Round<'_> {
             if template.borrows_rights() {
                 place.require_policy().await?;
             }
-            cluster.rehearse().await?;
+            cluster.provider.preflight(&cluster.options, &Reporter::silent()).await?;
             self.instance.status.begun = true;
             self.write(InstancePhase::Starting, "It is being created".into()).await?;
         }
-        let may_create = is_starting && !self.instance.status.addons_installed;
-        let (access, unready) = match cluster.progress(may_create).await? {
+        if is_starting && !self.instance.status.addons_installed {
+            cluster.provider.up(&cluster.options, &Reporter::silent()).await?;
+        }
+        let (access, unready) = match cluster.provider.progress().await? {
             Progress::Reachable { access, unready } => (access, unready),
             Progress::Waiting(reason) => return Ok(Sight::Unready(reason)),
             Progress::Gone(cause) => return Ok(Sight::Broken(cause)),
         };
-        let inside = cluster.connect(&access).await?;
+        let inside = access.connect(place.shared.policy).await?;
         if !self.instance.status.addons_installed && !cluster.addons.is_empty() {
             const FAILED: &str = "could not install the add-ons";
             if !self.instance.message().starts_with(FAILED) {
@@ -196,8 +198,7 @@ impl Round<'_> {
         object.owner_references().iter().any(|owner| owner.uid == self.instance.uid)
     }
 
-    /// Tells what is still there.
-    async fn take_down(&self) -> Result<Option<String>> {
+    async fn take_down(&self) -> Result<Deletion> {
         if let Some(claim) = &self.instance.spec.claim {
             let (pods, secrets, how) = (self.place.api::<Pod>(), self.place.api::<Secret>(), DeleteParams::default());
             let (pod, secret) = (job::pod_name(&self.instance.name), kubeconfig_secret(&claim.name));
@@ -209,7 +210,10 @@ impl Round<'_> {
                 unless_status(404, secrets.delete(&secret, &how).await)?;
             }
         }
-        if self.instance.status.begun { Cluster::of(self.place, &self.instance)?.delete().await } else { Ok(None) }
+        if !self.instance.status.begun {
+            return Ok(Deletion::NothingThere);
+        }
+        Cluster::of(self.place, &self.instance)?.provider.down(Consent::THROWAWAY, &Reporter::silent()).await
     }
 }
 

@@ -7,7 +7,6 @@
 mod instance;
 mod job;
 mod manifests;
-mod on_aws;
 mod place;
 mod pool;
 mod provider;

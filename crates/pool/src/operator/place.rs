@@ -7,7 +7,8 @@ use careen_api::test_cluster::{
     ClusterPoolSpec, ClusterPoolStatus, ClusterTemplateSpec, InstanceSpec, InstanceStatus, TestClusterSpec,
     TestClusterStatus,
 };
-use careen_core::{Context, Failure, Result};
+use careen_cluster::requests::answer;
+use careen_core::{Context, Result};
 use careen_kube::controller::status::{self, condition_of, is_observed, shortened};
 use careen_kube::unless_status;
 use jiff::Timestamp;
@@ -25,7 +26,6 @@ use serde_json::{Value, json};
 use super::{ACCOUNT, Shared};
 
 pub(super) const FINALIZER: &str = "careen.dev/clean-up";
-const ANSWER_LIMIT: Duration = Duration::from_secs(70);
 
 /// Implemented by a resource's spec.
 pub(super) trait Kind: DeserializeOwned {
@@ -216,22 +216,6 @@ impl Place<'_> {
             drop(answer(self.api().create(&PostParams::default(), &event)).await);
         }
     }
-}
-
-/// The limit is longer than the API server's own, so that its reason is seen. What it calls invalid is bad input.
-pub(super) async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    within(ANSWER_LIMIT, async {
-        request.await.map_err(|error| match error {
-            kube::Error::Api(status) if [400, 413, 422].contains(&status.code) => Failure::bad_input(status.message),
-            kube::Error::Api(status) => Failure::new(status.message),
-            other => other.into(),
-        })
-    })
-    .await
-}
-
-pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(limit, work).await.ok().with_context(|| format!("no answer in {limit:?}"))?
 }
 
 /// In whole seconds, as Kubernetes' own times are.

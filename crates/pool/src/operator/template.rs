@@ -3,16 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use careen_api::test_cluster::{Blueprint, ClusterTemplateSpec, Overrides, Recipe};
+use careen_api::test_cluster::{ClusterTemplateSpec, Overrides, Recipe};
+use careen_cluster::requests::{answer, explain};
 use careen_core::{Context, Failure, Result};
 use careen_kube::controller::{Next, Outcome, Reconciler};
 use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
 use kube::Api;
 
 use super::Shared;
-use super::place::{Kind, Place, Verdict, answer};
-use crate::hosted;
-use crate::report::explain;
+use super::place::{Kind, Place, Verdict};
 
 const POLICY: &str = "careen-cluster-template-authors";
 /// With its suffix, a cluster's name is within every provider's limit.
@@ -55,24 +54,8 @@ impl Place<'_> {
 
     /// Whether clusters for the resource `user` can be made from it.
     pub(super) fn admit(self, template: &ClusterTemplateSpec, overrides: &Overrides, user: &str) -> Result<()> {
-        match self.recipe(template, overrides, &cluster_name(user, 0))?.blueprint {
-            Blueprint::External(_) => return Ok(()),
-            Blueprint::Hosted(file) => hosted::check(&file)?,
-            Blueprint::OnAws(file) if self.shared.config.aws_namespaces.iter().any(|it| it == self.namespace) => {
-                return super::on_aws::check(&file);
-            }
-            Blueprint::OnAws(_) => {
-                let problem = format!("clusters may not be made on AWS from {}", self.namespace);
-                return Err(Failure::bad_input(problem).hint("list it in the operator's testClusters.awsNamespaces"));
-            }
-        }
-        if self.shared.config.hosted.namespaces.iter().any(|allowed| allowed == self.namespace) {
-            return Ok(());
-        }
-        Err(Failure::bad_input(format!("clusters may not run as privileged pods in {}", self.namespace)).hint(format!(
-            "use an external template, or allow it with `careen operator manifests --hosted-clusters {}`",
-            self.namespace
-        )))
+        let Recipe { blueprint, .. } = self.recipe(template, overrides, &cluster_name(user, 0))?;
+        careen_lifecycle::admit(&blueprint, &self.shared.config, self.namespace)
     }
 
     /// Without the policy, nothing has checked that a template's author holds the rights that it borrows.

@@ -129,7 +129,7 @@ pub(super) struct Design {
 impl Design {
     pub(super) fn new(file: &ClusterFile, state: &State, id: Identity, place: Place) -> Result<Self> {
         let spec = Goal::new(file.clone(), state.resolved.clone())?.spec;
-        let aws = *spec.aws.clone().context("the file has no provider.aws")?;
+        let aws = spec.provider.aws().cloned().context("the file has no provider.aws")?;
         let mut common_tags = aws.tags.clone();
         common_tags.extend([(CLUSTER_TAG.into(), id.tag()), (id.kubernetes_tag(), "owned".into())]);
         if let Some(lifetime) = aws.lifetime {

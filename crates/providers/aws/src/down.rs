@@ -9,9 +9,10 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::Api;
 
 use super::nodes::API_PATIENCE;
+use super::observe;
 use super::session::Session;
+use super::site::Site;
 use super::state::{STATE, State};
-use super::{Site, observe};
 use careen_aws_janitor::{Demolition, Holdings};
 use careen_aws_sdk::calls::{call, if_there};
 
@@ -35,7 +36,7 @@ impl Site {
         let (objects, Holdings { doomed, spared }) = (self.store.list().await?, demolition.sort(&holdings));
         let has_anything = state.is_some() || !doomed.is_empty() || !objects.is_empty();
         if has_anything {
-            consent.ask.take_if(|_| file.spec.provider.aws.as_ref().is_some_and(|aws| aws.lifetime.is_some()));
+            consent.ask.take_if(|_| file.spec.provider.aws().is_some_and(|aws| aws.lifetime.is_some()));
             let (name, keys) = (&self.id.name, format!("its keys and state, in {}", self.store.url("")));
             let losses = Vec::from_iter(doomed.into_iter().chain([keys])).join("\n  ");
             consent.obtain(&format!("Removing {name} deletes:\n  {losses}"), reporter)?;
@@ -71,8 +72,7 @@ impl Site {
 
     /// With the instances gone, the routes to their pods are blackholes. Any other is someone else's.
     async fn leave_shared_tables(&self, file: &ClusterFile) -> Result<()> {
-        let Some((id, vpc)) = file.spec.provider.aws.as_ref().and_then(|aws| Some((aws.vpc.id.as_ref()?, &aws.vpc)))
-        else {
+        let Some((id, vpc)) = file.spec.provider.aws().and_then(|aws| Some((aws.vpc.id.as_ref()?, &aws.vpc))) else {
             return Ok(());
         };
         let (ec2, tag, pods) =

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use careen_api::cluster::{NodeSpec, Role};
 use careen_api::kubeadm::Taint;
-use careen_cluster::cloud::{self, is_control_plane, not_ready_because};
+use careen_cluster::nodes;
+use careen_cluster::usable::{self, is_control_plane, not_ready_because};
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::api::ListParams;
+use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt};
 use tokio::time::{sleep, timeout};
 
@@ -137,38 +137,16 @@ impl Fleet<'_> {
         let Session { aws, design, .. } = self.session;
         let (nodes, terminated) = futures::try_join!(self.nodes(), observe::terminated(aws, &design.id))?;
         for node in nodes.iter().filter(|node| terminated.iter().any(|it| it.id == node.name_any())) {
-            cloud::delete_node(self.client, &node.name_any()).await?;
+            nodes::delete(self.client, &node.name_any()).await?;
         }
         Ok(())
     }
 
     pub(super) async fn await_dns(&self) -> Result<()> {
         let (design, client) = (&self.session.design, self.client);
-        cloud::default_namespace_is_set_up(client, self.timeout).await?;
-        let cluster = &design.spec.cluster;
-        if !design.routes_pods()
-            || !design.aws.addons.cloud_controller
-            || cluster.dns.disabled
-            || cluster.proxy.disabled
-        {
-            return Ok(());
-        }
-        // The pods themselves, since their controllers' counts lag behind a node that has gone.
-        let ready = async |app: &str| {
-            let selection = ListParams::default().labels(&format!("k8s-app={app}"));
-            let pods = Api::<Pod>::namespaced(client.clone(), "kube-system").list(&selection).await?;
-            let conditions = pods.into_iter().filter_map(|pod| pod.status?.conditions).flatten();
-            Result::<_>::Ok(conditions.filter(|it| it.type_ == "Ready" && it.status == "True").count())
-        };
         let least = usize::try_from(design.groups.iter().map(|group| group.least).sum::<i32>())?;
-        let look = async || {
-            (ready("kube-proxy").await? >= least).then_some(()).context("kube-proxy is not ready on every node")?;
-            (ready("kube-dns").await? > 0).then_some(()).context("CoreDNS is not ready")
-        };
-        match Wait::new("cluster DNS", self.timeout).poll(async || Ok(Check::retrying(look().await))).await {
-            Err(failure) => Err(cloud::with_unready_addons(client, failure).await),
-            ready => ready,
-        }
+        let is_routed = design.routes_pods() && design.aws.addons.cloud_controller;
+        usable::wait_through_api(client, &design.spec, is_routed.then_some(least), self.timeout).await
     }
 
     /// For the control planes that run already. A new one has it from its template.
@@ -184,8 +162,7 @@ impl Fleet<'_> {
             };
             let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
             if taints.any(|own| own.key == taint.key) != is_wanted {
-                cloud::configure_node(self.client, Some(&with(!is_wanted)), &with(is_wanted), None, self.timeout)
-                    .await?;
+                nodes::configure(self.client, Some(&with(!is_wanted)), &with(is_wanted), None, self.timeout).await?;
             }
         }
         Ok(())

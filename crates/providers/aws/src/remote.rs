@@ -4,7 +4,7 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use careen_cluster::cloud::Output;
+use careen_cluster::Output;
 use careen_components::archive;
 use careen_core::{Context, Failure, Reporter, Result};
 use flate2::read::GzDecoder;

@@ -1,7 +1,7 @@
 //! Taking instances out of service, one at a time and never on a guess.
 
-use careen_cluster::cloud::{self, is_control_plane, not_ready_because};
-use careen_cluster::{Consent, volumes};
+use careen_cluster::usable::{is_control_plane, not_ready_because};
+use careen_cluster::{Consent, drain, nodes, volumes};
 use careen_core::{Check, Context, FailureKind, Result, Wait};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -20,7 +20,7 @@ impl Fleet<'_> {
             let held = volumes::check(self.client, ids, consent.deletes_volumes).await?;
             let mut lines = Vec::from_iter(held.iter().map(|volume| format!("delete the data of {volume}")));
             for id in ids {
-                lines.extend(cloud::bare_pods_warning(self.client, id).await?);
+                lines.extend(drain::bare_pods_warning(self.client, id).await?);
             }
             Result::<_>::Ok(lines)
         };
@@ -61,7 +61,7 @@ impl Fleet<'_> {
             self.await_groups(std::slice::from_ref(group), Stage::Ready, id).await?;
         }
         volumes::delete(self.client, &held).await?;
-        cloud::delete_node(self.client, id).await
+        nodes::delete(self.client, id).await
     }
 
     async fn nodes_in_the_end(&self) -> Result<Vec<Node>> {
@@ -85,7 +85,7 @@ impl Fleet<'_> {
         consent: Consent,
     ) -> Result<Vec<volumes::NodeVolume>> {
         let held = volumes::check(self.client, std::slice::from_ref(id), consent.deletes_volumes).await?;
-        cloud::bare_pods_warning(self.client, id).await?.into_iter().for_each(|warning| self.reporter.warn(warning));
+        drain::bare_pods_warning(self.client, id).await?.into_iter().for_each(|warning| self.reporter.warn(warning));
         let ready = || nodes.iter().filter(|node| not_ready_because(node).is_none());
         let is_ready = ready().any(|node| node.name_any() == *id);
         let stand_in = ready().find(|node| !is_ready && is_control_plane(node)).map(ResourceExt::name_any);
@@ -97,7 +97,7 @@ impl Fleet<'_> {
         }
         // A lone node's pods have nowhere to go, and a kubelet that is away ends none.
         if nodes.len() > 1 && nodes.iter().any(|node| node.name_any() == *id && has_kubelet(node)) {
-            cloud::drain(self.client, id, self.timeout).await?;
+            drain::drain(self.client, id, self.timeout).await?;
         }
         Ok(held)
     }

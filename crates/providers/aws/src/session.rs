@@ -5,8 +5,7 @@ use std::time::Duration;
 use careen_addons::{BootstrapAddons, Waiting};
 use careen_api::cluster::ClusterFile;
 use careen_api::yaml;
-use careen_cluster::cloud::{self, Options};
-use careen_cluster::{ClusterFolder, Consent, Goal, Record, kubeconfig};
+use careen_cluster::{ClusterFolder, Consent, Goal, Record, UpOptions, drain, kubeconfig};
 use careen_components::Cache;
 use careen_core::{Context, Failure, Reporter, Result};
 use careen_kube::{direct_client, direct_client_without_retries};
@@ -15,15 +14,16 @@ use careen_pki::{Authority, Certificate, Kubeconfig, PrivateKey};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
+use super::addons;
 use super::assets::{Asset, file_in};
 use super::design::{API_PORT, Design, Part, taints_control_planes};
 use super::launch::Launcher;
 use super::nodes::{Fleet, Stage};
 use super::observe::Found;
 use super::plan::{self, Change, Infrastructure};
+use super::site::Site;
 use super::state::{STATE, State, with_api_clients};
 use super::store::{Store, Version};
-use super::{Site, addons};
 use careen_aws_sdk::Aws;
 
 pub(super) const POLL_PAUSE: Duration = Duration::from_secs(2);
@@ -214,7 +214,7 @@ impl Session {
     pub(super) async fn converge(
         &mut self,
         folder: &ClusterFolder,
-        options: &Options,
+        options: &UpOptions,
         reporter: &Reporter,
     ) -> Result<bool> {
         let (has_plan, cache) = (!self.plan()?.is_empty(), Cache::new(options.components.clone()));
@@ -238,7 +238,7 @@ impl Session {
         fleet.forget_terminated().await?;
         let has_new_addons = self.install_addons(&admin, options.timeout, reporter).await?;
         reporter.step("nodes", "Waiting for the nodes", |_| fleet.await_groups(groups, Stage::Ready, "")).await?;
-        cloud::uncordon_all(client).await?;
+        drain::uncordon_all(client).await?;
         if self.design.taints_control_planes {
             fleet.set_control_plane_taint(true).await?;
         }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use careen_api::cluster::{AwsSpec, ClusterFile, FullSpec, MOST_ZONES, Resolved};
-use careen_cluster::{Goal, cloud};
+use careen_api::cluster::{AwsSpec, ClusterFile, FullSpec, MOST_ZONES, Provider, Resolved};
+use careen_cluster::{Goal, fixed_changes};
 use careen_core::files::versioned;
 use careen_core::{Context, Failure, Result};
 use jiff::Timestamp;
@@ -63,9 +63,11 @@ pub(super) struct MachineImage {
 /// `file`, with the clients of its API spelt out.
 pub(super) fn with_api_clients(file: &ClusterFile, old: Option<&State>) -> Result<ClusterFile> {
     let mut file = file.clone();
-    if let Some(AwsSpec { api, .. }) = file.spec.provider.aws.as_deref_mut().filter(|aws| aws.api.allow_from.is_none())
+    if let Provider::Aws(aws) = &mut file.spec.provider
+        && aws.api.allow_from.is_none()
     {
-        let stored = old.and_then(|old| old.file.spec.provider.aws.as_ref()?.api.allow_from.clone());
+        let api = &mut aws.api;
+        let stored = old.and_then(|old| old.file.spec.provider.aws()?.api.allow_from.clone());
         api.allow_from = Some(stored.map_or_else(|| api.clients_when_new(), Ok).map_err(Failure::bad_input)?);
     }
     Ok(file)
@@ -95,8 +97,8 @@ impl State {
 
     fn require_changeable(&self, new: &FullSpec) -> Result<()> {
         let old = Goal::new(self.file.clone(), self.resolved.clone())?.spec;
-        let mut changes = Vec::from_iter(cloud::fixed_changes(&old, new));
-        if let Some((old, new)) = old.aws.as_ref().zip(new.aws.as_ref()) {
+        let mut changes = Vec::from_iter(fixed_changes(&old, new));
+        if let Some((old, new)) = old.provider.aws().zip(new.provider.aws()) {
             let fields = [
                 ("region", old.region != new.region),
                 ("zones", !new.zones.is_empty() && self.zones != new.zones),

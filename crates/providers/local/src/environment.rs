@@ -6,9 +6,7 @@ use std::process::Command;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::system::set_network_option;
-
-pub(crate) const SEARCH_PATH: &str = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+use crate::system::{SEARCH_PATH, reset_before_exec};
 
 const UNLIMITED: Option<u64> = None;
 /// The soft and the hard limit. Pods inherit them.
@@ -27,40 +25,9 @@ const LIMITS: [(Resource, Option<u64>, Option<u64>); 12] = [
     (Resource::Stack, Some(8 << 20), UNLIMITED),
 ];
 
-/// The kernel's defaults for the settings that a new network namespace copies from the host.
-const INHERITED_SYSCTLS: [(&str, &str, &[&str]); 4] = [
-    (
-        "ipv4",
-        "0",
-        &[
-            "accept_local",
-            "arp_accept",
-            "arp_announce",
-            "arp_filter",
-            "arp_ignore",
-            "arp_notify",
-            "disable_policy",
-            "disable_xfrm",
-            "drop_gratuitous_arp",
-            "drop_unicast_in_l2_multicast",
-            "ignore_routes_with_linkdown",
-            "log_martians",
-            "promote_secondaries",
-            "proxy_arp",
-            "proxy_arp_pvlan",
-            "route_localnet",
-            "rp_filter",
-            "src_valid_mark",
-        ],
-    ),
-    ("ipv4", "1", &["accept_redirects", "secure_redirects", "send_redirects", "shared_media"]),
-    ("ipv6", "0", &["disable_ipv6", "forwarding", "proxy_ndp", "use_tempaddr"]),
-    ("ipv6", "1", &["accept_ra", "accept_redirects", "autoconf"]),
-];
-
 /// Has `command` start without the caller's variables, folder, umask, limits, groups, signal settings and open files.
 pub(crate) fn standardise(command: &mut Command) -> &mut Command {
-    crate::system::reset_before_exec(command, set_limits);
+    reset_before_exec(command, set_limits);
     command.env_clear().envs([("PATH", SEARCH_PATH), ("HOME", "/root")]).current_dir("/")
 }
 
@@ -74,18 +41,4 @@ fn set_limits() {
             let _ = setrlimit(resource, Rlimit { current, maximum: ceiling });
         }
     }
-}
-
-/// For the calling thread's network namespace, before it gets any device. With a host's `arp_ignore=2`, for one, a
-/// node would not answer its pods.
-pub(crate) fn reset_network_sysctls() -> std::io::Result<()> {
-    for (family, value, names) in INHERITED_SYSCTLS {
-        for (device, name) in
-            ["all", "default"].into_iter().flat_map(|device| names.iter().map(move |name| (device, name)))
-        {
-            // A kernel may have no IPv6.
-            careen_core::files::if_found(set_network_option(&format!("{family}/conf/{device}/{name}"), value))?;
-        }
-    }
-    Ok(())
 }

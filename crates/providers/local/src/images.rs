@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use careen_components::image_archive::{self, PreparedArchive};
 use careen_core::{Context, Failure, Result};
 use serde::{Deserialize, Serialize};
 
@@ -36,4 +37,19 @@ pub(crate) async fn import(paths: &Paths, node: &str, archive: &Path) -> Result<
     Err(Failure::new(
         complaint.lines().last().map_or_else(|| format!("ctr ended with {}", output.status), str::to_owned),
     ))
+}
+
+/// Every node reads the archive, and a pipe can be read only once.
+pub(crate) fn spool_standard_input() -> Result<tempfile::NamedTempFile> {
+    let mut spool = tempfile::Builder::new().prefix("standard-input-").tempfile()?;
+    std::io::copy(&mut std::io::stdin(), &mut spool).context("could not read the archive from standard input")?;
+    Ok(spool)
+}
+
+/// The archive stays valid while the first of the pair is kept.
+pub(crate) fn prepare_image(path: &Path) -> Result<(PreparedArchive, Archive)> {
+    let source = FileVersion::of(path);
+    let prepared = image_archive::prepare(path)?;
+    let archive = Archive { source, path: std::path::absolute(prepared.path())?, names: prepared.names().to_vec() };
+    Ok((prepared, archive))
 }

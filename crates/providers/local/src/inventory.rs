@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use careen_api::cluster::{GATEWAY, LocalSpec, Mount, Registry};
 use careen_cluster::{ClusterFolder, Machine, MachineState};
-use careen_core::Result;
+use careen_core::{Failure, Result};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
@@ -72,6 +72,23 @@ pub(crate) fn machines(folder: &ClusterFolder, spec: Option<&LocalSpec>) -> Resu
         Ok(Machine { name, state })
     };
     Inventory::load(folder)?.machines.into_iter().map(observe).collect()
+}
+
+/// Those of `wanted`, or all if it is empty. It fails unless they run.
+pub(crate) fn running_nodes(folder: &ClusterFolder, wanted: &[String]) -> Result<Vec<String>> {
+    let machines = machines(folder, None)?;
+    let all: Vec<_> = machines.iter().map(|machine| machine.name.clone()).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !all.contains(name)) {
+        let failure = Failure::bad_input(format!("the cluster {} has no node named {unknown}", folder.name()));
+        return Err(failure.hint(format!("its nodes are: {}", all.join(", "))));
+    }
+    let chosen = if wanted.is_empty() { all } else { wanted.to_vec() };
+    match machines.iter().find(|machine| machine.state == MachineState::Stopped && chosen.contains(&machine.name)) {
+        Some(stopped) => Err(Failure::new(format!("the node {} is stopped", stopped.name))
+            .hint(format!("run `careen start {}`", folder.name()))),
+        None if chosen.is_empty() => folder.finished_record().map(|_| chosen),
+        None => Ok(chosen),
+    }
 }
 
 /// A machine's place on the cluster's network. All of its addresses follow from it.

@@ -1,12 +1,11 @@
 //! The provider whose machines are Linux namespaces.
 //!
 //! Three kinds of process take part, all of them the careen binary:
-//! - the user's command ([`commands`]), which hands what needs root to a child under sudo;
+//! - the user's command ([`LocalProvider`]), which hands what needs root to a child under sudo;
 //! - one daemon for each running cluster, which holds its network and is the parent of its nodes;
 //! - process 1 of each node, which builds the node's file system and supervises its services.
 
 mod cgroups;
-pub mod commands;
 mod container;
 mod daemon;
 pub mod doctor;
@@ -15,16 +14,22 @@ mod environment;
 mod file_system;
 mod images;
 mod inventory;
+mod machines;
 mod node;
 mod paths;
 mod privileged;
 mod process_lock;
 mod provider;
 mod records;
+mod resident;
 pub mod root_helper;
 mod snapshot;
+mod sysctls;
 mod system;
 mod template;
+
+pub use privileged::keep_root;
+pub use provider::{LocalProvider, delete_snapshot, has_machines, snapshot_file};
 
 /// The entry points of the processes that careen starts itself, as `careen internal NAME`.
 pub mod internal {

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use careen_api::cluster::{ClusterFile, Resolved};
 use careen_cluster::{ClusterFolder, Goal, Home, Origin, Plan, SnapshotFolder, await_pod_network, child, converge};
-use careen_components::ComponentSet;
 use careen_core::{Failure, Reporter, Result};
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
@@ -18,9 +17,8 @@ use tokio::process::Command;
 use crate::daemon::Daemon;
 use crate::images::Archive;
 use crate::inventory::Inventory;
-use crate::node::proxy::Proxy;
+use crate::machines::{LocalMachines, Supplies, halt, sync_disks};
 use crate::paths::Paths;
-use crate::provider::{Local, halt, sync_disks};
 use crate::root_helper;
 use crate::snapshot;
 use crate::system::{remove_tree, this_program};
@@ -61,17 +59,6 @@ impl Change {
     }
 }
 
-/// What the provider needs from the user's side, since sudo passes no environment on.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Supplies {
-    /// Only for a new cluster, or a new version.
-    pub(crate) components: Option<ComponentSet>,
-    pub(crate) cache: PathBuf,
-    pub(crate) images: Vec<Archive>,
-    pub(crate) offline: bool,
-    pub(crate) proxy: Proxy,
-}
-
 /// Proof that this process is root or can become it.
 #[derive(PartialEq, Eq)]
 pub(crate) enum Root {
@@ -86,7 +73,7 @@ impl Root {
         if rustix::process::geteuid().is_root() {
             return Ok(Self::Own);
         }
-        if root_helper::is_on_duty(&Home::from_env()?) {
+        if root_helper::is_running(&Home::from_env()?) {
             return Ok(Self::RootHelper);
         }
         let refusal = |cause: String| {
@@ -140,6 +127,15 @@ impl Root {
     }
 }
 
+/// Makes sure that this user's commands need no password for as long as any of the folders `watched` has an entry.
+/// It may ask for one now.
+pub async fn keep_root(home: &Home, watched: Vec<PathBuf>, reporter: &Reporter) -> Result<()> {
+    if root_helper::is_running(home) {
+        return Ok(());
+    }
+    root_helper::install(Root::obtain(reporter).await?.careen()?, home, watched, reporter).await
+}
+
 /// The far side of sudo: one request on standard input, its answer on standard output.
 pub async fn privileged(reporter: &Reporter) -> Result<()> {
     let mut request = String::new();
@@ -163,14 +159,15 @@ async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Report
             let Convergence { change, supplies, timeout } = *convergence;
             let _lock = folder.lock(reporter).await?;
             let goal = change.map_or_else(|| Goal::running(folder), Change::into_goal)?;
-            let provider = Local::new(folder, &goal.spec, &supplies);
+            let provider = LocalMachines::new(folder, &goal.spec, &supplies)?;
             let plan = Box::pin(converge(&provider, folder, &goal, timeout, reporter)).await?;
             Daemon::of(folder).rest().await;
             return Ok(plan);
         }
         Operation::AwaitPodNetwork(convergence) => {
             let (Convergence { supplies, timeout, .. }, goal) = (*convergence, Goal::running(folder)?);
-            await_pod_network(&Local::new(folder, &goal.spec, &supplies), folder, &goal, timeout, reporter).await?;
+            await_pod_network(&LocalMachines::new(folder, &goal.spec, &supplies)?, folder, &goal, timeout, reporter)
+                .await?;
         }
         Operation::Stop => {
             let _lock = folder.lock(reporter).await?;

@@ -22,9 +22,8 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::daemon::{launch, launched};
 use crate::environment::standardise;
-use crate::privileged::Root;
+use crate::resident::{launch, launched};
 use crate::system::{socket_in, this_program};
 
 const SOCKET: &str = "deputy.sock";
@@ -32,33 +31,28 @@ const IDLE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 const STREAMS_SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 
 #[derive(Serialize, Deserialize)]
-struct Commission {
+struct Settings {
     home: PathBuf,
     user: u32,
     /// It ends once these are empty.
-    duties: Vec<PathBuf>,
+    watched: Vec<PathBuf>,
 }
 
-/// Makes sure that this user's commands need no password for as long as any of the folders `duties` has an entry.
-/// It may ask for one now.
-pub async fn appoint(home: &Home, duties: Vec<PathBuf>, reporter: &Reporter) -> Result<()> {
-    if is_on_duty(home) {
-        return Ok(());
-    }
-    let root = Root::obtain(reporter).await?;
+/// `as_root` runs careen.
+pub(crate) async fn install(as_root: Command, home: &Home, watched: Vec<PathBuf>, reporter: &Reporter) -> Result<()> {
     let _only_one = Lock::acquire(home.path(), || ()).await?;
-    if is_on_duty(home) {
+    if is_running(home) {
         return Ok(());
     }
-    let commission = Commission { home: home.path().to_owned(), user: rustix::process::geteuid().as_raw(), duties };
-    let mut command = tokio::process::Command::from(root.careen()?);
+    let settings = Settings { home: home.path().to_owned(), user: rustix::process::geteuid().as_raw(), watched };
+    let mut command = tokio::process::Command::from(as_root);
     command.args(["internal", "root-helper-start"]);
-    let started = child::run(command, Some(&serde_json::to_string(&commission)?), reporter).await;
+    let started = child::run(command, Some(&serde_json::to_string(&settings)?), reporter).await;
     started.map(drop).context("could not start the process that works as root in the background")
 }
 
 /// Whether clusters can be made and removed without sudo.
-pub fn is_on_duty(home: &Home) -> bool {
+pub fn is_running(home: &Home) -> bool {
     rustix::process::geteuid().is_root() || connect(home).is_ok()
 }
 
@@ -71,34 +65,34 @@ fn connect(home: &Home) -> Result<UnixStream> {
 pub fn start() -> Result<()> {
     let mut line = String::new();
     std::io::stdin().read_line(&mut line)?;
-    let commission: Commission = serde_json::from_str(&line)?;
+    let settings: Settings = serde_json::from_str(&line)?;
     let mut command = Command::new(this_program()?);
     standardise(&mut command).args(["internal", "root-helper"]).stderr(std::process::Stdio::null());
-    launch(&mut command, &commission, Path::new("/dev/null")).map(drop)
+    launch(&mut command, &settings, Path::new("/dev/null")).map(drop)
 }
 
 /// The root helper itself.
 pub fn serve() -> Result<()> {
     let program = this_program()?;
-    let (commission, listener) = launched(|commission: Commission| {
+    let (settings, listener) = launched(|settings: Settings| {
         let _ = rustix::process::setsid();
-        let (_folder, socket) = socket_in(&commission.home, SOCKET)?;
+        let (_folder, socket) = socket_in(&settings.home, SOCKET)?;
         if_found(fs_err::remove_file(&socket))?;
         let listener = UnixListener::bind(&socket)?;
         fs_err::set_permissions(&socket, std::fs::Permissions::from_mode(0o600))?;
-        fs_err::os::unix::fs::lchown(&socket, Some(commission.user), None)?;
-        Ok((commission, listener))
+        fs_err::os::unix::fs::lchown(&socket, Some(settings.user), None)?;
+        Ok((settings, listener))
     })?;
     let has_entries = |folder: &PathBuf| folder.read_dir().is_ok_and(|mut entries| entries.next().is_some());
     std::thread::scope(|scope| {
         loop {
             if poll(&mut [PollFd::new(&listener, PollFlags::IN)], Some(&IDLE)) != Ok(0) {
                 let (stream, _) = listener.accept()?;
-                if socket_peercred(&stream).is_ok_and(|caller| caller.uid.as_raw() == commission.user) {
+                if socket_peercred(&stream).is_ok_and(|caller| caller.uid.as_raw() == settings.user) {
                     scope.spawn(|| drop(answer(stream, &program)));
                 }
-            } else if !commission.duties.iter().any(has_entries) {
-                if_found(fs_err::remove_file(commission.home.join(SOCKET)))?;
+            } else if !settings.watched.iter().any(has_entries) {
+                if_found(fs_err::remove_file(settings.home.join(SOCKET)))?;
                 return Ok(());
             }
         }

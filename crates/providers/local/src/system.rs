@@ -13,7 +13,9 @@ use careen_core::{Context, Failure, Result};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
-use crate::environment::{SEARCH_PATH, reset_network_sysctls};
+use crate::sysctls::reset_network_sysctls;
+
+pub(crate) const SEARCH_PATH: &str = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Gives the calling thread new namespaces.
 pub(crate) fn unshare(namespaces: UnshareFlags) -> Result<()> {
@@ -147,11 +149,6 @@ pub(crate) fn link_tree(from: &Path, to: &Path) -> Result<()> {
     }
     let reason = String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or_default().to_owned();
     Err(Failure::new(format!("could not copy {} to {}", from.display(), to.display())).because(reason))
-}
-
-/// Sets a network setting of the calling thread's namespace, such as `ipv4/ip_forward`.
-pub(crate) fn set_network_option(name: &str, value: &str) -> io::Result<()> {
-    fs_err::write(Path::new("/proc/sys/net").join(name), value)
 }
 
 pub(crate) struct NetworkNamespace(OwnedFd);

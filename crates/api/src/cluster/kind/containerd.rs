@@ -69,7 +69,7 @@ impl Translator<'_> {
 
     fn registry(&mut self, name: &str) -> Result<&mut Registry, String> {
         names::endpoint(name).map_err(|_| format!("{name:?} is not the host or host:port of one registry"))?;
-        let registries = &mut self.file.spec.provider.local.registries;
+        let registries = &mut self.local.registries;
         let index = registries.iter().position(|registry| registry.name == name).unwrap_or_else(|| {
             registries.push(Registry { name: name.to_owned(), ..Registry::default() });
             registries.len() - 1

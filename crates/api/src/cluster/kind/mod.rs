@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use self::config::{Config, Networking};
-use super::{ClusterFile, PodNetwork, UserDocuments, file::Draft};
+use super::{ClusterFile, LocalSpec, PodNetwork, Provider, UserDocuments, file::Draft};
 use crate::{
     check::{Blanks, Kind, Report, Source, names},
     yaml::Node,
@@ -40,10 +40,17 @@ pub(super) fn read(mut documents: Vec<Node>, report: &mut Report) -> Option<Draf
     }
     let source = Source::check(Kind::Cluster, document, schema_for!(Config).as_value(), Blanks::Plain, report);
     let config = Config::deserialize(&source.value).map_err(|error| report.error(None, error)).ok()?;
-    let mut translator =
-        Translator { source: &source, report, file: ClusterFile::default(), sources: Vec::new(), paths: Vec::new() };
+    let mut translator = Translator {
+        source: &source,
+        report,
+        file: ClusterFile::default(),
+        local: LocalSpec::default(),
+        sources: Vec::new(),
+        paths: Vec::new(),
+    };
     translator.cluster(&config);
-    let Translator { file, mut sources, paths, .. } = translator;
+    let Translator { mut file, local, mut sources, paths, .. } = translator;
+    file.spec.provider = Provider::Local(local);
     sources.push(source);
     Some(Draft { file, sources, translations: paths })
 }
@@ -52,6 +59,7 @@ struct Translator<'a> {
     source: &'a Source,
     report: &'a mut Report,
     file: ClusterFile,
+    local: LocalSpec,
     /// The kubeadm patches that hold for the whole cluster.
     sources: Vec<Source>,
     paths: Vec<(String, String)>,
@@ -99,7 +107,7 @@ impl Translator<'_> {
         if networking.disable_default_cni {
             spec.network.pod_network = PodNetwork::None;
         }
-        let api_server = &mut spec.provider.local.api_server;
+        let api_server = &mut self.local.api_server;
         api_server.listen_address = networking.api_server_address.unwrap_or(api_server.listen_address);
         api_server.port = networking.api_server_port.try_into().unwrap_or(0);
         self.came_from("spec.provider.local.apiServer", "networking.apiServerAddress");

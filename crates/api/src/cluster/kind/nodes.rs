@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     KubernetesVersion, Release, VersionError,
-    cluster::{Mount, NodeSettings, Port, Protocol, Role, WorkerGroup, nodes::MAX_NODES, spec::loopback},
+    cluster::{Mount, NodeSettings, Port, Protocol, Role, WorkerGroup, nodes::MAX_NODES, provider::local::loopback},
     kubeadm::Taint,
 };
 
@@ -101,10 +101,10 @@ impl Translator<'_> {
         if let Some(Propagation::Bidirectional) = mount.propagation {
             self.error(&format!("{path}.propagation"), "what a node mounts never shows on the host");
         }
-        let ours = format!("spec.provider.local.mounts[{}]", self.file.spec.provider.local.mounts.len());
+        let ours = format!("spec.provider.local.mounts[{}]", self.local.mounts.len());
         self.came_from(format!("{ours}.host"), format!("{path}.hostPath"));
         self.came_from(ours, format!("{path}.containerPath"));
-        self.file.spec.provider.local.mounts.push(Mount {
+        self.local.mounts.push(Mount {
             host: mount.host_path.clone(),
             node: mount.container_path.clone(),
             read_only: mount.read_only,
@@ -124,10 +124,10 @@ impl Translator<'_> {
         if port.listen_address.is_none() {
             self.warn(path, "listens on 127.0.0.1 only, where kind would use 0.0.0.0; set listenAddress to choose");
         }
-        let ours = format!("spec.provider.local.ports[{}]", self.file.spec.provider.local.ports.len());
+        let ours = format!("spec.provider.local.ports[{}]", self.local.ports.len());
         self.came_from(format!("{ours}.listenAddress"), format!("{path}.listenAddress"));
         self.came_from(ours, format!("{path}.hostPort"));
-        self.file.spec.provider.local.ports.push(Port {
+        self.local.ports.push(Port {
             host,
             node: port.container_port,
             protocol,

@@ -1,18 +1,15 @@
 //! What `careen operator manifests --test-clusters` adds.
 
 use careen_addons::operator::{ManifestOptions, workload};
-use careen_api::test_cluster::resource_definitions;
+use careen_api::test_cluster::{admission_policy, resource_definitions};
 use careen_api::yaml;
-use careen_cluster::external::PROVISIONER;
 use careen_core::Result;
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, job};
-use crate::hosted;
 
 const NAMESPACE: &str = "careen-system";
 const RBAC: &str = "rbac.authorization.k8s.io";
-const HOSTING_ROLE: &str = "careen-hosted-clusters";
 const LOG_CLAIM: &str = "careen-test-logs";
 
 /// Nothing, unless the configuration names a namespace. Those namespaces are the user's, and are not among these.
@@ -21,25 +18,25 @@ pub fn manifests(options: &ManifestOptions) -> Result<Vec<Value>> {
     if settings.namespaces.is_empty() {
         return Ok(Vec::new());
     }
-    let mut objects = yaml::documents(include_str!("common.yaml"))?;
+    let mut objects = admission_policy()?;
+    objects.extend(yaml::documents(include_str!("common.yaml"))?);
     objects.extend(resource_definitions()?);
     objects.push(binding("Role", ACCOUNT, Some(NAMESPACE)));
     objects.push(binding("ClusterRole", "careen-test-clusters-policy", None));
     for namespace in &settings.namespaces {
         objects.push(binding("ClusterRole", ACCOUNT, Some(namespace)));
-        objects.extend([job::ACCOUNT, PROVISIONER].map(|name| {
+        objects.extend([job::ACCOUNT].into_iter().chain(careen_lifecycle::service_accounts()).map(|name| {
             let metadata = json!({"name": name, "namespace": namespace});
             json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata, "automountServiceAccountToken": false})
         }));
     }
-    if !settings.hosted.namespaces.is_empty() {
-        let rules =
-            hosted::RULES.map(|(resource, verbs)| json!({"apiGroups": [""], "resources": [resource], "verbs": verbs}));
-        let metadata = json!({"name": HOSTING_ROLE});
+    let (role, rules, namespaces) = careen_lifecycle::provider_role(settings);
+    if !namespaces.is_empty() {
+        let metadata = json!({"name": role});
         objects.push(
             json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": metadata, "rules": rules}),
         );
-        objects.extend(settings.hosted.namespaces.iter().map(|name| binding("ClusterRole", HOSTING_ROLE, Some(name))));
+        objects.extend(namespaces.iter().map(|name| binding("ClusterRole", role, Some(name))));
     }
     if settings.logs.folder().is_some() && settings.logs.volume_claim.is_none() {
         objects.push(json!({
@@ -70,7 +67,7 @@ fn binding(role_kind: &str, role: &str, namespace: Option<&str>) -> Value {
 /// As the add-on operator's, but an ordinary pod: nothing that a cluster needs to start depends on it.
 fn deployment(options: &ManifestOptions) -> Result<[Value; 2]> {
     let mut config = options.config.clone();
-    config.test_clusters.hosted.image.get_or_insert_with(|| options.image.clone());
+    config.test_clusters.default_to_image(&options.image);
     for listener in [&mut config.health, &mut config.metrics] {
         listener.address =
             listener.socket().ok().flatten().map_or("0".into(), |address| format!(":{}", address.port()));

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use careen_api::test_cluster::{Claim, ClusterPoolSpec, InstanceSpec, TestClusterSpec};
+use careen_cluster::requests::explain;
 use careen_components::sha256;
 use careen_core::Result;
 use careen_kube::controller::{Next, Outcome, Reconciler};
@@ -18,7 +19,6 @@ use self::plan::{Member, Situation};
 use super::place::{Kind, Live, now};
 use super::template::cluster_name;
 use super::{POOL_LABEL, Shared, TEST_LABEL};
-use crate::report::explain;
 
 const DIGEST_LABEL: &str = "careen.dev/template-digest";
 /// A changed template and the end of a pause are seen within this.

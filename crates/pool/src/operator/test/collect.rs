@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use careen_api::test_cluster::{Phase, TestResult};
+use careen_cluster::requests::{answer, explain, within};
 use careen_core::{Context, FailureKind, Result};
 use futures::AsyncReadExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
 
 use super::Round;
-use crate::operator::place::{answer, now, since, within};
+use crate::operator::place::{now, since};
 use crate::operator::provider::Cluster;
-use crate::report::explain;
 
 /// What fails is tried again for this long after the result. The cluster is not kept for a store that stays down.
 const PATIENCE: Duration = Duration::from_mins(3);
@@ -34,7 +34,9 @@ impl Round<'_> {
         let instance = self.instance().filter(|it| it.status.begun && self.test.status.dump.is_none());
         if let Some(instance) = instance {
             // A dump makes do with what it can get, so one that fails has nothing left to get.
-            let dump = async { Cluster::of(self.place, instance)?.dump().await.map_err(|it| it.blame_input()) };
+            let dump = async {
+                Cluster::of(self.place, instance)?.provider.dump_archive().await.map_err(|it| it.blame_input())
+            };
             match self.store("dump.tar.gz", dump).await {
                 Ok(location) => self.test.status.dump = Some(location),
                 Err(failure) => failures.push(failure),

@@ -9,6 +9,7 @@ use std::time::Duration;
 use careen_api::test_cluster::{
     Claim, ClusterPoolSpec, InstancePhase, InstanceSpec, Phase, TestClusterSpec, TestResult,
 };
+use careen_cluster::requests::{answer, explain};
 use careen_components::sha256;
 use careen_core::{Context, Failure, FailureKind, Result};
 use careen_kube::controller::status::{condition, shortened};
@@ -20,10 +21,9 @@ use serde_json::json;
 
 use self::plan::{ClusterState, Situation, Step};
 use super::instance::kubeconfig_secret;
-use super::place::{Kind, Live, Place, Verdict, answer, now, since};
+use super::place::{Kind, Live, Place, Verdict, now, since};
 use super::template::cluster_name;
 use super::{Shared, TEST_LABEL, job};
-use crate::report::explain;
 
 /// Its instance and its pod are watched. This is for its template and its pool, and for the clock.
 const LOOK_PERIOD: Duration = Duration::from_secs(10);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use careen_api::cluster::GATEWAY;
-use careen_cluster::READY_AGAIN;
+use careen_cluster::usable::READY_AGAIN;
 use careen_core::{Context, Result};
 use careen_kube::direct_client_at;
 use kube::Client;

@@ -11,7 +11,8 @@ use ipnet::Ipv4Net;
 
 use super::network::Network;
 use crate::paths::Paths;
-use crate::system::{NetworkNamespace, set_network_option};
+use crate::sysctls::set_network_option;
+use crate::system::NetworkNamespace;
 
 /// Link-local, so that it hides none of the user's own networks.
 const SUBNET: &str = "169.254.213.0/24";

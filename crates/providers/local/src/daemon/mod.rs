@@ -12,18 +12,16 @@ mod server;
 mod startup_order;
 mod storage;
 
-use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use careen_api::cluster::Protocol;
 use careen_cluster::ClusterFolder;
 use careen_core::files::{Lock, if_found};
 use careen_core::{Check, Context, Failure, Result, Wait};
-use careen_kubeadm::crashes::{quote, tail};
 use ipnet::Ipv4Net;
 use rustix::process::Signal;
 use serde::de::DeserializeOwned;
@@ -40,6 +38,7 @@ use crate::inventory::{Inventory, Slot};
 use crate::node::{NodeSetup, loop_devices};
 use crate::paths::Paths;
 use crate::process_lock;
+use crate::resident::launch;
 use crate::system::{socket_in, this_program};
 
 const CGROUPS_FILE: &str = "cgroups.json";
@@ -236,36 +235,4 @@ fn systemd_manages_cgroups() -> bool {
 
 fn control_socket(paths: &Paths) -> Result<(fs_err::File, PathBuf)> {
     socket_in(&paths.run(), "keeper.sock")
-}
-
-/// Starts a resident process: it reads `settings` from its input, and answers with a line of JSON
-/// that says whether it is up.
-pub(crate) fn launch(command: &mut Command, settings: &impl Serialize, log: &Path) -> Result<Child> {
-    let program = command.get_program().display().to_string();
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .with_context(|| format!("could not run {program}"))?;
-    if let Some(mut input) = child.stdin.take() {
-        // If it does not read, it has ended, and that is reported below.
-        let _ = input.write_all(&serde_json::to_vec(settings)?);
-    }
-    let lines = child.stdout.take().into_iter().flat_map(|output| BufReader::new(output).lines().map_while(Result::ok));
-    match lines.filter_map(|line| serde_json::from_str::<Result<()>>(&line).ok()).next() {
-        Some(Ok(())) => Ok(child),
-        answer => {
-            let status = child.wait()?;
-            let silent =
-                || Failure::new(format!("{program} ended with {status}")).because(quote("the daemon", &tail(log)));
-            Err(answer.and_then(Result::err).unwrap_or_else(silent))
-        }
-    }
-}
-
-/// The resident's side of [`launch`]: runs `start`, and reports how that went.
-pub(crate) fn launched<S: DeserializeOwned, T>(start: impl FnOnce(S) -> Result<T>) -> Result<T> {
-    let outcome = serde_json::from_reader(std::io::stdin()).map_err(Failure::from).and_then(start);
-    writeln!(std::io::stdout(), "{}", serde_json::to_string(&outcome.as_ref().map(drop))?)?;
-    outcome
 }

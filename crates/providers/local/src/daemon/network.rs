@@ -11,7 +11,8 @@ use rtnetlink::packet_route::route::{RouteScope, RouteType};
 use rtnetlink::{Handle, LinkBridge, LinkUnspec, LinkVeth, RouteMessageBuilder};
 
 use crate::inventory::Slot;
-use crate::system::{NetworkNamespace, set_network_option};
+use crate::sysctls::set_network_option;
+use crate::system::NetworkNamespace;
 
 const LOOPBACK: u32 = 1;
 const LOCAL_TABLE: u32 = 255;

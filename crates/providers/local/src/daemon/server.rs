@@ -24,13 +24,14 @@ use super::network::Network;
 use super::startup_order::HeldBack;
 use super::{
     Boot, CGROUPS_FILE, Listeners, OwnedCgroups, PortForward, Request, Settings, control_socket, egress, forward,
-    launch, launched, node_cgroup, offline_dns, storage,
+    node_cgroup, offline_dns, storage,
 };
 use crate::cgroups::Cgroup;
 use crate::environment::standardise;
 use crate::node::{CAREEN_ON_NODE, NodeSetup};
 use crate::paths::{Paths, under};
 use crate::process_lock;
+use crate::resident::{launch, launched};
 use crate::system::{NetworkNamespace, tied_command, unshare};
 
 #[derive(Clone, Copy)]

@@ -9,8 +9,8 @@ use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 
 use super::PROGRAMS;
 use crate::cgroups::Cgroup;
-use crate::environment::SEARCH_PATH;
 use crate::file_system::{self, Fitness, nearest_existing as existing};
+use crate::system::SEARCH_PATH;
 use crate::system::find_program;
 
 /// Upstream's kubelet is linked against glibc, and starts only through this.

@@ -20,8 +20,9 @@ pub use self::enter::enter;
 pub(crate) use self::enter::{command_on, enter_arguments};
 use crate::cgroups::Cgroup;
 use crate::paths::Paths;
-use crate::system::{release_start_up_pages, set_network_option, unshare};
-use crate::{daemon, process_lock};
+use crate::sysctls::set_network_option;
+use crate::system::{release_start_up_pages, unshare};
+use crate::{process_lock, resident};
 
 pub(crate) const CAREEN_ON_NODE: &str = "/usr/local/bin/careen";
 /// How long pods get to save their work when a node is stopped.
@@ -36,7 +37,7 @@ pub(crate) struct NodeSetup {
 
 /// Process 1 of a node. The daemon has already given it a network and a process namespace.
 pub fn node_init() -> Result<()> {
-    let (_process_lock, setup) = daemon::launched(|(paths, cgroup, setup): (Paths, Cgroup, NodeSetup)| {
+    let (_process_lock, setup) = resident::launched(|(paths, cgroup, setup): (Paths, Cgroup, NodeSetup)| {
         let process_lock = process_lock::announce(&paths.node_lock(&setup.name))?;
         become_node(&paths, &cgroup, &setup).with_context(|| format!("could not boot {}", setup.name))?;
         Ok((process_lock, setup))

@@ -1,0 +1,96 @@
+//! The one table from a spec to its provider.
+
+use std::time::Duration;
+
+use careen_addons::FetchPolicy;
+use careen_api::cluster::{ClusterFile, Provider};
+use careen_api::test_cluster::{Blueprint, TestClusters};
+use careen_cluster::{ClusterFolder, ClusterProvider, Home};
+use careen_core::{Failure, Result};
+use careen_provider_external::ExternalCluster;
+use careen_provider_hosted::{HostedCluster, HostedProvider};
+use careen_provider_local::LocalProvider;
+pub use careen_provider_local::root_helper::is_running as has_root;
+pub use careen_provider_local::{keep_root, snapshot_file};
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Client;
+
+pub fn provider_for(folder: &ClusterFolder, file: &ClusterFile) -> Result<Box<dyn ClusterProvider>> {
+    let (folder, file) = (folder.clone(), file.clone());
+    match file.spec.provider {
+        Provider::Local(_) => Ok(Box::new(LocalProvider { folder, file })),
+        #[cfg(feature = "aws")]
+        Provider::Aws(_) => Ok(Box::new(careen_provider_aws::AwsProvider { folder, file })),
+        #[cfg(not(feature = "aws"))]
+        Provider::Aws(_) => Err(not_built_in()),
+    }
+}
+
+/// Whose machines the folder shows, whatever has become of its record.
+pub(crate) fn recognize(folder: &ClusterFolder) -> Option<Provider> {
+    careen_provider_local::has_machines(folder).then(Provider::default)
+}
+
+pub fn not_built_in() -> Failure {
+    Failure::bad_input("this careen was built without AWS support")
+        .hint("build it with the feature aws: cargo install --locked --path crates/cli --features aws")
+}
+
+pub(crate) fn cannot_be_cloned() -> Failure {
+    Failure::bad_input("only local clusters can be cloned from a snapshot")
+}
+
+/// A cluster that an object of a management cluster stands for.
+pub struct Instance<'a> {
+    pub client: Client,
+    pub namespace: &'a str,
+    /// That object.
+    pub owner: OwnerReference,
+    pub settings: &'a TestClusters,
+    pub policy: FetchPolicy,
+    pub start_timeout: Option<Duration>,
+    /// Only a cache: a new operator starts without it.
+    pub home: &'a Home,
+}
+
+impl Instance<'_> {
+    pub fn provider(self, blueprint: Blueprint) -> Result<Box<dyn ClusterProvider>> {
+        let Self { client, namespace, owner, settings, policy, start_timeout, home } = self;
+        match blueprint {
+            Blueprint::Hosted(file) => {
+                let (cluster, settings) = (HostedCluster::new(client, namespace, &owner.name), settings.hosted.clone());
+                Ok(Box::new(HostedProvider { cluster, file: *file, owner, settings, start_timeout }))
+            }
+            Blueprint::External(spec) => Ok(Box::new(ExternalCluster::new(client, namespace, *spec, owner, policy))),
+            Blueprint::OnAws(mut file) => {
+                // The name is the instance's alone, so that no template can reach another's cluster.
+                let folder = home.cluster(file.name.insert(format!("t-{}", owner.uid)))?;
+                file.spec.provider.make_throwaway();
+                provider_for(&folder, &file)
+            }
+        }
+    }
+}
+
+/// Whether the operator's settings let a template in `namespace` have this cluster.
+pub fn admit(blueprint: &Blueprint, settings: &TestClusters, namespace: &str) -> Result<()> {
+    match blueprint {
+        Blueprint::Hosted(file) => careen_provider_hosted::admit(file, &settings.hosted, namespace),
+        Blueprint::External(_) => Ok(()),
+        #[cfg(feature = "aws")]
+        Blueprint::OnAws(file) => careen_provider_aws::admit(file, &settings.aws_namespaces, namespace),
+        #[cfg(not(feature = "aws"))]
+        Blueprint::OnAws(_) => Err(not_built_in()),
+    }
+}
+
+/// Those that providers need in each of the operator's namespaces.
+pub fn service_accounts() -> [&'static str; 1] {
+    [careen_provider_external::PROVISIONER]
+}
+
+/// A role that a provider needs: its name, its rules, and the namespaces where the operator has it.
+pub fn provider_role(settings: &TestClusters) -> (&'static str, Vec<PolicyRule>, &[String]) {
+    ("careen-hosted-clusters", careen_provider_hosted::rules(), &settings.hosted.namespaces)
+}

@@ -1,0 +1,14 @@
+//! Test runs and warm pools on this machine.
+
+mod background;
+mod health;
+mod logs;
+mod run;
+mod template;
+mod ticket;
+mod warm;
+
+pub use background::watchdog;
+pub use run::{RunOptions, run, with_cluster};
+pub use template::TemplateChanges;
+pub use warm::{Pool, PoolSettings, PoolStatus, refill};

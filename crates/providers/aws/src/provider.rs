@@ -1,0 +1,141 @@
+//! A cluster's life on AWS. All its state is there, so any method may be called again from anywhere.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use careen_api::cluster::ClusterFile;
+use careen_cluster::dump::Dump;
+use careen_cluster::{
+    ClusterFolder, ClusterProvider, Consent, Deletion, Output, Preview, Progress, UpOptions, kubeconfig,
+};
+use careen_components::sha256;
+use careen_core::{Failure, Reporter, Result};
+
+use crate::remote;
+use crate::session::Session;
+use crate::site::Site;
+
+/// Whether a template in `namespace` may have this file, and so use the operator's credentials.
+pub fn admit(file: &ClusterFile, allowed: &[String], namespace: &str) -> Result<()> {
+    if !allowed.iter().any(|it| it == namespace) {
+        let problem = format!("clusters may not be made on AWS from {namespace}");
+        return Err(Failure::bad_input(problem).hint("list it in the operator's testClusters.awsNamespaces"));
+    }
+    match file.spec.provider.images() {
+        [] => Ok(()),
+        _ => Err(Failure::bad_input("spec.provider.aws.images names files, and a template has none")),
+    }
+}
+
+/// It takes its credentials from where the AWS CLI does.
+pub struct AwsProvider {
+    /// Only a cache of the cluster's record and kubeconfig. It need not exist.
+    pub folder: ClusterFolder,
+    /// With the cluster's name.
+    pub file: ClusterFile,
+}
+
+#[async_trait(?Send)]
+impl ClusterProvider for AwsProvider {
+    async fn plan(&self, options: &UpOptions, reporter: &Reporter) -> Result<Preview> {
+        let session = Session::observe(&Site::of(&self.file).await?, &self.file, options.consent).await?;
+        let plan = session.plan()?;
+        let losses = session.losses(reporter).await?;
+        losses.into_iter().filter(|line| !plan.contains(line)).for_each(|line| reporter.warn(line));
+        Preview::of(&plan)
+    }
+
+    async fn up(&self, options: &UpOptions, reporter: &Reporter) -> Result<bool> {
+        let (Self { folder, file }, site) = (self, &Site::of(&self.file).await?);
+        let observe = |_| Session::observe(site, file, options.consent);
+        let mut session = reporter.step("observe", "Reading the account", observe).await?;
+        let (is_settled, _lock) = (session.is_settled()?, folder.lock(reporter).await?);
+        let outcome = if is_settled {
+            Box::pin(session.converge(folder, options, reporter)).await
+        } else {
+            // First, so that `down` can find even the lock.
+            session.record_in(folder)?;
+            let work = async {
+                let (mut has_changed, mut consent) = (false, options.consent);
+                loop {
+                    let mut session = Session::observe(site, file, consent).await?;
+                    has_changed |= session.converge(folder, options, reporter).await?;
+                    consent = session.consent;
+                    if session.state.etcd.is_none() {
+                        return Ok(has_changed);
+                    }
+                }
+            };
+            site.store.locked(&holder(folder), reporter, Box::pin(work)).await
+        };
+        let name = folder.name();
+        let hint = format!(
+            "run this again to go on; `careen dump {name} --to DIR` collects logs, and `careen down {name}` removes the cluster"
+        );
+        outcome.map_err(|failure| if options.is_throwaway { failure } else { failure.hint(hint) })
+    }
+
+    async fn progress(&self) -> Result<Progress> {
+        if self.folder.kubeconfig().is_err() {
+            let session = Session::observe(&Site::of(&self.file).await?, &self.file, Consent::THROWAWAY).await?;
+            if !session.state.finished {
+                return Ok(Progress::Gone("its state in S3 is gone".into()));
+            }
+            self.folder.create()?;
+            self.folder.save_kubeconfig(&session.new_kubeconfig()?)?;
+        }
+        self.folder.kubeconfig().map(Progress::ready)
+    }
+
+    async fn down(&self, consent: Consent, reporter: &Reporter) -> Result<Deletion> {
+        let Self { folder, file } = self;
+        let lock = if folder.exists() { Some(folder.lock(reporter).await?) } else { None };
+        let site = Site::of(file).await?;
+        let was_there =
+            site.store.locked(&holder(folder), reporter, Box::pin(site.down(file, consent, reporter))).await?;
+        if lock.is_some() {
+            kubeconfig::withdraw(folder, reporter).await;
+            fs_err::remove_dir_all(folder.path())?;
+        }
+        Ok(if was_there || lock.is_some() { Deletion::Done } else { Deletion::NothingThere })
+    }
+
+    /// An API server that is away costs only its own share.
+    async fn dump(&self, target: &Path, reporter: &Reporter) -> Result<()> {
+        let dump = Dump::begin(target, &std::env::temp_dir())?;
+        let logs = async {
+            let Site { aws, id, .. } = Site::of(&self.file).await?;
+            remote::dump(&aws, &id, &dump.nodes_folder(), reporter).await
+        };
+        let (logs, objects) = futures::join!(logs, dump.add_objects(&self.folder));
+        if let Err(failure) = objects {
+            reporter.warn(format!("the dump lacks the API server's objects: {failure}"));
+        }
+        dump.finish().and(logs)
+    }
+
+    /// Logs come through SSM, a few kilobytes at a time.
+    fn dump_limit(&self) -> Duration {
+        Duration::from_mins(10)
+    }
+
+    async fn exec(&self, node: &str, command: &[OsString], _: &Reporter) -> Result<Output> {
+        let words: Option<Vec<_>> = command.iter().map(|word| word.to_str().map(str::to_owned)).collect();
+        let words = words.ok_or_else(|| Failure::bad_input("a command for an instance must be UTF-8"))?;
+        let Site { aws, id, .. } = Site::of(&self.file).await?;
+        remote::exec(&aws, &id, node, &words).await
+    }
+
+    fn unsupported(&self) -> Failure {
+        Failure::bad_input(format!("{} is on AWS, and this command is for local clusters", self.folder.name()))
+    }
+}
+
+/// One process at a time works on a folder, and a reboot ends it.
+fn holder(folder: &ClusterFolder) -> String {
+    let [host, boot] = ["hostname", "random/boot_id"]
+        .map(|name| std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default());
+    format!("{} ({})", host.trim(), &sha256(format!("{boot}{}", folder.path().display()).as_bytes())[..12])
+}

@@ -8,13 +8,13 @@ use careen_core::{Failure, Reporter, Result};
 use crate::{addons, table};
 
 /// A cluster with a folder on this machine, or one that is to get it.
-pub struct Cluster {
+pub struct Cluster<'a> {
     pub folder: ClusterFolder,
     pub file: ClusterFile,
-    pub provider: Box<dyn ClusterProvider>,
+    pub provider: Box<dyn ClusterProvider + 'a>,
 }
 
-impl Cluster {
+impl Cluster<'_> {
     /// It refuses a file that would make careen forget where the cluster of this name is.
     pub fn declared(folder: &ClusterFolder, file: ClusterFile) -> Result<Self> {
         let (name, new) = (folder.name(), file.spec.provider.location());

@@ -1,5 +1,5 @@
 use careen_api::cluster::{ClusterFile, Overrides};
-use careen_api::{KubernetesVersion, decode_text, yaml};
+use careen_api::{KubernetesVersion, input, yaml};
 use careen_cluster::{ClusterFolder, Consent, Home, Pending, UpOptions, kubeconfig};
 use careen_components::Settings;
 use careen_core::{Failure, FailureKind, Reporter, Result};
@@ -102,7 +102,7 @@ fn remember_unread_file(home: &Home, arguments: &Up) -> Result<()> {
     let name = match &arguments.name {
         Some(name) => name.clone(),
         None => {
-            let documents = yaml::documents(&decode_text("", fs_err::read(path)?)?)?;
+            let documents = yaml::documents(&input::decode("", fs_err::read(path)?)?)?;
             let mut clusters = documents.iter().filter(|document| document["kind"] == "Cluster");
             let stated = clusters.find_map(|it| it["metadata"]["name"].as_str().or(it["name"].as_str()));
             stated.unwrap_or(DEFAULT_CLUSTER).to_owned()

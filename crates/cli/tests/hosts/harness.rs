@@ -17,7 +17,7 @@ pub(crate) fn lab_file(name: &str) -> PathBuf {
 
 /// A private network. Host N is `hostN`, at 192.0.2.N.
 pub(crate) struct Lab {
-    name: String,
+    pub(crate) name: String,
     _turn: MutexGuard<'static, ()>,
 }
 

@@ -15,6 +15,7 @@ mod high_availability;
 mod mixed;
 mod non_root;
 mod other_hosts;
+mod provider;
 mod recovery;
 mod scenario;
 #[path = "../support/mod.rs"]

@@ -21,7 +21,7 @@ pub(super) struct Kubeconfig {
 
 impl Kubeconfig {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
-        let text = str::from_utf8(bytes)?.trim_start_matches('\u{feff}');
+        let text = &careen_api::input::decode("the kubeconfig", bytes)?;
         let original = match yaml::documents(text)?.as_slice() {
             [] => Map::new(),
             [Value::Object(data)] => data.clone(),

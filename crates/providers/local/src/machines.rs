@@ -118,7 +118,7 @@ impl<'a> LocalMachines<'a> {
         let pause_image = Inventory::load(self.folder)?.pause_image;
         for (path, content) in
             containerd::files(template::containerd(&self.paths)?, &pause_image, &settings.registries, |path| {
-                fs_err::read_to_string(path)
+                Ok(careen_api::input::read_file(path)?)
             })?
         {
             disk::write(&self.paths, name, path, &content, 0o600)?;

@@ -1,5 +1,8 @@
 //! The settings of a network namespace.
 
+use std::io;
+use std::path::Path;
+
 /// The kernel's defaults for the settings that a new network namespace copies from the host.
 const INHERITED_SYSCTLS: [(&str, &str, &[&str]); 4] = [
     (
@@ -33,7 +36,7 @@ const INHERITED_SYSCTLS: [(&str, &str, &[&str]); 4] = [
 
 /// For the calling thread's network namespace, before it gets any device. With a host's `arp_ignore=2`, for one, a
 /// node would not answer its pods.
-pub(crate) fn reset_network_sysctls() -> std::io::Result<()> {
+pub(crate) fn reset_network_sysctls() -> io::Result<()> {
     for (family, value, names) in INHERITED_SYSCTLS {
         for (device, name) in
             ["all", "default"].into_iter().flat_map(|device| names.iter().map(move |name| (device, name)))

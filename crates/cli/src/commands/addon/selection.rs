@@ -76,5 +76,5 @@ fn standard_input() -> Result<String> {
     if bytes.len() > careen_addons::MAX_BYTES {
         return Ok(String::from_utf8_lossy(&bytes).into_owned());
     }
-    careen_api::decode_text("standard input", bytes).map_err(|problems| Failure::from(problems).blame_input())
+    careen_api::input::decode("standard input", bytes).map_err(|problems| Failure::from(problems).blame_input())
 }

@@ -21,7 +21,7 @@ pub(crate) fn files(
     major: Major,
     pause_image: &str,
     registries: &[Registry],
-    read: impl Fn(&Path) -> std::io::Result<String>,
+    read: impl Fn(&Path) -> Result<String>,
 ) -> Result<Vec<(String, String)>> {
     // The cluster's processes must not outrank the user's own when memory runs out.
     let mut config =
@@ -68,12 +68,12 @@ pub(crate) fn files(
 
 /// A login is for the mirrors if there are any, so that a private mirror's password is never sent to the public
 /// registry behind it.
-fn logins(registries: &[Registry], read: impl Fn(&Path) -> std::io::Result<String>) -> Result<Logins> {
+fn logins(registries: &[Registry], read: impl Fn(&Path) -> Result<String>) -> Result<Logins> {
     let mut logins = Logins::new();
     for registry in registries {
         let (Some(username), Some(file)) = (&registry.username, &registry.password_file) else { continue };
         let password = read(file).with_context(|| format!("could not read the password for {}", registry.name))?;
-        let password = password.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        let password = password.trim_end_matches(['\r', '\n']);
         let own = registry.mirrors.is_empty().then(|| own_host(registry));
         for host in registry.mirrors.iter().filter_map(|url| host_of(url)).chain(own) {
             logins.entry(host).or_insert_with(|| (username.clone(), password.to_owned()));
@@ -131,7 +131,7 @@ mod tests {
     #[test]
     fn passwords_stay_text_and_go_only_to_mirrors() {
         let read =
-            |path: &Path| Ok(if path == Path::new("ca") { "PEM\n" } else { "\u{feff}a\"]\n[b\\\r\n" }.to_owned());
+            |path: &Path| Ok(if path == Path::new("ca") { "PEM\n" } else { "a\"]\n[b\\\r\n" }.to_owned());
         for (name, major) in [("containerd_1", Major::One), ("containerd_2", Major::Two)] {
             let files = files(major, "registry.k8s.io/pause:3.10.1", &registries(), read).unwrap();
             let text: String = files.iter().map(|(path, content)| format!("==> {path}\n{content}")).collect();

@@ -130,7 +130,7 @@ impl ClusterProvider for LocalProvider {
         let mut dump = Dump::begin(target, folder.path())?;
         let registries = self.file.spec.provider.local().into_iter().flat_map(|local| &local.registries);
         for file in registries.filter_map(|registry| registry.password_file.as_ref()) {
-            dump.hide(&fs_err::read_to_string(file).unwrap_or_default());
+            dump.hide(&careen_api::input::read_file(file).unwrap_or_default());
         }
         let root = Root::obtain(reporter).await?;
         let step = reporter.start("dump", format!("Collecting the logs of {}", folder.name()));

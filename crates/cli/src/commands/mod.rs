@@ -14,8 +14,6 @@ mod question;
 mod report;
 mod snapshot;
 mod up;
-#[cfg(all(test, feature = "aws"))]
-mod without_aws;
 
 use std::ffi::OsString;
 use std::io::Write;

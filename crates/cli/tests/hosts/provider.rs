@@ -29,7 +29,12 @@ struct LabHosts<'a> {
 
 impl Machines for LabHosts<'_> {
     fn list(&self) -> Result<Vec<Machine>> {
-        Ok(self.hosts.borrow().keys().map(|name| Machine { name: name.clone(), state: MachineState::Running }).collect())
+        Ok(self
+            .hosts
+            .borrow()
+            .keys()
+            .map(|name| Machine { name: name.clone(), state: MachineState::Running })
+            .collect())
     }
 
     async fn prepare(&self, _: &Reporter) -> Result<String> {

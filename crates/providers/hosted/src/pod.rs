@@ -34,7 +34,7 @@ pub struct PodSettings {
     pub tolerations: Vec<Toleration>,
     /// Unless given, requests that grow with the number of nodes, and no limits.
     pub resources: Option<ResourceRequirements>,
-    /// Use only the components in the image, and give the cluster no way out.
+    /// Use only the components in the image, and give the cluster no egress.
     pub offline: bool,
     /// Where other components come from: `CAREEN_MIRROR`, `CAREEN_REGISTRY_MIRROR`, `HTTPS_PROXY` and the like.
     pub environment: BTreeMap<String, String>,

@@ -118,7 +118,7 @@ impl<'a> LocalMachines<'a> {
         let pause_image = Inventory::load(self.folder)?.pause_image;
         for (path, content) in
             containerd::files(template::containerd(&self.paths)?, &pause_image, &settings.registries, |path| {
-                Ok(careen_api::input::read_file(path)?)
+                fs_err::read(path)
             })?
         {
             disk::write(&self.paths, name, path, &content, 0o600)?;

@@ -1,4 +1,4 @@
-//! Stores a job's log and its cluster's dump, on every way out and before the cluster is deleted.
+//! Stores a job's log and its cluster's dump, however the test ends and before the cluster is deleted.
 
 use std::time::Duration;
 

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_api::cluster::Registry;
+use careen_api::input::decode;
 use careen_core::{Context, Result};
 use careen_kubeadm::containerd::{CONFIG, Config, HOSTS_FOLDER, Major, quoted};
 use http::Uri;
@@ -21,12 +22,13 @@ pub(crate) fn files(
     major: Major,
     pause_image: &str,
     registries: &[Registry],
-    read: impl Fn(&Path) -> Result<String>,
+    read: impl Fn(&Path) -> std::io::Result<Vec<u8>>,
 ) -> Result<Vec<(String, String)>> {
+    let read = |path: &Path| Ok(decode(&path.display().to_string(), read(path)?)?);
     // The cluster's processes must not outrank the user's own when memory runs out.
     let mut config =
         Config { pause_image: Some(pause_image), restricts_oom_score: true, is_local_node: true }.render(major);
-    let logins = logins(registries, &read)?;
+    let logins = logins(registries, read)?;
     // containerd 2 is dropping logins from its configuration. Only it passes a host's headers on to a token service.
     let (in_config, in_headers) = if major == Major::One { (logins, Logins::new()) } else { (Logins::new(), logins) };
     for (host, (username, password)) in &in_config {
@@ -130,8 +132,7 @@ mod tests {
 
     #[test]
     fn passwords_stay_text_and_go_only_to_mirrors() {
-        let read =
-            |path: &Path| Ok(if path == Path::new("ca") { "PEM\n" } else { "a\"]\n[b\\\r\n" }.to_owned());
+        let read = |path: &Path| Ok(if path == Path::new("ca") { "PEM\n" } else { "\u{feff}a\"]\n[b\\\r\n" }.into());
         for (name, major) in [("containerd_1", Major::One), ("containerd_2", Major::Two)] {
             let files = files(major, "registry.k8s.io/pause:3.10.1", &registries(), read).unwrap();
             let text: String = files.iter().map(|(path, content)| format!("==> {path}\n{content}")).collect();

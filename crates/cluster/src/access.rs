@@ -3,20 +3,21 @@
 use std::time::Duration;
 
 use careen_addons::{FetchPolicy, ForeignKubeconfig};
-use careen_api::yaml;
 use careen_core::{Context, Failure, Result};
 use careen_kube::unless_status;
-use http::Request;
-use http::header::CONTENT_TYPE;
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
+use k8s_openapi::api::core::v1::{Service, ServiceAccount};
+use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
+use kube::api::PostParams;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
+use crate::kubeconfig;
 use crate::requests::{answer, within};
 
 const CHECK_LIMIT: Duration = Duration::from_secs(10);
 const ACCOUNT: &str = "careen-admin";
-const ACCOUNTS: &str = "/api/v1/namespaces/kube-system/serviceaccounts";
+const NAMESPACE: &str = "kube-system";
 /// The API server issues no shorter token.
 const SHORTEST_TOKEN: Duration = Duration::from_secs(600);
 
@@ -33,8 +34,8 @@ impl Access {
     }
 
     /// `cluster` is a kubeconfig's. The token comes from outside the cluster, and may open others too.
-    pub fn borrowed(cluster: Value, token: &str) -> Self {
-        Self { kubeconfig: with_token(&cluster, token), borrowed_for: Some(cluster) }
+    pub fn borrowed(cluster: Value, token: &str) -> Result<Self> {
+        Ok(Self { kubeconfig: with_token(&cluster, token)?, borrowed_for: Some(cluster) })
     }
 
     /// A client for the cluster, once that has answered it. Other people's controllers write these kubeconfigs.
@@ -56,33 +57,22 @@ impl Access {
     /// A borrowed token stays with the operator: users get one of an administrator's account inside the cluster.
     pub async fn for_users(&self, inside: &Client, lifetime: Duration) -> Result<String> {
         let Some(cluster) = &self.borrowed_for else { return Ok(self.kubeconfig.clone()) };
-        let post = async |path: &str, body: Value| {
-            let request = Request::post(path).header(CONTENT_TYPE, "application/json").body(body.to_string().into());
-            inside.request::<Value>(request.map_err(kube::Error::HttpError)?).await
-        };
+        let (accounts, post) = (Api::<ServiceAccount>::namespaced(inside.clone(), NAMESPACE), PostParams::default());
+        let (account, binding): (ServiceAccount, ClusterRoleBinding) =
+            crate::manifest!("access.yaml", name = ACCOUNT, namespace = NAMESPACE)?;
+        let expiration_seconds = Some((lifetime + SHORTEST_TOKEN).as_secs().try_into()?);
+        let request =
+            TokenRequest { spec: TokenRequestSpec { expiration_seconds, ..Default::default() }, ..Default::default() };
         let issue = async {
-            unless_status(409, post(ACCOUNTS, json!({"metadata": {"name": ACCOUNT}})).await)?;
-            let binding = json!({
-                "metadata": {"name": ACCOUNT},
-                "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
-                "subjects": [{"kind": "ServiceAccount", "namespace": "kube-system", "name": ACCOUNT}],
-            });
-            unless_status(409, post("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding).await)?;
-            let request = json!({"spec": {"expirationSeconds": (lifetime + SHORTEST_TOKEN).as_secs()}});
-            post(&format!("{ACCOUNTS}/{ACCOUNT}/token"), request).await
+            unless_status(409, accounts.create(&post, &account).await)?;
+            unless_status(409, Api::all(inside.clone()).create(&post, &binding).await)?;
+            accounts.create_token_request(ACCOUNT, &post, &request).await
         };
         let issued = issue.await.context("could not make an account for the cluster's users")?;
-        Ok(with_token(cluster, issued["status"]["token"].as_str().context("the cluster issued no token")?))
+        with_token(cluster, &issued.status.context("the cluster issued no token")?.token)
     }
 }
 
-fn with_token(cluster: &Value, token: &str) -> String {
-    yaml::stream([json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "test",
-        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
-        "clusters": [{"name": "test", "cluster": cluster}],
-        "users": [{"name": "admin", "user": {"token": token}}],
-    })])
+fn with_token(cluster: &Value, token: &str) -> Result<String> {
+    kubeconfig::single(("test", cluster), ("admin", &json!({"token": token})))
 }

@@ -15,6 +15,7 @@ pub mod dump;
 mod goal;
 pub mod kubeconfig;
 mod machines;
+pub mod manifest;
 pub mod nodes;
 mod pending;
 mod plan;

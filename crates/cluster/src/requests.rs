@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use careen_core::{Context, Failure, Result};
 
+/// The code for a pod that its namespace does not admit.
+pub const POD_SECURITY: &str = "PodSecurity";
 const ANSWER_LIMIT: Duration = Duration::from_secs(70);
 
 /// The limit is longer than the API server's own, so that its reason is seen. What it calls invalid is bad input.
@@ -11,11 +13,19 @@ pub async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result
     within(ANSWER_LIMIT, async {
         request.await.map_err(|error| match error {
             kube::Error::Api(status) if [400, 413, 422].contains(&status.code) => Failure::bad_input(status.message),
+            kube::Error::Api(status) if violates_pod_security(&status) => {
+                Failure::new(status.message).with_code(POD_SECURITY)
+            }
             kube::Error::Api(status) => Failure::new(status.message),
             other => other.into(),
         })
     })
     .await
+}
+
+/// The API server tells this from a full quota only in its message.
+pub fn violates_pod_security(status: &kube::core::Status) -> bool {
+    status.message.contains("violates PodSecurity")
 }
 
 pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -7,9 +7,9 @@ use std::path::Path;
 
 use careen_core::files::{Lock, if_found};
 use careen_core::{Failure, Reporter, Result};
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::store::RECORD;
 use crate::{ClusterFolder, Home, Record, Snapshot};
 
 const FOLDER: &str = "snapshots";
@@ -81,7 +81,8 @@ impl Home {
                 .hint(format!("save it again, or remove it with `careen snapshot delete {name}`"))
         };
         let snapshot = folder.current()?.ok_or_else(unfinished)?;
-        let record = folder.content(&snapshot)?.record().map_err(|failure| folder.with_own_hint(failure))?;
+        let record =
+            folder.content(&snapshot)?.read_unhinted(RECORD).map_err(|failure| folder.with_own_hint(failure))?;
         Ok(Origin { record: record.ok_or_else(unfinished)?, folder, snapshot })
     }
 }
@@ -106,7 +107,8 @@ impl SnapshotFolder {
 
     /// The snapshot, if it is whole. This reads one small file, and needs no root.
     pub fn current(&self) -> Result<Option<Snapshot>> {
-        let stored: Option<Snapshot> = self.0.read(DESCRIPTION).map_err(|failure| self.with_own_hint(failure))?;
+        let stored: Option<Snapshot> =
+            self.0.read_unhinted(DESCRIPTION).map_err(|failure| self.with_own_hint(failure))?;
         Ok(stored.map(|snapshot| Snapshot { name: self.name().to_owned(), ..snapshot }))
     }
 
@@ -137,15 +139,15 @@ impl SnapshotFolder {
         Ok(())
     }
 
-    /// The store's hint for a damaged file is about clusters.
     fn with_own_hint(&self, failure: Failure) -> Failure {
-        let own = || format!("`careen snapshot delete {}` removes the snapshot", self.name());
-        Failure { hint: failure.hint.filter(|hint| !hint.contains("careen down")).or_else(|| Some(own())), ..failure }
+        failure.hint(format!("`careen snapshot delete {}` removes the snapshot", self.name()))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
+
     use serde_json::json;
 
     use super::*;

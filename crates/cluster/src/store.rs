@@ -16,7 +16,7 @@ use crate::Applied;
 /// The version of every JSON file in a cluster's folder.
 const FORMAT: u64 = 1;
 const CLUSTERS: &str = "clusters";
-const RECORD: &str = "cluster.json";
+pub(crate) const RECORD: &str = "cluster.json";
 const KUBECONFIG: &str = "kubeconfig";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -173,7 +173,11 @@ impl ClusterFolder {
 
     pub fn read<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>> {
         let hint = || format!("`careen down {}` removes the cluster", self.name);
-        read_versioned(&self.path.join(file), FORMAT).map_err(|failure| failure.hint(hint()))
+        self.read_unhinted(file).map_err(|failure| failure.hint(hint()))
+    }
+
+    pub(crate) fn read_unhinted<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>> {
+        read_versioned(&self.path.join(file), FORMAT)
     }
 
     pub fn write<T: Serialize>(&self, file: &str, content: &T) -> Result<()> {

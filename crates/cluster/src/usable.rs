@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use careen_api::cluster::{FullSpec, NodeSpec, PodNetwork};
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
+use careen_kube::get_text;
 use careen_kubeadm::crashes::quote;
 use futures::future::{Either, select, try_join_all};
 use futures::try_join;
@@ -24,10 +25,10 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 pub const READY_AGAIN: &str = "/readyz?exclude=poststarthook/rbac/bootstrap-roles&exclude=poststarthook/scheduling/bootstrap-system-priority-classes";
 
 pub(crate) async fn wait_for_api(client: &Client, timeout: Duration) -> Result<()> {
-    let ready = async || -> Result<String> {
-        Ok(client.request_text(http::Request::get(READY_AGAIN).body(Vec::new())?).await?)
-    };
-    Wait::new("the API server", timeout).poll(async || Ok(Check::retrying(ready().await))).await.map(drop)
+    Wait::new("the API server", timeout)
+        .poll(async || Ok(Check::retrying(get_text(client, READY_AGAIN).await.map_err(Failure::from))))
+        .await
+        .map(drop)
 }
 
 /// In a `new` cluster a crash loop is a fault. After a restart it can be the kubelet's leftover back-off.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use careen_core::{Context, Result};
-use careen_kube::direct_client;
+use careen_kube::{Objects, direct_client};
 use futures::future::try_join_all;
 
 use crate::ClusterFolder;
@@ -36,7 +36,7 @@ pub(super) async fn save(folder: &ClusterFolder, target: &Path) -> Result<()> {
 /// The name and the text of each file.
 pub async fn object_lists(client: &kube::Client) -> Result<Vec<(String, String)>> {
     let read = async |path: &str| {
-        let list: serde_json::Value = client.request(http::Request::get(path).body(Vec::new())?).await?;
+        let list = Objects::new(client.clone()).get(path).await?;
         let kind = path.rsplit('/').next().unwrap_or(path);
         Ok((format!("{kind}.yaml"), careen_api::yaml::to_string(&list)?))
     };

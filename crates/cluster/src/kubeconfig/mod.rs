@@ -38,14 +38,20 @@ pub fn for_user(admin: &str, cluster: &str, server: &str) -> Result<String> {
     let mut admin: Value = yaml::from_str(admin).context("could not read the node's admin.conf")?;
     let name = context_name(cluster);
     let ca = admin["clusters"][0]["cluster"]["certificate-authority-data"].take();
-    Ok(yaml::to_string(&json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": name, "cluster": {"certificate-authority-data": ca, "server": server}}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-        "current-context": name,
-        "users": [{"name": name, "user": admin["users"][0]["user"].take()}],
-    }))?)
+    let place = json!({"certificate-authority-data": ca, "server": server});
+    single((&name, &place), (&name, &admin["users"][0]["user"]))
+}
+
+/// One cluster and one user, each with its name. The context has the cluster's.
+pub(crate) fn single(cluster: (&str, &Value), user: (&str, &Value)) -> Result<String> {
+    let document: Value = crate::manifest!(
+        "kubeconfig.yaml",
+        cluster_name = cluster.0,
+        cluster = cluster.1,
+        user_name = user.0,
+        user = user.1
+    )?;
+    Ok(yaml::to_string(&document)?)
 }
 
 pub fn server(kubeconfig: &str) -> Option<String> {

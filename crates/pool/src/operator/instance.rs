@@ -1,6 +1,7 @@
 //! `ClusterInstance`: makes one cluster, checks it, hands it over when it is claimed, and deletes it.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use careen_api::test_cluster::{InstancePhase, InstanceSpec, InstanceStatus};
@@ -12,7 +13,7 @@ use careen_kube::controller::{Next, Outcome, Reconciler};
 use careen_kube::unless_status;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{Pod, Secret};
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Client, ResourceExt};
 use serde_json::json;
 
@@ -26,7 +27,11 @@ const CHECK_PERIOD: Duration = Duration::from_secs(15);
 const SPARE_GRACE: Duration = Duration::from_mins(1);
 const STEP_LIMIT: Duration = Duration::from_mins(2);
 
-pub(super) struct Instances(pub Arc<Shared>);
+pub(super) struct Instances {
+    pub shared: Arc<Shared>,
+    /// The UIDs of those whose status says why their add-ons failed. It goes on saying so during the next try.
+    pub failed_addons: Mutex<HashSet<String>>,
+}
 
 #[derive(Debug)]
 enum Sight {
@@ -66,9 +71,11 @@ impl Reconciler for Instances {
     const KIND: &'static str = InstanceSpec::NAME;
 
     async fn reconcile(&self, key: &str) -> Result<Option<Outcome>> {
-        let (place, name) = self.0.place(key);
+        let (place, name) = self.shared.place(key);
         let Some(instance) = place.get::<InstanceSpec>(name).await? else { return Ok(None) };
-        let mut round = Round { place, instance };
+        let failed_addons = || self.failed_addons.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_failed_addons = failed_addons().remove(&instance.uid);
+        let mut round = Round { place, instance, has_failed_addons };
         if round.instance.is_deleted {
             let obstacle = match within(STEP_LIMIT, round.take_down()).await {
                 Ok(Deletion::Pending(left)) => format!("Waiting for {left} to go"),
@@ -78,6 +85,7 @@ impl Reconciler for Instances {
             round.write(InstancePhase::Deleting, obstacle).await?;
         } else if round.instance.status.phase != InstancePhase::Broken {
             round.check().await?;
+            failed_addons().extend(round.has_failed_addons.then(|| round.instance.uid.clone()));
         }
         let phase = round.instance.status.phase;
         let is_at_rest = matches!(phase, InstancePhase::Ready | InstancePhase::Broken);
@@ -93,6 +101,7 @@ pub(super) fn kubeconfig_secret(test: &str) -> String {
 struct Round<'a> {
     place: Place<'a>,
     instance: Live<InstanceSpec>,
+    has_failed_addons: bool,
 }
 
 impl Round<'_> {
@@ -144,16 +153,13 @@ impl Round<'_> {
         };
         let inside = access.connect(place.shared.policy).await?;
         if !self.instance.status.addons_installed && !cluster.addons.is_empty() {
-            const FAILED: &str = "could not install the add-ons";
-            if !self.instance.message().starts_with(FAILED) {
+            if !self.has_failed_addons {
                 self.write(InstancePhase::Starting, "Its add-ons are being installed".into()).await?;
             }
+            let installed = cluster.install_addons(&inside).await;
+            self.has_failed_addons = installed.is_err();
             // The library's hints name commands, which mean nothing here.
-            cluster
-                .install_addons(&inside)
-                .await
-                .map_err(|failure| Failure { hint: None, ..failure })
-                .context(FAILED)?;
+            installed.map_err(|failure| Failure { hint: None, ..failure }).context("could not install the add-ons")?;
         }
         self.instance.status.addons_installed = true;
         if let Some(reason) = unready {
@@ -186,9 +192,10 @@ impl Round<'_> {
                 answer(secrets.patch(&name, &PatchParams::default(), &change)).await.map(drop)
             }
             None => {
-                let metadata =
-                    json!({"name": name, "labels": {TEST_LABEL: test}, "ownerReferences": [self.instance.as_owner()]});
-                let secret = Secret { metadata: serde_json::from_value(metadata)?, data, ..Secret::default() };
+                let (labels, owner_references) =
+                    (Some([(TEST_LABEL.into(), test.into())].into()), Some(vec![self.instance.as_owner()]));
+                let metadata = ObjectMeta { name: Some(name), labels, owner_references, ..ObjectMeta::default() };
+                let secret = Secret { metadata, data, ..Secret::default() };
                 answer(secrets.create(&PostParams::default(), &secret)).await.map(drop)
             }
         }

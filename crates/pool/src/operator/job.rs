@@ -1,6 +1,10 @@
 //! The pod of a `TestCluster`'s job. A bare pod runs at most once, as a test on a cluster that is used once must.
 
+use std::collections::BTreeMap;
+
 use careen_api::test_cluster::{InstanceSpec, Job};
+use careen_cluster::manifest;
+use careen_cluster::manifest::{literal, variable};
 use careen_core::Result;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
@@ -31,39 +35,22 @@ pub(super) fn pod_name(instance: &str) -> String {
 
 /// `deadline` ends a hung job even while there is no operator.
 pub(super) fn pod(job: &Job, test: &str, instance: &Live<InstanceSpec>, deadline: std::time::Duration) -> Result<Pod> {
-    // The kubelet would expand $(NAME), and turn $$ into $.
-    let literal = |text: &String| text.replace('$', "$$");
-    let given = job.env.iter().map(|variable| json!({"name": variable.name, "value": literal(&variable.value)}));
-    let own = [("KUBECONFIG", format!("{KUBECONFIG_FOLDER}/kubeconfig")), ("CAREEN_CLUSTER", instance.name.clone())];
-    let own = own.map(|(name, value)| json!({"name": name, "value": value}));
-    let container = json!({
-        "name": "job",
-        "image": job.image,
-        "command": Vec::from_iter(job.command.iter().map(literal)),
-        "env": Vec::from_iter(given.chain(own)),
-        "resources": job.resources,
-        "securityContext": {"allowPrivilegeEscalation": false},
-        "volumeMounts": [{"name": "kubeconfig", "mountPath": KUBECONFIG_FOLDER, "readOnly": true}],
-    });
-    let secret = json!({"secretName": kubeconfig_secret(test), "items": [{"key": "value", "path": "kubeconfig"}]});
-    Ok(serde_json::from_value(json!({
-        "metadata": {
-            "name": pod_name(&instance.name),
-            "labels": {TEST_LABEL: test},
-            "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
-            "ownerReferences": [instance.as_owner()],
-        },
-        "spec": {
-            "containers": [container],
-            "restartPolicy": "Never",
-            "activeDeadlineSeconds": deadline.as_secs().clamp(1, i32::MAX.unsigned_abs().into()),
-            "serviceAccountName": ACCOUNT,
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-            "volumes": [{"name": "kubeconfig", "secret": secret}],
-        },
-    }))?)
+    let given = job.env.iter().map(|given| variable(&given.name, &given.value));
+    let kubeconfig = variable("KUBECONFIG", &format!("{KUBECONFIG_FOLDER}/kubeconfig"));
+    manifest!(
+        "job.yaml",
+        name = pod_name(&instance.name),
+        labels = BTreeMap::from([(TEST_LABEL, test)]),
+        owner = instance.as_owner(),
+        deadline = deadline.as_secs().clamp(1, i32::MAX.unsigned_abs().into()),
+        account = ACCOUNT,
+        image = job.image,
+        command = Vec::from_iter(job.command.iter().map(|word| literal(word))),
+        env = Vec::from_iter(given.chain([kubeconfig, variable("CAREEN_CLUSTER", &instance.name)])),
+        resources = job.resources,
+        folder = KUBECONFIG_FOLDER,
+        secret = kubeconfig_secret(test),
+    )
 }
 
 pub(super) fn state(pod: &Pod) -> JobState {

@@ -83,7 +83,10 @@ pub async fn run(controller: &Controller, components: Settings, store: Arc<dyn L
         ]);
         let all = futures::try_join!(
             controller.work(template::Templates(shared.clone()), shared.edits::<ClusterTemplateSpec>()),
-            controller.work(instance::Instances(shared.clone()), shared.edits::<InstanceSpec>()),
+            controller.work(
+                instance::Instances { shared: shared.clone(), failed_addons: Default::default() },
+                shared.edits::<InstanceSpec>()
+            ),
             controller.work(pool::Pools(shared.clone()), pools),
             controller.work(test::Tests(shared.clone()), tests),
         );

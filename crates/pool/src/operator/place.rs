@@ -9,6 +9,7 @@ use careen_api::test_cluster::{
 };
 use careen_cluster::requests::answer;
 use careen_core::{Context, Result};
+use careen_kube::controller::finalizer;
 use careen_kube::controller::status::{self, condition_of, is_observed, shortened};
 use careen_kube::unless_status;
 use jiff::Timestamp;
@@ -149,10 +150,12 @@ impl Place<'_> {
     }
 
     /// It has the finalizer from the start. One of this name that exists is left as it is.
-    pub(super) async fn create_instance(self, name: &str, labels: Value, spec: &InstanceSpec) -> Result<()> {
+    pub(super) async fn create_instance(self, name: &str, labels: &[(&str, &str)], spec: &InstanceSpec) -> Result<()> {
         let mut object = DynamicObject::new(name, &InstanceSpec::resource()).data(json!({"spec": spec}));
-        (object.metadata.labels, object.metadata.finalizers) =
-            (serde_json::from_value(labels)?, Some(vec![FINALIZER.into()]));
+        (object.metadata.labels, object.metadata.finalizers) = (
+            Some(labels.iter().map(|&(key, value)| (key.into(), value.into())).collect()),
+            Some(vec![FINALIZER.into()]),
+        );
         let create =
             async { unless_status(409, self.own::<InstanceSpec>().create(&PostParams::default(), &object).await) };
         answer(create).await.with_context(|| format!("could not create the ClusterInstance {name}"))
@@ -166,13 +169,8 @@ impl Place<'_> {
     }
 
     pub(super) async fn set_finalizer<K: Kind>(self, live: &mut Live<K>, is_wanted: bool) -> Result<()> {
-        let mut all = live.object["metadata"]["finalizers"].as_array().cloned().unwrap_or_default();
-        if all.contains(&FINALIZER.into()) == is_wanted {
-            return Ok(());
-        }
-        all.retain(|finalizer| finalizer != FINALIZER);
-        all.extend(is_wanted.then(|| FINALIZER.into()));
-        self.patch(live, json!({"metadata": {"finalizers": all}})).await
+        let Some(patch) = finalizer::patch(&live.object, FINALIZER, is_wanted) else { return Ok(()) };
+        self.patch(live, patch).await
     }
 
     pub(super) async fn delete<K: Kind>(self, live: &Live<K>) -> Result<()> {

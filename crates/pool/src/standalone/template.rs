@@ -74,7 +74,7 @@ impl Template {
     /// Refuses now what would otherwise fail in the background.
     pub(crate) async fn check_for_pool(&self, home: &Home, reporter: &Reporter) -> Result<()> {
         let ClusterFile { spec, addons, .. } = self.cluster_file(home)?;
-        spec.provider.check_when_new().map_err(|problem| Failure::from(problem).blame_input())?;
+        spec.provider.check_when_new().map_err(Failure::bad_input)?;
         let ports = spec.provider.ports().iter().map(|port| port.host);
         if let Some(port) = ports.chain(spec.provider.api_server().map(|api| api.port)).find(|port| *port != 0) {
             let failure = Failure::bad_input(format!("the clusters of a pool cannot all have the host's port {port}"));

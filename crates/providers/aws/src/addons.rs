@@ -2,6 +2,7 @@
 
 use careen_api::addon::{Addon, AddonSpec, Source};
 use careen_api::yaml;
+use careen_cluster::manifest::variable;
 use careen_core::{Context, Reporter, Result};
 use serde_json::{Value, json};
 
@@ -33,10 +34,11 @@ pub(super) fn implied(design: &Design, found: &Found) -> Result<Vec<Addon>> {
 fn main_container<'a>(objects: &'a mut [Value], design: &Design) -> Result<&'a mut Value> {
     let container = &mut objects.last_mut().context("it is empty")?["spec"]["template"]["spec"]["containers"][0];
     let region = ("AWS_REGION".to_owned(), design.aws.region.clone());
-    // The kubelet would expand $(NAME).
-    let variable = |(name, value): (String, String)| json!({"name": name, "value": value.replace('$', "$$")});
     let own = design.aws.environment.clone().into_iter().filter(|(name, _)| *name != region.0).chain([region.clone()]);
-    container["env"].as_array_mut().context("it has no variables")?.extend(own.map(variable));
+    container["env"]
+        .as_array_mut()
+        .context("it has no variables")?
+        .extend(own.map(|(name, value)| json!(variable(&name, &value))));
     Ok(container)
 }
 

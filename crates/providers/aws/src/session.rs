@@ -25,6 +25,7 @@ use super::site::Site;
 use super::state::{STATE, State, with_api_clients};
 use super::store::{Store, Version};
 use careen_aws_sdk::Aws;
+use careen_aws_sdk::error::UNKNOWN_INSTANCE_PROFILE;
 
 pub(super) const POLL_PAUSE: Duration = Duration::from_secs(2);
 /// How long AWS may deny knowing of what it has just made.
@@ -62,11 +63,8 @@ macro_rules! despite_lag {
 }
 
 fn is_lag(failure: &Failure) -> bool {
-    match &failure.chain[..] {
-        [_, code, message] if code == "ValidationError" => message.to_lowercase().contains("instance profile"),
-        [_, code, ..] => code.ends_with("NotFound") || code == "NoSuchEntity",
-        _ => false,
-    }
+    let code = failure.code.as_deref().unwrap_or_default();
+    code.ends_with("NotFound") || ["NoSuchEntity", UNKNOWN_INSTANCE_PROFILE].contains(&code)
 }
 
 impl Session {

@@ -17,14 +17,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use self::objects::Objects;
+use self::objects::Provisioner;
 
 /// The account in each namespace that its objects are made as. It has only the rights that an administrator binds.
 pub const PROVISIONER: &str = "careen-provisioner";
 
 pub struct ExternalCluster {
     spec: External,
-    objects: Objects,
+    objects: Provisioner,
     secrets: Api<Secret>,
     policy: FetchPolicy,
 }
@@ -33,7 +33,7 @@ impl ExternalCluster {
     /// `spec` is filled in for this cluster. Only objects that belong to `owner` are ever read or deleted.
     pub fn new(client: Client, namespace: &str, spec: External, owner: OwnerReference, policy: FetchPolicy) -> Self {
         let secrets = Api::namespaced(client.clone(), namespace);
-        Self { spec, secrets, policy, objects: Objects { client, namespace: namespace.into(), owner } }
+        Self { spec, secrets, policy, objects: Provisioner::new(client, namespace, owner) }
     }
 
     async fn read(&self, SecretKey { name, key }: &SecretKey) -> Result<Option<String>> {
@@ -58,7 +58,7 @@ impl ClusterProvider for ExternalCluster {
         let mut has_changed = false;
         for object in &self.spec.objects {
             if self.objects.find(object).await?.is_none() {
-                self.objects.create(object, "").await?;
+                self.objects.create(object, None).await?;
                 has_changed = true;
             }
         }
@@ -82,7 +82,10 @@ impl ClusterProvider for ExternalCluster {
         let access = match self.read(source).await? {
             None => Err(format!("there is no Secret {} with the key {:?}", source.name, source.key)),
             Some(text) if kubeconfig.secret.is_some() => Ok(Access::whole(text)),
-            Some(token) => borrowed_access(&cluster, kubeconfig, token.trim()),
+            Some(token) => match endpoint_of(&cluster, kubeconfig) {
+                Ok(endpoint) => Ok(Access::borrowed(endpoint, token.trim())?),
+                Err(missing) => Err(missing),
+            },
         };
         Ok(access.map_or_else(Progress::Waiting, |access| Progress::Reachable { access, unready }))
     }
@@ -116,17 +119,16 @@ fn unmet(object: &Value, kind: &str) -> Option<String> {
     (condition["status"] != "True").then(|| format!("{} is not {kind}{words}", objects::title(object)))
 }
 
-/// `Err` says what the object does not have yet.
-fn borrowed_access(object: &Value, source: &KubeconfigSource, token: &str) -> Result<Access, String> {
+/// A kubeconfig's `cluster`. `Err` says what the object does not have yet.
+fn endpoint_of(object: &Value, source: &KubeconfigSource) -> Result<Value, String> {
     let field = |pointer: &Option<String>| {
         let pointer = pointer.as_deref().unwrap_or_default();
         let text = object.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
         text.ok_or_else(|| format!("{} has no {pointer}", objects::title(object)))
     };
     let server = field(&source.server_field)?;
-    let cluster = json!({
+    Ok(json!({
         "server": if server.contains("://") { server.to_owned() } else { format!("https://{server}") },
         "certificate-authority-data": field(&source.certificate_authority_field)?,
-    });
-    Ok(Access::borrowed(cluster, token))
+    }))
 }

@@ -1,26 +1,30 @@
 //! Requests for the other controller's objects, made as the namespace's provisioner.
 
 use careen_core::{Context, Failure, Result};
-use http::Request;
-use http::header::CONTENT_TYPE;
-use http::request::Builder;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResourceList, OwnerReference};
+use careen_kube::{Objects, collection_path};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Client;
-use serde_json::{Value, json};
+use kube::api::{DeleteParams, Preconditions};
+use serde_json::Value;
 
 use super::PROVISIONER;
 
-pub(super) struct Objects {
-    pub client: Client,
-    pub namespace: String,
-    pub owner: OwnerReference,
+pub(super) struct Provisioner {
+    api: Objects,
+    namespace: String,
+    owner: OwnerReference,
 }
 
-impl Objects {
+impl Provisioner {
+    pub(super) fn new(client: Client, namespace: &str, owner: OwnerReference) -> Self {
+        let api = Objects::new(client).acting_as(&format!("system:serviceaccount:{namespace}:{PROVISIONER}"));
+        Self { api, namespace: namespace.into(), owner }
+    }
+
     /// `None` also for an object of this name that is someone else's.
     pub(super) async fn find(&self, object: &Value) -> Result<Option<Value>> {
         let Some(collection) = self.collection(object).await? else { return Ok(None) };
-        let found = if_exists(self.send(Request::get(format!("{collection}/{}", name_of(object))), None).await);
+        let found = self.api.find(&format!("{collection}/{}", name_of(object))).await;
         let is_own = |live: &Value| {
             let mut owners = live["metadata"]["ownerReferences"].as_array().into_iter().flatten();
             owners.any(|owner| owner["uid"] == self.owner.uid)
@@ -30,59 +34,54 @@ impl Objects {
 
     /// Whatever is made must be possible to find and delete again.
     pub(super) async fn rehearse(&self, object: &Value) -> Result<()> {
-        self.create(object, "&dryRun=All").await?;
+        self.create(object, Some("dryRun=All")).await?;
         self.find(object).await?;
-        self.remove(object, json!({"dryRun": ["All"]})).await
+        self.remove(object, DeleteParams::default().dry_run()).await
     }
 
-    pub(super) async fn create(&self, object: &Value, options: &str) -> Result<()> {
+    pub(super) async fn create(&self, object: &Value, option: Option<&str>) -> Result<()> {
         let unknown = || format!("this cluster has no kind {} in {}", object["kind"], object["apiVersion"]);
         let collection = self.collection(object).await?.with_context(unknown);
         let collection = collection.map_err(|failure| failure.blame_input().hint("install its controller"))?;
         let mut body = object.clone();
-        body["metadata"]["ownerReferences"] = json!([self.owner]);
-        let request = Request::post(format!("{collection}?fieldValidation=Strict{options}"));
-        self.send(request, Some(&body)).await.map(drop).map_err(|error| self.refused("create", object, error))
+        body["metadata"]["ownerReferences"] = serde_json::to_value([&self.owner])?;
+        let options = Vec::from_iter(["fieldValidation=Strict"].into_iter().chain(option));
+        self.api
+            .create(&collection, &body, &options)
+            .await
+            .map(drop)
+            .map_err(|error| self.refused("create", object, error))
     }
 
     /// Whether it is still there.
     pub(super) async fn delete(&self, object: &Value) -> Result<bool> {
         match self.find(object).await? {
             Some(live) if !is_going(&live) => {
-                let preconditions = json!({"uid": live["metadata"]["uid"]});
-                self.remove(object, json!({"propagationPolicy": "Background", "preconditions": preconditions})).await?;
+                let preconditions =
+                    Preconditions { uid: live["metadata"]["uid"].as_str().map(Into::into), resource_version: None };
+                self.remove(object, DeleteParams::background().preconditions(preconditions)).await?;
                 Ok(self.find(object).await?.is_some())
             }
             other => Ok(other.is_some()),
         }
     }
 
-    async fn remove(&self, object: &Value, options: Value) -> Result<()> {
+    async fn remove(&self, object: &Value, options: DeleteParams) -> Result<()> {
         let Some(collection) = self.collection(object).await? else { return Ok(()) };
-        let answer = self.send(Request::delete(format!("{collection}/{}", name_of(object))), Some(&options)).await;
-        if_exists(answer).map(drop).map_err(|error| self.refused("delete", object, error))
+        let deleted = self.api.delete(&format!("{collection}/{}", name_of(object)), &options).await;
+        deleted.map_err(|error| self.refused("delete", object, error))
     }
 
     /// `None` if the kind is not served.
     async fn collection(&self, object: &Value) -> Result<Option<String>> {
-        let version = object["apiVersion"].as_str().unwrap_or_default();
-        let root = format!("/{}/{version}", if version.contains('/') { "apis" } else { "api" });
-        let served = if_exists::<APIResourceList>(self.client.request(Request::get(&root).body(Vec::new())?).await)?;
-        let mut resources = served.into_iter().flat_map(|list| list.resources);
-        match resources.find(|resource| object["kind"] == resource.kind && !resource.name.contains('/')) {
+        let [version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+        match self.api.resource(version, kind).await? {
             Some(resource) if !resource.namespaced => Err(Failure::bad_input(format!(
                 "{} belongs to no namespace, and a template may make objects only in its own",
                 title(object)
             ))),
-            found => Ok(found.map(|resource| format!("{root}/namespaces/{}/{}", self.namespace, resource.name))),
+            found => Ok(found.map(|resource| collection_path(version, &self.namespace, &resource.name))),
         }
-    }
-
-    async fn send(&self, request: Builder, body: Option<&Value>) -> kube::Result<Value> {
-        let user = format!("system:serviceaccount:{}:{PROVISIONER}", self.namespace);
-        let request = request.header("Impersonate-User", user).header(CONTENT_TYPE, "application/json");
-        let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
-        self.client.request(request.body(body).map_err(kube::Error::HttpError)?).await
     }
 
     fn refused(&self, verb: &str, object: &Value, error: kube::Error) -> Failure {
@@ -96,13 +95,6 @@ impl Objects {
             other => other.into(),
         };
         failure.within(format!("could not {verb} {}", title(object)))
-    }
-}
-
-fn if_exists<T>(answer: kube::Result<T>) -> kube::Result<Option<T>> {
-    match answer {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-        other => other.map(Some),
     }
 }
 

@@ -13,7 +13,7 @@ use careen_cluster::requests::explain;
 use careen_cluster::{ClusterFolder, ClusterProvider, Consent, Home, State, Status, child};
 use careen_components::{Cache, Settings};
 use careen_core::{Context, Event, Failure, Reporter, Result};
-use careen_kube::direct_client;
+use careen_kube::{direct_client, get_text};
 use futures::StreamExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
@@ -168,8 +168,8 @@ fn careen(verb: &str) -> Result<Command> {
 }
 
 async fn ask_api_server(kubeconfig: &str) -> Result<String> {
-    let (client, request) = (direct_client(kubeconfig).await?, http::Request::get("/readyz").body(Vec::new())?);
-    let answer = tokio::time::timeout(API_LIMIT, client.request_text(request)).await;
+    let client = direct_client(kubeconfig).await?;
+    let answer = tokio::time::timeout(API_LIMIT, get_text(&client, "/readyz")).await;
     Ok(answer.ok().with_context(|| format!("no answer in {API_LIMIT:?}"))??)
 }
 

@@ -15,7 +15,7 @@ use std::time::Duration;
 use careen_api::cluster::ClusterFile;
 use careen_api::yaml;
 use careen_cluster::dump::pack;
-use careen_cluster::requests::explain;
+use careen_cluster::requests::{explain, violates_pod_security};
 use careen_core::{Context, Failure, Result};
 use careen_kube::unless_status;
 use jiff::{SignedDuration, Timestamp};
@@ -218,7 +218,7 @@ impl From<Failure> for Setback {
 impl From<kube::Error> for Setback {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) if status.message.contains("violates PodSecurity") => Self::Lasting(format!(
+            kube::Error::Api(status) if violates_pod_security(&status) => Self::Lasting(format!(
                 "the namespace needs the label pod-security.kubernetes.io/enforce=privileged: {}",
                 status.message
             )),

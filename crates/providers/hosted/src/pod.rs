@@ -4,10 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use careen_api::cluster::ClusterFile;
+use careen_cluster::manifest;
+use careen_cluster::manifest::variable;
 use careen_core::Result;
-use k8s_openapi::api::core::v1::{Pod, ResourceRequirements, Secret, Toleration};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{
+    EnvVar, EnvVarSource, KeyToPath, LocalObjectReference, ObjectFieldSelector, Pod, ResourceRequirements, Secret,
+    Toleration,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
 use super::channel;
 
@@ -60,7 +65,8 @@ impl PodSettings {
 pub(super) fn secret(name: &str, owner: &OwnerReference, file: &ClusterFile) -> Result<Secret> {
     let mut data = channel::new_keys()?;
     data.insert(CLUSTER_FILE, ClusterFile { addons: Vec::new(), ..file.clone() }.to_yaml()?);
-    Ok(serde_json::from_value(json!({"metadata": metadata(name, owner), "immutable": true, "stringData": data}))?)
+    let string_data = Some(data.into_iter().map(|(key, text)| (key.to_owned(), text)).collect());
+    Ok(Secret { metadata: metadata(name, owner), immutable: Some(true), string_data, ..Secret::default() })
 }
 
 pub(super) fn pod(name: &str, owner: &OwnerReference, file: &ClusterFile, settings: &PodSettings) -> Result<Pod> {
@@ -69,63 +75,51 @@ pub(super) fn pod(name: &str, owner: &OwnerReference, file: &ClusterFile, settin
         variables.insert(variable.into(), format!("{STATE}/{folder}"));
     }
     variables.insert("CAREEN_OFFLINE".into(), settings.offline.to_string());
-    // The kubelet would expand $(NAME).
-    let plain = variables.iter().map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}));
-    let address = json!({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}});
-    let timeout = format!("--timeout={}s", settings.timeout.as_secs());
-    let container = json!({
-        "name": "cluster",
-        "image": settings.image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["careen", "internal", "host", "--address=$(POD_IP)", timeout],
-        "env": plain.chain([address]).collect::<Vec<_>>(),
-        "ports": [{"name": "api", "containerPort": API_PORT}, {"name": "operator", "containerPort": CHANNEL_PORT}],
-        "readinessProbe": {"tcpSocket": {"port": READY_PORT}, "periodSeconds": 2, "timeoutSeconds": 5},
-        "resources": settings.resources.as_ref().map_or_else(|| requests(file), |given| json!(given)),
-        "securityContext": {"privileged": true, "runAsUser": 0, "runAsGroup": 0},
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [
-            {"name": "secret", "mountPath": SECRET_FOLDER, "readOnly": true},
-            {"name": "state", "mountPath": STATE},
-        ],
-    });
-    let shown = channel::POD_KEYS.into_iter().chain([CLUSTER_FILE]).map(|key| json!({"key": key, "path": key}));
-    let spec = json!({
-        "containers": [container],
-        "restartPolicy": "Never",
-        "automountServiceAccountToken": false,
-        "enableServiceLinks": false,
-        "imagePullSecrets": settings.image_pull_secrets.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
-        "nodeSelector": settings.node_selector,
-        "tolerations": settings.tolerations,
-        "topologySpreadConstraints": [{
-            "topologyKey": "kubernetes.io/hostname",
-            "maxSkew": 1,
-            "whenUnsatisfiable": "ScheduleAnyway",
-            "labelSelector": {"matchLabels": {LABEL: "true"}},
-        }],
-        "volumes": [
-            {"name": "secret", "secret": {"secretName": name, "defaultMode": 0o400, "items": shown.collect::<Vec<_>>()}},
-            {"name": "state", "emptyDir": {}},
-        ],
-    });
-    Ok(serde_json::from_value(json!({"metadata": metadata(name, owner), "spec": spec}))?)
+    let field_ref = Some(ObjectFieldSelector { field_path: "status.podIP".into(), api_version: None });
+    let value_from = Some(EnvVarSource { field_ref, ..EnvVarSource::default() });
+    let address = EnvVar { name: "POD_IP".into(), value_from, value: None };
+    let key = |key: &str| KeyToPath { key: key.into(), path: key.into(), mode: None };
+    let pull_secret = |name: &String| LocalObjectReference { name: name.clone() };
+    let metadata = metadata(name, owner);
+    manifest!(
+        "pod.yaml",
+        name = name,
+        labels = metadata.labels,
+        metadata = metadata,
+        image = settings.image,
+        pull_secrets = Vec::from_iter(settings.image_pull_secrets.iter().map(pull_secret)),
+        node_selector = settings.node_selector,
+        tolerations = settings.tolerations,
+        resources = settings.resources.clone().unwrap_or_else(|| requests(file)),
+        env = Vec::from_iter(variables.iter().map(|(name, value)| variable(name, value)).chain([address])),
+        timeout = format!("--timeout={}s", settings.timeout.as_secs()),
+        keys = Vec::from_iter(channel::POD_KEYS.into_iter().chain([CLUSTER_FILE]).map(key)),
+        api_port = API_PORT,
+        channel_port = CHANNEL_PORT,
+        ready_port = READY_PORT,
+        secret_folder = SECRET_FOLDER,
+        state = STATE,
+    )
 }
 
-fn metadata(name: &str, owner: &OwnerReference) -> Value {
-    json!({"name": name, "labels": {LABEL: "true"}, "ownerReferences": [owner]})
+fn metadata(name: &str, owner: &OwnerReference) -> ObjectMeta {
+    let (labels, owner_references) = (Some([(LABEL.into(), "true".into())].into()), Some(vec![owner.clone()]));
+    ObjectMeta { name: Some(name.into()), labels, owner_references, ..ObjectMeta::default() }
 }
 
 /// Without requests, the scheduler would put any number of clusters on one node.
-fn requests(file: &ClusterFile) -> Value {
+fn requests(file: &ClusterFile) -> ResourceRequirements {
     let control_planes = u64::from(file.spec.control_plane.count);
     let workers: u64 = file.spec.workers.iter().map(|group| u64::from(group.count)).sum();
     let (cpu, memory) = (400 * control_planes + 100 * workers, 1024 * control_planes + 256 * workers);
-    json!({"requests": {"cpu": format!("{cpu}m"), "memory": format!("{memory}Mi")}})
+    let requests = [("cpu".into(), Quantity(format!("{cpu}m"))), ("memory".into(), Quantity(format!("{memory}Mi")))];
+    ResourceRequirements { requests: Some(requests.into()), ..ResourceRequirements::default() }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -137,6 +131,7 @@ mod tests {
         assert_eq!((&spec["automountServiceAccountToken"], &spec["restartPolicy"]), (&json!(false), &json!("Never")));
         let volumes = spec["volumes"].to_string();
         assert!(volumes.contains("pod.key") && !volumes.contains("operator.key") && !volumes.contains("hostPath"));
+        assert_eq!(spec["volumes"][0]["secret"]["defaultMode"], 0o400);
         let variables = spec["containers"][0]["env"].as_array().unwrap();
         assert!(variables.contains(&json!({"name": "CAREEN_OFFLINE", "value": "true"})));
         assert!(variables.contains(&json!({"name": "HTTPS_PROXY", "value": "a$$(POD_IP)"})));

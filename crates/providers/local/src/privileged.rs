@@ -64,7 +64,7 @@ impl Change {
 pub(crate) enum Root {
     Own,
     Sudo,
-    RootHelper,
+    Helper,
 }
 
 impl Root {
@@ -74,7 +74,7 @@ impl Root {
             return Ok(Self::Own);
         }
         if root_helper::is_running(&Home::from_env()?) {
-            return Ok(Self::RootHelper);
+            return Ok(Self::Helper);
         }
         let refusal = |cause: String| {
             Failure::new("local clusters need root, to create namespaces, mounts and cgroups").because(cause).hint(
@@ -118,7 +118,7 @@ impl Root {
             return Box::pin(perform(folder, operation, reporter)).await;
         }
         let (mut command, entry) = match self {
-            Self::RootHelper => (Command::new(this_program()?), "root-helper-call"),
+            Self::Helper => (Command::new(this_program()?), "root-helper-call"),
             _ => (Command::from(self.careen()?), "privileged"),
         };
         command.args(["internal", entry]);

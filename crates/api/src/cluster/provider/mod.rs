@@ -14,7 +14,7 @@ pub use self::{
     local::{ApiServer, LocalSpec, Mount, Port, Protocol, Registry},
 };
 use super::{API_SERVER_PORT, ClusterFile, GATEWAY, NODE_SUBNET, Resolved, implied::Row};
-use crate::{Problem, is_unset, kubeadm::Duration, patches::Patch};
+use crate::{is_unset, kubeadm::Duration, patches::Patch};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "Fields", into = "Fields")]
@@ -123,8 +123,8 @@ impl Provider {
     }
 
     /// What a file must have for a new cluster, and need not for one that exists.
-    pub fn check_when_new(&self) -> Result<(), Problem> {
-        self.aws().map_or(Ok(()), |aws| aws.api.clients_when_new().map(drop).map_err(Problem::new))
+    pub fn check_when_new(&self) -> Result<(), String> {
+        self.aws().map_or(Ok(()), |aws| aws.api.clients_when_new().map(drop))
     }
 
     pub(super) fn field(&self) -> &'static str {

@@ -47,3 +47,15 @@ rules:
   - {apiGroups: [careen.dev], resources: [testclusters], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [careen.dev], resources: [clustertemplates, clusterpools, clusterinstances], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods, pods/log, events], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: careen-test-clusters, namespace: careen-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: careen-test-clusters}
+subjects: [{kind: ServiceAccount, namespace: careen-system, name: careen-test-clusters}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: careen-test-clusters-policy}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: careen-test-clusters-policy}
+subjects: [{kind: ServiceAccount, namespace: careen-system, name: careen-test-clusters}]

@@ -3,13 +3,12 @@
 use careen_addons::operator::{ManifestOptions, workload};
 use careen_api::test_cluster::{admission_policy, resource_definitions};
 use careen_api::yaml;
+use careen_cluster::manifest;
 use careen_core::Result;
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, job};
 
-const NAMESPACE: &str = "careen-system";
-const RBAC: &str = "rbac.authorization.k8s.io";
 const LOG_CLAIM: &str = "careen-test-logs";
 
 /// Nothing, unless the configuration names a namespace. Those namespaces are the user's, and are not among these.
@@ -21,47 +20,24 @@ pub fn manifests(options: &ManifestOptions) -> Result<Vec<Value>> {
     let mut objects = admission_policy()?;
     objects.extend(yaml::documents(include_str!("common.yaml"))?);
     objects.extend(resource_definitions()?);
-    objects.push(binding("Role", ACCOUNT, Some(NAMESPACE)));
-    objects.push(binding("ClusterRole", "careen-test-clusters-policy", None));
     for namespace in &settings.namespaces {
-        objects.push(binding("ClusterRole", ACCOUNT, Some(namespace)));
-        objects.extend([job::ACCOUNT].into_iter().chain(careen_lifecycle::service_accounts()).map(|name| {
-            let metadata = json!({"name": name, "namespace": namespace});
-            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata, "automountServiceAccountToken": false})
-        }));
+        objects.push(manifest!("binding.yaml", role = ACCOUNT, namespace = namespace)?);
+        for name in [job::ACCOUNT].into_iter().chain(careen_lifecycle::service_accounts()) {
+            objects.push(manifest!("account.yaml", name = name, namespace = namespace)?);
+        }
     }
     let (role, rules, namespaces) = careen_lifecycle::provider_role(settings);
     if !namespaces.is_empty() {
-        let metadata = json!({"name": role});
-        objects.push(
-            json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": metadata, "rules": rules}),
-        );
-        objects.extend(namespaces.iter().map(|name| binding("ClusterRole", role, Some(name))));
+        objects.push(manifest!("role.yaml", name = role, rules = rules)?);
+    }
+    for namespace in namespaces {
+        objects.push(manifest!("binding.yaml", role = role, namespace = namespace)?);
     }
     if settings.logs.folder().is_some() && settings.logs.volume_claim.is_none() {
-        objects.push(json!({
-            "apiVersion": "v1",
-            "kind": "PersistentVolumeClaim",
-            "metadata": {"name": LOG_CLAIM, "namespace": NAMESPACE},
-            "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Gi"}}},
-        }));
+        objects.push(manifest!("logs.yaml", name = LOG_CLAIM)?);
     }
     objects.extend(deployment(options)?);
     Ok(objects)
-}
-
-fn binding(role_kind: &str, role: &str, namespace: Option<&str>) -> Value {
-    let (kind, metadata) = match namespace {
-        Some(namespace) => ("RoleBinding", json!({"name": role, "namespace": namespace})),
-        None => ("ClusterRoleBinding", json!({"name": role})),
-    };
-    json!({
-        "apiVersion": format!("{RBAC}/v1"),
-        "kind": kind,
-        "metadata": metadata,
-        "roleRef": {"apiGroup": RBAC, "kind": role_kind, "name": role},
-        "subjects": [{"kind": "ServiceAccount", "namespace": NAMESPACE, "name": ACCOUNT}],
-    })
 }
 
 /// As the add-on operator's, but an ordinary pod: nothing that a cluster needs to start depends on it.

@@ -77,7 +77,7 @@ impl Reconciler for Pools {
         }
         if let (Ok(spec), Ok(digest)) = (&wanted, &digest) {
             for _ in 0..plan.creations {
-                let labels = json!({POOL_LABEL: name, DIGEST_LABEL: digest});
+                let labels = &[(POOL_LABEL, name), (DIGEST_LABEL, digest)];
                 outcomes.push(place.create_instance(&cluster_name(name, fastrand::u32(..)), labels, spec).await);
             }
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use careen_api::test_cluster::{
     Claim, ClusterPoolSpec, InstancePhase, InstanceSpec, Phase, TestClusterSpec, TestResult,
 };
-use careen_cluster::requests::{answer, explain};
+use careen_cluster::requests::{POD_SECURITY, answer, explain};
 use careen_components::sha256;
 use careen_core::{Context, Failure, FailureKind, Result};
 use careen_kube::controller::status::{condition, shortened};
@@ -17,7 +17,6 @@ use careen_kube::controller::{Next, Outcome, Reconciler};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use kube::api::PostParams;
-use serde_json::json;
 
 use self::plan::{ClusterState, Situation, Step};
 use super::instance::kubeconfig_secret;
@@ -181,7 +180,7 @@ impl Round<'_> {
         let cluster = cluster_name(name, u32::from_str_radix(&sha256(uid.as_bytes())[..8], 16)?);
         let claim = Some(Claim { name: name.clone(), uid: uid.clone() });
         let instance = InstanceSpec { template, overrides: spec.overrides.clone(), claim };
-        place.create_instance(&cluster, json!({TEST_LABEL: name}), &instance).await?;
+        place.create_instance(&cluster, &[(TEST_LABEL, name)], &instance).await?;
         self.test.status.cluster = Some(cluster);
         Ok((Phase::Provisioning, "It is being created".into()))
     }
@@ -192,7 +191,7 @@ impl Round<'_> {
         let pod = job::pod(job, &self.test.name, instance, deadline).map_err(Failure::blame_input)?;
         let created = answer(self.place.api().create(&PostParams::default(), &pod)).await;
         // Other refusals pass, such as a full quota.
-        let lasting = |it: Failure| if it.to_string().contains("violates PodSecurity") { it.blame_input() } else { it };
+        let lasting = |it: Failure| if it.has_code(POD_SECURITY) { it.blame_input() } else { it };
         self.test.status.pod = created.map_err(lasting).context("could not create the job's pod")?.metadata.name;
         Ok((Phase::Running, "The job's pod is created".into()))
     }

@@ -97,7 +97,7 @@ async fn check(client: &mut Option<Client>, address: SocketAddr, path: &str, cre
             client.insert(direct_client_at(&fs_err::read_to_string(credentials)?, &format!("https://{address}")).await?)
         }
     };
-    match client.request_text(http::Request::get(path).body(Vec::new())?).await {
+    match careen_kube::get_text(client, path).await {
         Ok(_) => Ok(true),
         Err(kube::Error::Api(status)) if status.code != 401 => Ok(false),
         Err(error) => Err(error.into()),

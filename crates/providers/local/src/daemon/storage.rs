@@ -1,9 +1,11 @@
 //! The default storage class: each claim gets a folder on the node that its pod was scheduled to.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use careen_cluster::manifest;
 use careen_core::{Context, Failure, Result};
 use careen_kube::{FIELD_MANAGER, unless_status};
 use futures::TryStreamExt;
@@ -13,7 +15,6 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
-use serde_json::json;
 
 use super::balancer::Balancer;
 use super::server::Nodes;
@@ -30,14 +31,7 @@ const NODE_ANNOTATION: &str = "careen.dev/node";
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) async fn install_storage_class(client: &Client) -> Result<()> {
-    let class = json!({
-        "apiVersion": "storage.k8s.io/v1",
-        "kind": "StorageClass",
-        "metadata": {"name": CLASS, "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
-        "provisioner": PROVISIONER,
-        "reclaimPolicy": "Delete",
-        "volumeBindingMode": "WaitForFirstConsumer",
-    });
+    let class: StorageClass = manifest!("storage-class.yaml", name = CLASS, provisioner = PROVISIONER)?;
     let classes = Api::<StorageClass>::all(client.clone());
     classes
         .patch(CLASS, &PatchParams::apply(FIELD_MANAGER), &Patch::Apply(class))
@@ -113,20 +107,18 @@ impl Provisioner<'_> {
         let folder = self.folder(&node, &name)?;
         fs_err::create_dir_all(&folder)?;
         fs_err::set_permissions(&folder, std::fs::Permissions::from_mode(0o777))?;
-        let on_node =
-            json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
-        let volume = serde_json::from_value(json!({
-            "metadata": {"name": name, "annotations": {PROVISIONED_BY: PROVISIONER, NODE_ANNOTATION: node}},
-            "spec": {
-                "accessModes": spec.access_modes,
-                "capacity": spec.resources.and_then(|resources| resources.requests),
-                "claimRef": claim.object_ref(&()),
-                "hostPath": {"path": Path::new(VOLUMES).join(&name), "type": "Directory"},
-                "nodeAffinity": {"required": {"nodeSelectorTerms": [on_node]}},
-                "persistentVolumeReclaimPolicy": class.reclaim_policy,
-                "storageClassName": class.name_any(),
-            },
-        }))?;
+        let volume = manifest!(
+            "volume.yaml",
+            name = name,
+            node = node,
+            annotations = BTreeMap::from([(PROVISIONED_BY, PROVISIONER), (NODE_ANNOTATION, &node)]),
+            class = class.name_any(),
+            policy = class.reclaim_policy,
+            claim = claim.object_ref(&()),
+            modes = spec.access_modes,
+            capacity = spec.resources.and_then(|resources| resources.requests),
+            path = Path::new(VOLUMES).join(&name),
+        )?;
         let volumes = Api::<PersistentVolume>::all(self.client.clone());
         Ok(unless_status(409, volumes.create(&PostParams::default(), &volume).await)?)
     }

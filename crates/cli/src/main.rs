@@ -46,8 +46,6 @@ fn as_kubeadm(parsed: Result<ArgMatches, clap::Error>) -> ExitCode {
 
 fn as_careen(matches: &ArgMatches) -> ExitCode {
     let (printer, logging) = start_output(matches);
-    #[cfg(feature = "aws")]
-    careen_cluster::cloud::provide_aws(&careen_provider_aws::AwsProvider);
     logging.and_then(|()| run(matches, &printer)).unwrap_or_else(|failure| {
         printer.failure(&failure);
         ExitCode::from(if failure.kind == FailureKind::BadInput { 2 } else { 1 })

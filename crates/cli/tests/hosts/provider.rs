@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -21,10 +22,9 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use crate::harness::{Host, Lab, lab_file};
 use crate::support::succeeds;
 
-#[derive(Clone, Copy)]
 struct LabHosts<'a> {
     lab: &'a Lab,
-    hosts: &'a RefCell<BTreeMap<String, Host<'a>>>,
+    hosts: Rc<RefCell<BTreeMap<String, Host<'a>>>>,
 }
 
 impl Machines for LabHosts<'_> {
@@ -135,7 +135,7 @@ impl Drop for OnSwitch<'_> {
 #[tokio::test]
 async fn a_provider_of_one_file_gets_up_drain_and_down_from_the_seam() {
     let (lab, scratch, silent) = (Lab::new(), tempfile::tempdir().unwrap(), &Reporter::silent());
-    let (_network, hosts) = (OnSwitch::enter(&lab), RefCell::default());
+    let (_network, hosts) = (OnSwitch::enter(&lab), Rc::<RefCell<_>>::default());
     let (home, kubeconfig) = (Home::at(scratch.path()).unwrap(), scratch.path().join("kubeconfig"));
     let folder = home.cluster("own").unwrap();
     let with_workers = |count: u8| {
@@ -144,7 +144,7 @@ async fn a_provider_of_one_file_gets_up_drain_and_down_from_the_seam() {
              ---\n{{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, cgroupDriver: systemd}}"
         );
         let file = ClusterFile::parse("own.yaml", &text, "/").unwrap().0;
-        let machines = LabHosts { lab: &lab, hosts: &hosts };
+        let machines = LabHosts { lab: &lab, hosts: hosts.clone() };
         let provider = Box::new(LabProvider { machines, folder: folder.clone(), file: file.clone() });
         Cluster { folder: folder.clone(), file, provider }
     };

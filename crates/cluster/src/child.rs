@@ -12,7 +12,11 @@ use tokio::process::Command;
 /// take its end as the sign that this process is gone.
 pub async fn run(mut command: Command, input: Option<&str>, reporter: &Reporter) -> Result<Vec<u8>> {
     command.args(["--progress", "json"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    if tracing::enabled!(tracing::Level::DEBUG) {
+        command.arg("--debug-log");
+    }
     let program = command.as_std().get_program().display().to_string();
+    tracing::debug!("running {program}");
     let mut child = command.kill_on_drop(true).spawn().with_context(|| format!("could not run {program}"))?;
     let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let (Some(mut stdin), Some(mut stdout), Some(stderr)) = pipes else {

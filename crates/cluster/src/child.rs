@@ -6,15 +6,20 @@ use careen_core::{Context, Event, Failure, Reporter, Result};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 
+pub const LOG_VARIABLE: &str = "CAREEN_LOG";
+
+pub fn is_logging() -> bool {
+    tracing::enabled!(tracing::Level::DEBUG)
+}
+
 /// Passes the child's events to `reporter`, and returns its output or its own failure.
 ///
 /// The child's standard input carries `input` as one line and then stays open, so the child can
 /// take its end as the sign that this process is gone.
 pub async fn run(mut command: Command, input: Option<&str>, reporter: &Reporter) -> Result<Vec<u8>> {
     command.args(["--progress", "json"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    if tracing::enabled!(tracing::Level::DEBUG) {
-        command.arg("--debug-log");
-    }
+    // Not a flag, which the older careen on a node that is still running would refuse.
+    command.envs(is_logging().then_some((LOG_VARIABLE, "1")));
     let program = command.as_std().get_program().display().to_string();
     tracing::debug!("running {program}");
     let mut child = command.kill_on_drop(true).spawn().with_context(|| format!("could not run {program}"))?;

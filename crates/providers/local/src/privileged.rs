@@ -121,7 +121,8 @@ impl Root {
             Self::Helper => (Command::new(this_program()?), "root-helper-call"),
             _ => (Command::from(self.careen()?), "privileged"),
         };
-        command.args(["internal", entry]);
+        // sudo passes no variable on.
+        command.args(["internal", entry]).args(child::is_logging().then_some("--debug-log"));
         let answer = child::run(command, Some(&serde_json::to_string(&(folder, operation))?), reporter).await?;
         Ok(serde_json::from_slice(&answer)?)
     }

@@ -104,11 +104,13 @@ fn answer(mut stream: UnixStream, program: &Path) -> Result<()> {
     stream.set_read_timeout(Some(Duration::from_secs(60)))?;
     let mut space = [MaybeUninit::uninit(); STREAMS_SPACE];
     let mut extras = RecvAncillaryBuffer::new(&mut space);
-    recvmsg(&stream, &mut [IoSliceMut::new(&mut [0])], &mut extras, RecvFlags::CMSG_CLOEXEC)?;
+    let mut is_logging = [0];
+    recvmsg(&stream, &mut [IoSliceMut::new(&mut is_logging)], &mut extras, RecvFlags::CMSG_CLOEXEC)?;
     let Some(RecvAncillaryMessage::ScmRights(streams)) = extras.drain().next() else { return Ok(()) };
     let Ok([input, output, errors]) = <[OwnedFd; 3]>::try_from(streams.collect::<Vec<_>>()) else { return Ok(()) };
     let mut command = Command::new(program);
     command.args(["internal", "privileged", "--progress", "json"]).stdin(input).stdout(output).stderr(errors);
+    command.args((is_logging == [1]).then_some("--debug-log"));
     let has_failed = !command.status()?.success();
     Ok(stream.write_all(&[has_failed.into()])?)
 }
@@ -121,7 +123,7 @@ pub fn call() -> Result<u8> {
     let mut space = [MaybeUninit::uninit(); STREAMS_SPACE];
     let mut extras = SendAncillaryBuffer::new(&mut space);
     extras.push(SendAncillaryMessage::ScmRights(&streams));
-    sendmsg(&stream, &[IoSlice::new(&[0])], &mut extras, SendFlags::empty())?;
+    sendmsg(&stream, &[IoSlice::new(&[child::is_logging().into()])], &mut extras, SendFlags::empty())?;
     let mut answer = [1];
     stream.read_exact(&mut answer).map_err(|_| Failure::new("careen's root process ended without an answer"))?;
     Ok(answer[0])

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
+use careen_cluster::child::LOG_VARIABLE;
 use careen_core::{Context, Failure, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::move_into_link_name_space;
@@ -43,7 +44,7 @@ pub fn enter(pid: u32, command: &[OsString]) -> Result<u8> {
     let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
     let mut child = tied_command(program);
     standardise(&mut child).args(arguments);
-    child.envs(std::env::var_os("TERM").map(|term| ("TERM", term)));
+    child.envs(["TERM", LOG_VARIABLE].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     child.envs(Path::new(ADMIN_KUBECONFIG).exists().then_some(("KUBECONFIG", ADMIN_KUBECONFIG)));
     let mut child = child.spawn().map_err(|error| {
         let not_found = error.kind() == ErrorKind::NotFound;

@@ -73,7 +73,13 @@ impl Objects {
 
     /// One that does not exist is no error.
     pub async fn delete(&self, path: &str, options: &DeleteParams) -> kube::Result<()> {
-        none_if_status(404, self.write(Method::DELETE, path, &[], "application/json", options).await).map(drop)
+        // A body, even an empty one, makes the server ignore options in the path.
+        let answer = if *options == DeleteParams::default() {
+            self.read(Request::delete(path)).await
+        } else {
+            self.write(Method::DELETE, path, &[], "application/json", options).await
+        };
+        none_if_status(404, answer).map(drop)
     }
 
     /// `None` if the kind is not served. Anyone may ask, so this is asked without impersonation.

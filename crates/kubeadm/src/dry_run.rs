@@ -8,8 +8,7 @@ use careen_core::files::write_atomically;
 use careen_core::{Context, Reporter, Result};
 use serde_json::Value;
 
-use crate::layout::{KUBERNETES, MANIFESTS};
-use crate::owned_paths::{KUBELET_ROOT, TEMPORARY};
+use crate::layout::{KUBELET_ROOT, KUBERNETES, MANIFESTS, TEMPORARY};
 
 pub(crate) const WOULD_WAIT: &str = "[dryrun] Would wait for the kubelet and the control plane to be healthy";
 pub(crate) const WOULD_MARK: &str = "[dryrun] Would label and taint the Node as a control plane";

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const KUBERNETES: &str = "/etc/kubernetes";
 pub(crate) const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub(crate) const TEMPORARY: &str = "/etc/kubernetes/tmp";
 
+pub(crate) const KUBELET_ROOT: &str = "/var/lib/kubelet";
 pub(crate) const KUBELET_INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
 pub(crate) const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
 
@@ -19,6 +21,12 @@ pub(crate) const KUBELET_HEALTH_PORT: u16 = 10248;
 pub(crate) const KUBELET_PORT: u16 = 10250;
 pub(crate) const CONTROLLER_MANAGER_PORT: u16 = 10257;
 pub(crate) const SCHEDULER_PORT: u16 = 10259;
+
+/// `path` on the host whose file system is at `root`. A relative path stays relative to the working folder.
+pub(crate) fn under(root: &Path, path: impl AsRef<Path>) -> PathBuf {
+    let path = path.as_ref();
+    path.strip_prefix("/").map_or_else(|_| path.to_owned(), |below_root| root.join(below_root))
+}
 
 /// A static pod of the control plane. Each needs those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -21,6 +21,7 @@ mod kubelet;
 mod layout;
 pub mod node;
 mod owned_paths;
+mod ownership;
 pub mod phases;
 mod plan;
 mod pod_file;

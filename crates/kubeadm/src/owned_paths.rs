@@ -1,17 +1,18 @@
 //! The paths that a node's phases and its kubelet write, by name. Whatever else shares their folders is someone else's.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::layout::{Component, KUBERNETES};
+use careen_core::Result;
+
+use crate::layout::{Component, KUBELET_ROOT, KUBERNETES, MANIFESTS};
 use crate::plan::certificates::KeyPair;
 use crate::plan::kubeconfigs::User;
 use crate::plan::shared_certificates;
 use crate::settings::ControlPlane;
 
-pub(crate) const KUBELET_ROOT: &str = "/var/lib/kubelet";
 pub(crate) const POD_LOGS: &str = "/var/log/pods";
 pub(crate) const CONTAINER_LOGS: &str = "/var/log/containers";
-pub(crate) const TEMPORARY: &str = "/etc/kubernetes/tmp";
 
 /// What the kubelet keeps in its root folder.
 pub(crate) const KUBELET_STATE: [&str; 13] = [
@@ -33,7 +34,7 @@ pub(crate) const KUBELET_STATE: [&str; 13] = [
 /// Folders that a package may have made, and that otherwise come with the kubelet.
 pub(crate) fn shared_folders() -> [PathBuf; 5] {
     let volume_plugins = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
-    [crate::layout::MANIFESTS, KUBELET_ROOT, POD_LOGS, CONTAINER_LOGS, volume_plugins].map(Into::into)
+    [MANIFESTS, KUBELET_ROOT, POD_LOGS, CONTAINER_LOGS, volume_plugins].map(Into::into)
 }
 
 pub(crate) fn key_pairs(certificates_dir: &Path) -> Vec<PathBuf> {
@@ -59,4 +60,21 @@ pub(crate) fn control_plane(plane: ControlPlane<'_>) -> Vec<PathBuf> {
     paths.extend(kubeconfigs());
     paths.extend(Component::ALL.map(Component::manifest));
     paths
+}
+
+/// Removes the files among `paths`, in order, and then the folders that are empty.
+pub(crate) fn remove(paths: &[PathBuf]) -> Result<()> {
+    let mut folders = Vec::new();
+    for path in paths {
+        match fs_err::remove_file(path) {
+            Err(error) if error.kind() == ErrorKind::IsADirectory => folders.push(path),
+            // A file that is mounted here belongs to whoever mounted it.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ResourceBusy) => {}
+            outcome => outcome?,
+        }
+    }
+    folders.sort();
+    // One that is not empty, or is a mount point, is in someone else's use.
+    folders.into_iter().rev().for_each(|folder| drop(std::fs::remove_dir(folder)));
+    Ok(())
 }

@@ -126,7 +126,7 @@ impl Recorder {
         if !claimed.iter().any(|path| path == Path::new(PATH)) {
             self.update(|record| record.clone_from(before))?;
         }
-        crate::reset::remove(&claimed)
+        owned_paths::remove(&claimed)
     }
 
     /// Data that is there already is not careen's, until a manifest puts it to use.

@@ -10,7 +10,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::archive::{MOST_FILE_BYTES, SavedFile, cost_of};
 use crate::host::TRUST_FOLDERS;
-use crate::owned_paths::TEMPORARY;
+use crate::layout::TEMPORARY;
 use crate::pod_file::PodFile;
 
 /// Every host has its own, which a restore must not overwrite.

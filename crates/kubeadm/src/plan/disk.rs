@@ -8,11 +8,12 @@ use careen_core::files::{if_found, replace_atomically};
 use careen_core::{Context, Reporter, Result};
 use careen_pki::{Certificate, PrivateKey};
 
-use super::{Action, Plan, ownership};
+use super::{Action, Plan};
 use crate::dry_run::DryRun;
+use crate::{layout, ownership};
 
 pub(crate) struct Disk {
-    root: PathBuf,
+    pub(super) root: PathBuf,
     dry_run: Option<DryRun>,
 }
 
@@ -64,7 +65,7 @@ impl Disk {
 
     pub(crate) fn apply(&self, plan: Plan, reporter: &Reporter) -> Result<()> {
         if let Some(dry_run) = &self.dry_run {
-            return plan.0.into_iter().try_for_each(|action| self.rehearse(action, dry_run, reporter));
+            return plan.0.into_iter().try_for_each(|action| self.apply_in_dry_run(action, dry_run, reporter));
         }
         for action in plan.0 {
             match action {
@@ -81,7 +82,7 @@ impl Disk {
                     if_found(fs_err::remove_file(self.locate(&path)))?;
                     fs_err::os::unix::fs::symlink(self.locate(&target), self.locate(&path))?;
                 }
-                Action::Accounts(accounts) => accounts.create(self)?,
+                Action::Accounts(accounts) => accounts.create(&self.root)?,
                 Action::Grant { path, grant } => grant.apply(&self.locate(&path))?,
                 Action::GiveTree { path, ids } => ownership::change_tree(&self.locate(&path), &|_| ids)?,
             }
@@ -89,7 +90,7 @@ impl Disk {
         Ok(())
     }
 
-    fn rehearse(&self, action: Action, dry_run: &DryRun, reporter: &Reporter) -> Result<()> {
+    fn apply_in_dry_run(&self, action: Action, dry_run: &DryRun, reporter: &Reporter) -> Result<()> {
         let would = |change: String| reporter.detail(format!("[dryrun] Would {change}"));
         match action {
             Action::Say(line) => reporter.detail(line),
@@ -107,11 +108,10 @@ impl Disk {
         self.read(path)?.as_deref().map(parse).transpose().with_context(|| format!("could not use {}", path.display()))
     }
 
-    /// A relative path stays relative to the working folder.
     pub(crate) fn locate(&self, path: &Path) -> PathBuf {
         if let Some(place) = self.dry_run.as_ref().map(|run| run.place(path)).filter(|place| place.is_file()) {
             return place;
         }
-        path.strip_prefix("/").map_or_else(|_| path.to_owned(), |below_root| self.root.join(below_root))
+        layout::under(&self.root, path)
     }
 }

@@ -20,7 +20,6 @@ pub(crate) mod manifests;
 mod names;
 pub(crate) mod non_root;
 mod objects;
-pub(crate) mod ownership;
 pub(crate) mod reissue;
 pub(crate) mod renewal;
 pub(crate) mod shared_certificates;
@@ -34,8 +33,8 @@ use serde_json::Value;
 
 pub(crate) use self::disk::Disk;
 pub(crate) use self::keys::Keys;
-use self::ownership::Grant;
-use crate::users::{Accounts, Ids};
+use crate::ownership::{Grant, Ids};
+use crate::users::Accounts;
 
 const PUBLIC: u32 = 0o644;
 const PRIVATE: u32 = 0o600;

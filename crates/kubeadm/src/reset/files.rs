@@ -1,6 +1,5 @@
 //! Which files `reset` removes, and their removal.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use careen_api::kubeadm::ResetConfiguration;
@@ -9,8 +8,8 @@ use careen_core::{Failure, Reporter, Result};
 
 use super::mounts;
 use super::observed::Observed;
-use crate::layout::{Component, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_INSTANCE_CONFIG};
-use crate::owned_paths::{self, CONTAINER_LOGS, POD_LOGS, TEMPORARY};
+use crate::layout::{Component, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_INSTANCE_CONFIG, TEMPORARY};
+use crate::owned_paths::{self, CONTAINER_LOGS, POD_LOGS};
 use crate::record;
 
 /// Only what exists, in the order of removal.
@@ -108,23 +107,6 @@ pub(super) fn remove_trees(trees: &[PathBuf], reporter: &Reporter) -> Result<()>
     Ok(())
 }
 
-/// Removes the files among `paths`, in order, and then the folders that are empty.
-pub(crate) fn remove(paths: &[PathBuf]) -> Result<()> {
-    let mut folders = Vec::new();
-    for path in paths {
-        match fs_err::remove_file(path) {
-            Err(error) if error.kind() == ErrorKind::IsADirectory => folders.push(path),
-            // A file that is mounted here belongs to whoever mounted it.
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ResourceBusy) => {}
-            outcome => outcome?,
-        }
-    }
-    folders.sort();
-    // One that is not empty, or is a mount point, is in someone else's use.
-    folders.into_iter().rev().for_each(|folder| drop(std::fs::remove_dir(folder)));
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -138,7 +120,8 @@ mod tests {
         }
         std::fs::create_dir(at("pods")).unwrap();
         std::os::unix::fs::symlink(at("volume"), at("pods/link")).unwrap();
-        remove(&["ours", "ours/inner", "ours/inner/key", "shared", "shared/key", "absent"].map(at)).unwrap();
+        owned_paths::remove(&["ours", "ours/inner", "ours/inner/key", "shared", "shared/key", "absent"].map(at))
+            .unwrap();
         remove_trees(&[at("pods")], &Reporter::silent()).unwrap();
         assert_eq!(entries(top.path()), ["shared", "volume"].map(at));
         assert_eq!([entries(&at("shared")), entries(&at("volume"))], [[at("shared/theirs")], [at("volume/data")]]);

@@ -16,9 +16,9 @@ use careen_api::kubeadm::ResetConfiguration;
 use careen_core::{Failure, Reporter, Result};
 use careen_supervisor::{VERIFIER, VERIFIER_CONFIG};
 
-pub(crate) use self::files::remove;
 use self::observed::Observed;
 use crate::layout::MANIFESTS;
+use crate::owned_paths::remove;
 use crate::phases::{Outline, Phase, Selection, Workflow};
 use crate::plan::bracketed;
 use crate::services::Manager;

@@ -6,7 +6,7 @@ use careen_core::{Reporter, Result};
 use jiff::Timestamp;
 
 use crate::backup;
-use crate::owned_paths::TEMPORARY;
+use crate::layout::TEMPORARY;
 
 const KEPT: usize = 3;
 const NAME: &str = "careen-backup-%Y-%m-%d-%H-%M-%S.tar.gz";

@@ -14,10 +14,10 @@ use crate::crashes::CrashWatch;
 use crate::cri::{Container, Runtime};
 use crate::installed::Installed;
 use crate::layout::Component;
-use crate::plan::{Disk, ownership};
+use crate::ownership::{self, Ids};
+use crate::plan::Disk;
 use crate::pod_file::PodFile;
 use crate::record::Recorder;
-use crate::users::Ids;
 use crate::{health, kubelet};
 
 /// It exists while an upgrade is unfinished.

@@ -6,9 +6,9 @@ use std::path::Path;
 use careen_core::files::if_found;
 use careen_core::{Failure, Result};
 
-use super::{Accounts, Ids, KEY_READERS, name};
-use crate::layout::Component;
-use crate::plan::Disk;
+use super::{Accounts, KEY_READERS, name};
+use crate::layout::{Component, under};
+use crate::ownership::Ids;
 
 const NO_LOGIN: &str = "/bin/false";
 const NO_PASSWORD: &str = "!*";
@@ -62,10 +62,10 @@ pub(super) struct Database {
 }
 
 impl Database {
-    pub(super) fn read(disk: &Disk) -> Result<Self> {
+    pub(super) fn read(root: &Path) -> Result<Self> {
         let mut tables = [const { None }; 4];
         for table in Table::ALL {
-            let bytes = match fs_err::read(disk.locate(table.path())) {
+            let bytes = match fs_err::read(under(root, table.path())) {
                 // Only root can read the passwords, and only root can write. Anyone else is just planning.
                 Err(_) if !rustix::process::geteuid().is_root() => None,
                 outcome => if_found(outcome)?,
@@ -74,7 +74,7 @@ impl Database {
                 |bytes: Vec<u8>| bytes.split_inclusive(|&byte| byte == b'\n').map(Vec::from).map(Entry).collect();
             tables[table as usize] = bytes.map(lines);
         }
-        let settings = if_found(fs_err::read(disk.locate(Path::new("/etc/login.defs"))))?.unwrap_or_default();
+        let settings = if_found(fs_err::read(under(root, "/etc/login.defs")))?.unwrap_or_default();
         let settings = String::from_utf8_lossy(&settings);
         Ok(Self { tables, user_ids: system_range(&settings, "UID"), group_ids: system_range(&settings, "GID") })
     }

@@ -13,9 +13,8 @@ use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 
 use self::database::{Database, Table};
-use crate::layout::Component;
-use crate::plan::Disk;
-use crate::plan::ownership;
+use crate::layout::{Component, under};
+use crate::ownership::{self, Ids};
 
 /// A JSON list of what the users were given, which goes back to root before their ids are free for someone else.
 pub(crate) const GIVEN_PATHS: &str = "/etc/kubernetes/.non-root-paths";
@@ -34,12 +33,6 @@ pub(crate) fn name(component: Component) -> &'static str {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Ids {
-    pub user: u32,
-    pub group: u32,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Accounts {
     components: [Ids; 4],
     /// The group that may read the key which signs service account tokens.
@@ -48,12 +41,12 @@ pub(crate) struct Accounts {
 
 impl Accounts {
     /// The ids that the users have, or would get now.
-    pub(crate) fn planned(disk: &Disk) -> Result<Self> {
-        Database::read(disk)?.add_accounts()
+    pub(crate) fn planned(root: &Path) -> Result<Self> {
+        Database::read(root)?.add_accounts()
     }
 
-    pub(crate) fn existing(disk: &Disk) -> Result<Option<Self>> {
-        let mut database = Database::read(disk)?;
+    pub(crate) fn existing(root: &Path) -> Result<Option<Self>> {
+        let mut database = Database::read(root)?;
         database.has_accounts().then(|| database.add_accounts()).transpose()
     }
 
@@ -62,9 +55,9 @@ impl Accounts {
     }
 
     /// Adds the entries that are missing.
-    pub(crate) fn create(&self, disk: &Disk) -> Result<()> {
+    pub(crate) fn create(&self, root: &Path) -> Result<()> {
         // A user comes last, so that it never exists without its group and its locked password.
-        edit(disk, [Table::Groups, Table::GroupPasswords, Table::Passwords, Table::Users], |database| {
+        edit(root, [Table::Groups, Table::GroupPasswords, Table::Passwords, Table::Users], |database| {
             if database.add_accounts()? == *self {
                 return Ok(());
             }
@@ -77,36 +70,37 @@ impl Accounts {
 
 /// Removes the users and groups that careen or kubeadm made. One that someone else made under such a name stays.
 pub(crate) fn remove_all(reporter: &Reporter) -> Result<()> {
-    if remove_from(&Disk::at("/")).context("could not remove the control plane's users")? {
+    if remove_from(Path::new("/")).context("could not remove the control plane's users")? {
         reporter.detail("[reset] Removing users and groups created for rootless control-plane");
     }
     Ok(())
 }
 
-fn remove_from(disk: &Disk) -> Result<bool> {
-    let record = Path::new(GIVEN_PATHS);
-    let changed = edit(disk, [Table::Users, Table::Passwords, Table::GroupPasswords, Table::Groups], |database| {
+fn remove_from(root: &Path) -> Result<bool> {
+    let record = under(root, GIVEN_PATHS);
+    let changed = edit(root, [Table::Users, Table::Passwords, Table::GroupPasswords, Table::Groups], |database| {
         let (users, groups) = database.remove_accounts();
         let take_back = |Ids { user, group }| Ids {
             user: if users.contains(&user) { 0 } else { user },
             group: if groups.contains(&group) { 0 } else { group },
         };
-        given_paths(disk)?.iter().try_for_each(|path| ownership::change_tree(&disk.locate(path), &take_back))
+        given_paths(&record)?.iter().try_for_each(|path| ownership::change_tree(&under(root, path), &take_back))
     })?;
-    if_found(fs_err::remove_file(disk.locate(record)))?;
+    if_found(fs_err::remove_file(&record))?;
     Ok(changed)
 }
 
-pub(crate) fn given_paths(disk: &Disk) -> Result<BTreeSet<PathBuf>> {
-    let text = disk.read(Path::new(GIVEN_PATHS))?;
+/// `file` is where [`GIVEN_PATHS`] is found.
+pub(crate) fn given_paths(file: &Path) -> Result<BTreeSet<PathBuf>> {
+    let text = if_found(fs_err::read_to_string(file))?;
     serde_json::from_str(text.as_deref().unwrap_or("[]")).with_context(|| format!("could not read {GIVEN_PATHS}"))
 }
 
 /// Each file is replaced in one step, and `change` finishes whatever a kill between two of them left.
 /// A host that needs no change is not locked, because its `/etc` may be read-only.
-fn edit(disk: &Disk, order: [Table; 4], change: impl Fn(&mut Database) -> Result<()>) -> Result<bool> {
+fn edit(root: &Path, order: [Table; 4], change: impl Fn(&mut Database) -> Result<()>) -> Result<bool> {
     let attempt = || -> Result<(Database, Database)> {
-        let before = Database::read(disk)?;
+        let before = Database::read(root)?;
         let mut after = before.clone();
         change(&mut after)?;
         Ok((before, after))
@@ -114,10 +108,10 @@ fn edit(disk: &Disk, order: [Table; 4], change: impl Fn(&mut Database) -> Result
     if attempt().is_ok_and(|(before, after)| before == after) {
         return Ok(false);
     }
-    let _lock = lock(&disk.locate(Path::new("/etc/.pwd.lock")))?;
+    let _lock = lock(&under(root, "/etc/.pwd.lock"))?;
     let (before, after) = attempt()?;
     for table in order.into_iter().filter(|&table| before.text(table) != after.text(table)) {
-        let path = disk.locate(table.path());
+        let path = under(root, table.path());
         replace_atomically(&path.canonicalize().unwrap_or(path), after.text(table), 0o644)?;
     }
     Ok(true)

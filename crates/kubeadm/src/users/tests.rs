@@ -9,19 +9,19 @@ const BEFORE: [&[u8]; 4] = [
     b"root:*::\n",
 ];
 
-fn host(files: &[&[u8]]) -> (TempDir, Disk) {
+fn host(files: &[&[u8]]) -> (TempDir, PathBuf) {
     let root = tempfile::tempdir().unwrap();
     std::fs::create_dir(root.path().join("etc")).unwrap();
-    let disk = Disk::at(root.path());
-    Table::ALL.iter().zip(files).for_each(|(table, bytes)| std::fs::write(disk.locate(table.path()), bytes).unwrap());
+    let disk = root.path().to_owned();
+    Table::ALL.iter().zip(files).for_each(|(table, bytes)| std::fs::write(under(&disk, table.path()), bytes).unwrap());
     (root, disk)
 }
 
-fn contents(disk: &Disk) -> Vec<Vec<u8>> {
-    Table::ALL.iter().filter_map(|table| std::fs::read(disk.locate(table.path())).ok()).collect()
+fn contents(disk: &Path) -> Vec<Vec<u8>> {
+    Table::ALL.iter().filter_map(|table| std::fs::read(under(disk, table.path())).ok()).collect()
 }
 
-fn create(disk: &Disk) -> Accounts {
+fn create(disk: &Path) -> Accounts {
     let accounts = Accounts::planned(disk).unwrap();
     accounts.create(disk).unwrap();
     accounts

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::layout::Component;
+use crate::ownership::{Grant, Ids, Ownership};
 use crate::plan::Disk;
-use crate::plan::ownership::{Grant, Ownership};
-use crate::users::{self, Ids};
+use crate::users;
 
 const READ: u32 = 4;
 const WRITE: u32 = 2;
@@ -38,7 +38,8 @@ pub(super) fn review(component: Component, pod: &Value, grants: &[(PathBuf, Gran
         let groups = list(&shared["supplementalGroups"]).chain([&shared["fsGroup"]]).filter_map(number).collect();
         let process = Process { ids, groups, grants, disk };
         let name = container["name"].as_str().unwrap_or(component.name());
-        let user = if users::Accounts::planned(disk).is_ok_and(|accounts| accounts.of(component).user == ids.user) {
+        let user = if users::Accounts::planned(&disk.root).is_ok_and(|accounts| accounts.of(component).user == ids.user)
+        {
             format!("{} (id {})", users::name(component), ids.user)
         } else {
             ids.user.to_string()

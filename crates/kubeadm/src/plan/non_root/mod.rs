@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 
 use super::certificates::{Ca, KeyPair, Leaf};
 use super::kubeconfigs::User;
-use super::ownership::{Grant, Ownership};
 use super::{Action, Disk, PRIVATE, Plan};
 use crate::layout::Component;
+use crate::ownership::{Grant, Ids, Ownership};
 use crate::settings::ControlPlane;
-use crate::users::{self, Accounts, GIVEN_PATHS, Ids};
+use crate::users::{self, Accounts, GIVEN_PATHS};
 
 /// The name of the preflight check.
 pub(crate) const ACCESS_CHECK: &str = "NonRootAccess";
@@ -32,7 +32,7 @@ impl<'a> NonRoot<'a> {
     /// `None` where the gate is off.
     pub(super) fn planned(plane: ControlPlane<'a>, disk: &'a Disk) -> Result<Option<Self>> {
         let is_on = Gate::RootlessControlPlane.is_on(plane.cluster);
-        Ok(is_on.then(|| Accounts::planned(disk)).transpose()?.map(|accounts| Self { plane, disk, accounts }))
+        Ok(is_on.then(|| Accounts::planned(&disk.root)).transpose()?.map(|accounts| Self { plane, disk, accounts }))
     }
 
     pub(super) fn secure(&self, component: Component, pod: &mut Value) {
@@ -77,7 +77,7 @@ impl<'a> NonRoot<'a> {
     }
 
     fn give(&self, plan: &mut Plan, grants: Grants) -> Result<()> {
-        let recorded = users::given_paths(self.disk)?;
+        let recorded = users::given_paths(&self.disk.locate(GIVEN_PATHS.as_ref()))?;
         let mut given = recorded.clone();
         let changes_owner = |(_, grant): &&(PathBuf, Grant)| !matches!(grant, Grant::Open(_) | Grant::Close);
         for (path, _) in grants.iter().filter(changes_owner) {
@@ -148,7 +148,7 @@ pub(super) fn hand_over(mut plan: Plan, plane: ControlPlane<'_>, disk: &Disk) ->
     let running: Vec<_> = Component::ALL.into_iter().filter(|_| !is_on).filter_map(user_in_manifest).collect();
     if rustix::process::geteuid().is_root()
         && (is_on || !running.is_empty())
-        && let Some(accounts) = Accounts::existing(disk)?
+        && let Some(accounts) = Accounts::existing(&disk.root)?
         && (is_on || running.iter().any(|&(component, user)| u64::from(accounts.of(component).user) == user))
     {
         let non_root = NonRoot { plane, disk, accounts };

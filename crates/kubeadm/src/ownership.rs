@@ -10,7 +10,11 @@ use careen_core::{Context, Result};
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Gid, Mode, OFlags, Uid, chownat, openat, statat};
 use rustix::io::Errno;
 
-use crate::users::Ids;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Ids {
+    pub user: u32,
+    pub group: u32,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Ownership {
@@ -38,7 +42,7 @@ pub(crate) enum Grant {
 }
 
 impl Grant {
-    pub(super) fn applied_to(self, old: Ownership) -> Ownership {
+    pub(crate) fn applied_to(self, old: Ownership) -> Ownership {
         match self {
             Self::Exactly(new) => new,
             Self::Owner(ids) => Ownership { ids, ..old },
@@ -50,7 +54,7 @@ impl Grant {
     }
 
     /// A path that does not exist is passed over. The owner changes first, so a wider mode only ever serves the new one.
-    pub(super) fn apply(self, path: &Path) -> Result<()> {
+    pub(crate) fn apply(self, path: &Path) -> Result<()> {
         let Some(old) = if_found(fs_err::metadata(path))?.as_ref().map(Ownership::from) else { return Ok(()) };
         let new = self.applied_to(old);
         if new.ids != old.ids {

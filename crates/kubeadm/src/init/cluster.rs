@@ -1,20 +1,16 @@
 //! The phases of `init` that change the cluster.
 
-use std::net::SocketAddr;
-
-use careen_api::kubeadm::Taint;
 use careen_api::yaml;
 use careen_core::{Reporter, Result};
 use careen_kube::{RetryingClient, config_from_file};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Init, dns_endpoint, head_start, service_routes};
+use super::{Init, fast_start};
 use crate::layout::Component;
 use crate::plan::addons::{self, Addon, COREDNS_CONFIG_PATH, COREDNS_DEPLOYMENT_PATH, RunningCoreDns};
 use crate::plan::kubeconfigs::User;
-use crate::plan::{self, bootstrap, controller_accounts, shared_certificates, stored_config};
-use crate::settings::argument;
+use crate::plan::{self, bootstrap, shared_certificates, stored_config};
 use crate::{dry_run, health, registration, tokens};
 
 impl Init {
@@ -23,7 +19,7 @@ impl Init {
         let connect = async || {
             let limit = self.node.timeouts.kubernetes_api_call.0;
             if let Some(given) = self.options.kubeconfig.as_ref().filter(|given| **given != User::Admin.kubeconfig()) {
-                return RetryingClient::new(config_from_file(given).await?, limit);
+                return RetryingClient::from_file(given, limit).await;
             }
             let user = if self.disk.exists(&User::SuperAdmin.kubeconfig()) { User::SuperAdmin } else { User::Admin };
             let mut config = config_from_file(&user.kubeconfig()).await?;
@@ -47,24 +43,6 @@ impl Init {
             return dry_run::show_objects(objects, step);
         }
         self.client().await?.apply_all(objects).await
-    }
-
-    pub(super) async fn create_accounts(&self, step: &Reporter) -> Result<()> {
-        let accounts = controller_accounts::objects(&self.options.cluster);
-        self.apply(&accounts, step).await?;
-        if let Some(authority) = self.authority_for_pods()?.filter(|_| !accounts.is_empty()) {
-            head_start::report(
-                head_start::set_up_default_namespace(&self.client().await?.kube(), &authority).await,
-                step,
-            );
-        }
-        Ok(())
-    }
-
-    /// `None` where it is not careen's to publish.
-    fn authority_for_pods(&self) -> Result<Option<String>> {
-        let is_replaced = argument(&self.options.cluster.controller_manager.extra_args, "root-ca-file").is_some();
-        (!is_replaced && !self.options.init.dry_run).then(|| self.disk.require(&self.plane().pki("ca.crt"))).transpose()
     }
 
     pub(super) async fn upload_cluster_config(&self, step: &Reporter) -> Result<()> {
@@ -139,52 +117,15 @@ impl Init {
 
     pub(super) async fn install_kube_proxy(&self, step: &Reporter) -> Result<()> {
         self.install(addons::kube_proxy(self.plane(), &self.proxy_config)?, step).await?;
-        if self.starts_kube_proxy
-            && let Some(authority) = self.authority_for_pods()?
-        {
-            let client = self.client().await?.kube();
-            // Otherwise it would start before its role exists, be refused, and back off.
-            if self.calls_are_held() {
-                head_start::report(head_start::create_priority_class(&client, head_start::NODE_CRITICAL).await, step);
-            }
-            head_start::report(
-                head_start::start_kube_proxy(&client, self.node.registered_name(), &authority).await,
-                step,
-            );
-        }
-        Ok(())
+        fast_start::after_kube_proxy(self, step).await
     }
 
     pub(super) async fn install_coredns(&self, step: &Reporter) -> Result<()> {
         let coredns = addons::coredns(self.plane(), &self.running_coredns().await?)?;
-        if !self.starts_kube_proxy {
-            return self.install(coredns, step).await;
-        }
-        // Otherwise the scheduler would hold it back.
-        let fits_here = service_routes::has_pod_network()
-            && self.node.control_plane_taints().iter().all(|taint| *taint == Taint::control_plane())
-            && argument(&self.node.registration.kubelet_extra_args, "cloud-provider").is_none();
-        // Where every kubelet depends on this one API server, a pod loses nothing by calling it without the Service.
-        let direct = Some(self.address).filter(|address| fits_here && self.plane().endpoint() == address.to_string());
-        if direct.is_none() {
-            service_routes::wait_if_needed(&self.options.cluster, &coredns.workload, step).await?;
-        }
+        let first = fast_start::before_coredns(self, &coredns.workload, step).await?;
         self.install(coredns, step).await?;
-        if fits_here {
-            head_start::report(self.start_first_coredns(direct).await, step);
-        }
+        fast_start::after_coredns(self, first, step).await;
         Ok(())
-    }
-
-    async fn start_first_coredns(&self, direct: Option<SocketAddr>) -> Result<()> {
-        let (client, node) = (self.client().await?.kube(), self.node.registered_name());
-        head_start::create_priority_class(&client, head_start::CLUSTER_CRITICAL).await?;
-        let Some(pod) = head_start::start_coredns(&client, node, direct).await? else { return Ok(()) };
-        // Any other would answer too late to be worth the wait.
-        if direct.is_some() {
-            dns_endpoint::publish(&client, &pod, &self.options.cluster.networking.dns_domain).await?;
-        }
-        head_start::lift_not_ready_taint(&client, node).await
     }
 
     async fn running_coredns(&self) -> Result<RunningCoreDns> {

@@ -1,11 +1,8 @@
 //! `init`: makes this host the first control plane of a cluster. Running it again finishes what was left.
 
 mod cluster;
-mod dns_endpoint;
-mod head_start;
-mod late_start;
+mod fast_start;
 mod phases;
-mod service_routes;
 mod summary;
 
 use std::cell::Cell;
@@ -20,7 +17,6 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use self::late_start::HeldBack;
 use self::phases::{Task, workflow};
 use self::summary::Summary;
 use crate::crashes::CrashWatch;
@@ -76,7 +72,7 @@ pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
     let init = Init::new(options, &workflow.tasks(), reporter)?;
     let outcome = workflow.run(reporter, async |task, step| init.perform(task, step).await).await;
     // After a failure too, so that whoever mends it by hand finds every manifest.
-    outcome.and(init.held_back.release(&init.disk))
+    outcome.and(fast_start::write_manifests(&init))
 }
 
 struct Init {
@@ -92,9 +88,8 @@ struct Init {
     proxy_config: ComponentConfig,
     kubelet_started: Cell<Timestamp>,
     awaits_local_server: bool,
-    starts_kube_proxy: bool,
     has_begun: Cell<bool>,
-    held_back: HeldBack,
+    fast_start: fast_start::State,
     client: OnceCell<RetryingClient>,
 }
 
@@ -137,11 +132,9 @@ impl Init {
             "" => CertificateKey::generate()?,
             given => given.parse().map_err(|error| Failure::from(error).blame_input())?,
         };
-        let starts_kube_proxy = [Task::WaitForControlPlane, Task::KubeProxy].iter().all(|task| tasks.contains(task))
-            && !cluster.proxy.disabled
-            && !init.dry_run;
         Ok(Self {
             tokens: init.bootstrap_tokens.iter().cloned().map(Token::new).collect::<Result<_>>()?,
+            fast_start: fast_start::State::new(&options, tasks),
             options,
             node,
             address,
@@ -153,9 +146,7 @@ impl Init {
             proxy_config,
             kubelet_started: Cell::new(Timestamp::now()),
             awaits_local_server: tasks.contains(&Task::WaitForControlPlane),
-            starts_kube_proxy,
             has_begun: Cell::new(false),
-            held_back: HeldBack::default(),
             client: OnceCell::new(),
         })
     }
@@ -220,14 +211,13 @@ impl Init {
             Task::Kubeconfig(user) => disk.apply(kubeconfigs::for_user(issuer, user)?, step)?,
             Task::AnnounceManifests => step.detail(format!("[control-plane] Using manifest folder {MANIFESTS:?}")),
             Task::Manifest(component) => {
-                disk.apply(self.hold_back(component, manifests::for_component(plane, component, disk)?), step)?;
+                let plan = manifests::for_component(plane, component, disk)?;
+                disk.apply(fast_start::delay_manifest(self, component, plan), step)?;
             }
             Task::StartKubelet => self.start_kubelet(step).await?,
             Task::WaitForControlPlane if self.options.init.dry_run => step.detail(dry_run::WOULD_WAIT),
             Task::WaitForControlPlane => self.wait_for_control_plane(step).await?,
-            // This only saves time, so it is not worth a wait for a server that may be away.
-            Task::ControllerAccounts if !self.awaits_local_server => {}
-            Task::ControllerAccounts => self.create_accounts(step).await?,
+            Task::ControllerAccounts => fast_start::create_accounts(self, step).await?,
             Task::UploadClusterConfig => self.upload_cluster_config(step).await?,
             Task::UploadKubeletConfig => self.upload_kubelet_config(step).await?,
             Task::UploadCertificates => self.upload_certificates(step).await?,
@@ -266,7 +256,7 @@ impl Init {
         ));
         let healthy = async {
             health::wait_for_kubelet(&self.node, &self.disk, step).await?;
-            self.release_in_turn().await?;
+            fast_start::write_manifests_when_due(self).await?;
             health::wait_for_control_plane(self.plane(), &self.disk, step).await
         };
         CrashWatch::new(&self.node.runtime_endpoint, self.kubelet_started.get())?.guard(healthy).await

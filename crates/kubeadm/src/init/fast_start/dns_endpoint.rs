@@ -14,7 +14,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::head_start::NAMESPACE;
+use super::first_pods::NAMESPACE;
 use crate::probe::resolve;
 
 const SERVICE: &str = "kube-dns";

@@ -6,7 +6,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use careen_core::{Check, Context, Reporter, Result, Wait};
+use careen_core::{Check, Context, Result, Wait};
 use careen_kube::unless_status;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet};
 use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvVar, Node, Pod, PodTemplateSpec, ServiceAccount};
@@ -29,12 +29,6 @@ pub(super) const CLUSTER_CRITICAL: SystemPriority = (
     2_000_000_000,
     "must run in the cluster, but can be moved to another node if necessary",
 );
-
-pub(super) fn report(outcome: Result<()>, step: &Reporter) {
-    if let Err(failure) = outcome {
-        step.detail(format!("[addons] Leaving a first step to Kubernetes: {failure}"));
-    }
-}
 
 /// No pod starts without it.
 async fn publish_authority(client: &Client, namespace: &str, pem: &str) -> Result<()> {
@@ -102,12 +96,12 @@ pub(super) async fn start_coredns(client: &Client, node: &str, api_server: Optio
     let set: ReplicaSet = serde_json::from_value(set)?;
     let set = Api::namespaced(client.clone(), NAMESPACE).create(&PostParams::default(), &set).await?;
     if let Some(container) = spec.template.spec.as_mut().and_then(|pod| pod.containers.first_mut()) {
-        hurry(container, api_server);
+        speed_up_readiness(container, api_server);
     }
     create_pod(client, &set, spec.template, node).await.map(Some)
 }
 
-fn hurry(coredns: &mut Container, api_server: Option<SocketAddr>) {
+fn speed_up_readiness(coredns: &mut Container, api_server: Option<SocketAddr>) {
     // A probe that came a moment too early would be tried again only after ten seconds.
     if let Some(probe) = &mut coredns.readiness_probe {
         probe.period_seconds = Some(1);

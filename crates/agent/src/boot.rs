@@ -42,8 +42,8 @@ pub async fn run(
         }
         match (progress.has_joined(), file.founds()) {
             (false, true) => {
-                let found = async |step| found(&file, components.as_ref(), prover, &step).await;
-                reporter.step("init", "Starting the cluster", found).await?;
+                let start = async |step| start_cluster(&file, components.as_ref(), prover, &step).await;
+                reporter.step("init", "Starting the cluster", start).await?;
                 install_addons().await?;
             }
             (false, false) => {
@@ -70,7 +70,7 @@ pub async fn run(
     outcome
 }
 
-async fn found(
+async fn start_cluster(
     file: &AgentFile,
     components: Option<&ComponentSet>,
     prover: Option<&impl Prover>,

@@ -80,7 +80,7 @@ async fn install_programs(file: &AgentFile, with_runtime: bool, step: &Reporter)
         for entry in if_found(fs_err::read_dir(components.root.join(from)))?.into_iter().flatten() {
             let (source, name) = entry.map(|entry| (entry.path(), entry.file_name().display().to_string()))?;
             let is_unwanted = from == "bin" && (is_in_path(&name) || !(with_runtime || name.starts_with("kube")));
-            // It gives a local cluster its way out.
+            // Only local clusters use it, for their egress.
             if !is_unwanted && name != "slirp4netns" && !Path::new(to).join(&name).exists() {
                 let mode = fs_err::metadata(&source)?.permissions().mode() & 0o755;
                 write_atomically(&Path::new(to).join(&name), fs_err::read(&source)?, mode)?;

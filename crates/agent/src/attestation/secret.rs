@@ -36,7 +36,7 @@ impl Prover for SecretProver {
     async fn prove(&self, digest: &str) -> Result<Value> {
         let (path, machine) = (self.0.secret_file.display().to_string(), &self.0.machine);
         let text = careen_api::input::decode(&path, fs_err::read(&path)?)?;
-        let secret = text.trim_start_matches('\u{feff}').trim();
+        let secret = text.trim();
         if secret.len() < SHORTEST_SECRET {
             return Err(Failure::bad_input(format!("{path} has fewer than {SHORTEST_SECRET} characters")));
         }

@@ -84,7 +84,7 @@ pub async fn run_verifier(
         let never = tokio::select! {
             never = server::serve(listener, tls, &verifier) => never,
             never = verifier.keep_approving() => never,
-            never = verifier.keep_up() => never,
+            never = verifier.keep_reconciling() => never,
         };
         Ok(never)
     };
@@ -197,13 +197,13 @@ impl<R: Records> Verifier<R> {
         Ok(())
     }
 
-    async fn keep_up(&self) -> Infallible {
+    async fn keep_reconciling(&self) -> Infallible {
         loop {
             sleep(RESYNC_PERIOD).await;
             let round = async {
                 let client = connect(&self.kubeconfig).await?;
                 require_attestation(&client).await?;
-                self.forget_the_gone(&client).await
+                self.prune_enrolments(&client).await
             };
             if let Err(failure) = round.await {
                 self.reporter.warn(format!("could not tidy up: {failure}"));
@@ -211,7 +211,7 @@ impl<R: Records> Verifier<R> {
         }
     }
 
-    async fn forget_the_gone(&self, client: &RetryingClient) -> Result<()> {
+    async fn prune_enrolments(&self, client: &RetryingClient) -> Result<()> {
         let nodes = Api::<Node>::all(client.kube()).list_metadata(&Default::default()).await?;
         let names: std::collections::HashSet<_> = nodes.iter().map(ResourceExt::name_any).collect();
         for stored in enrolment::list(&client.kube()).await? {

@@ -29,11 +29,11 @@ pub(super) async fn run(path: &Path, reporter: &Reporter) -> Result<()> {
 
 async fn set_up(file: AgentFile, prover: Option<&impl Prover>, reporter: &Reporter) -> Result<()> {
     let (addons, cluster) = (file.documents.addons.clone(), file.documents.cluster.clone().unwrap_or_default());
-    let furnish = async || {
+    let install_addons = async || {
         let addons = BootstrapAddons::check(&addons, &cluster.kubernetes_version, reporter).await?;
         install_bootstrap_addons(addons, reporter).await
     };
-    Box::pin(careen_agent::run(file, prover, aws::attach_volume, furnish, reporter)).await
+    Box::pin(careen_agent::run(file, prover, aws::attach_volume, install_addons, reporter)).await
 }
 
 pub(super) async fn verify(path: &Path, kubeconfig: &Path, reporter: &Reporter) -> Result<()> {

@@ -37,7 +37,7 @@ impl Archive {
     fn passphrase(&self) -> Result<Option<String>> {
         let Some(path) = &self.passphrase_file else { return Ok(None) };
         let text = careen_api::input::decode(path, fs_err::read(path)?)?;
-        let line = text.trim_start_matches('\u{feff}').lines().next().filter(|line| !line.is_empty());
+        let line = text.lines().next().filter(|line| !line.is_empty());
         line.map(|line| Some(line.to_owned()))
             .ok_or_else(|| Failure::bad_input(format!("the first line of {path} is empty")))
     }

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 
+use careen_api::input::decode;
 use careen_api::kubeadm::{ClusterConfiguration, NodeRegistration, Timeouts};
 use careen_core::files::{if_found, write_atomically};
 use careen_core::{Context, Failure, Reporter, Result};
@@ -38,7 +39,7 @@ pub async fn restore(
     let (saved, host, disk) = (backup.description.clone(), Host::observe(), Disk::at("/"));
     reporter.detail(format!("[restore] The backup of {} from {:.0} is whole", saved.node_name, saved.created));
     let address = choose_address(&backup, address, &host)?;
-    adapt(&mut backup, address, &host);
+    adapt(&mut backup, address, &host)?;
     let pod = |component: Component| PodFile::parse(text_of(&backup, &component.manifest())?);
     let (api_server, etcd) = (pod(Component::ApiServer)?, pod(Component::Etcd)?);
     let cluster = layout_of(&api_server, Some(&etcd))?;
@@ -66,12 +67,12 @@ pub async fn restore(
         reporter.step("etcd", "Restore etcd's data", restore).await?;
     }
     for (path, file) in pods {
-        if let Ok(pod) = PodFile::parse(String::from_utf8_lossy(&file.content).into_owned()) {
+        let text = decode(&path.display().to_string(), &file.content);
+        if let Some(pod) = text.as_ref().ok().and_then(|text| PodFile::parse(text.clone()).ok()) {
             create_missing_volumes(&pod, &recorder)?;
         }
         match Component::ALL.into_iter().find(|component| component.manifest() == *path) {
-            Some(component) => disk
-                .apply(manifests::adopt(plane, component, &String::from_utf8_lossy(&file.content), &disk)?, reporter)?,
+            Some(component) => disk.apply(manifests::adopt(plane, component, &text?, &disk)?, reporter)?,
             None => write_file(path, file)?,
         }
     }
@@ -104,19 +105,21 @@ fn choose_address(backup: &Backup, given: Option<IpAddr>, host: &Host) -> Result
     Ok(new)
 }
 
-fn adapt(backup: &mut Backup, address: IpAddr, host: &Host) {
+fn adapt(backup: &mut Backup, address: IpAddr, host: &Host) -> Result<()> {
     let (old, name) = (backup.description.address.to_string(), &backup.description.node_name);
     let own = [User::Kubelet, User::ControllerManager, User::Scheduler].map(User::kubeconfig).into_iter();
     for path in
         own.chain(Component::ALL.map(Component::manifest)).chain([KUBELET_FLAGS, KUBELET_CONFIG].map(PathBuf::from))
     {
         let Some(file) = backup.files.get_mut(&path) else { continue };
-        let mut text = replace_address(&String::from_utf8_lossy(&file.content), &old, &address.to_string());
+        let mut text =
+            replace_address(&decode(&path.display().to_string(), &file.content)?, &old, &address.to_string());
         if path == Path::new(KUBELET_FLAGS) && host.name != *name && !text.contains("--hostname-override") {
             text = text.replacen("=\"", &format!("=\"--hostname-override={name} "), 1);
         }
         file.content = text.into();
     }
+    Ok(())
 }
 
 /// Not where it is part of a longer address, or of a range.

@@ -60,7 +60,7 @@ impl Join {
             ControlPlaneTask::JoinEtcd { early } => {
                 let is_due = early == Gate::KubeletLocalMode.is_on(plane.cluster) || self.options.only_phase.is_some();
                 match plane.cluster.etcd.local.as_ref().filter(|_| is_due) {
-                    Some(_) if self.is_dry_run() => self.membership(plane).await?.rehearse(plane, disk, step).await?,
+                    Some(_) if self.is_dry_run() => self.membership(plane).await?.dry_run(plane, disk, step).await?,
                     Some(local) => {
                         self.recorder.claim_etcd(&local.data_dir)?;
                         self.membership(plane).await?.join(plane, disk, self.crash_watch()?, step).await?;

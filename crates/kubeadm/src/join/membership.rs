@@ -5,10 +5,11 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use careen_core::{Check, Failure, Reporter, Result, Wait};
 use careen_kube::RetryingClient;
 use futures::future::join_all;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use crate::crashes::CrashWatch;
 use crate::etcd::{Etcd, Member, describe, discard_member, likely_members, removal_command};
@@ -54,19 +55,25 @@ impl Membership {
     /// Refuses a join that etcd would refuse: before 3.7, it takes no new member while one that votes is away.
     pub(super) async fn check(&self, plane: ControlPlane<'_>, disk: &Disk) -> Result<()> {
         let deadline = Instant::now() + SILENCE_LIMIT;
-        loop {
-            let members = self.members(plane.node.timeouts.etcd_api_call.0).await?;
-            self.require_matching_data(&members, plane, disk)?;
-            // The list has come through a quorum.
-            if self.own(&members).is_some() || plane.cluster.release().joins_etcd_with_quorum {
-                return Ok(());
+        // Only a silent member is worth another look.
+        let look = || async {
+            match self.silent_voter(plane, disk).await {
+                Ok(Some(silence)) => Err(silence),
+                outcome => Ok(outcome.map(drop)),
             }
-            match self.first_silent(members.iter().filter(|member| !member.is_learner)).await {
-                None => return Ok(()),
-                Some(failure) if Instant::now() >= deadline => return Err(failure),
-                Some(_) => sleep(SILENCE_LIMIT / 16).await,
-            }
+        };
+        let pauses = ConstantBuilder::new().with_delay(SILENCE_LIMIT / 16).without_max_times();
+        look.retry(pauses).when(|_| Instant::now() < deadline).await?
+    }
+
+    async fn silent_voter(&self, plane: ControlPlane<'_>, disk: &Disk) -> Result<Option<Failure>> {
+        let members = self.members(plane.node.timeouts.etcd_api_call.0).await?;
+        self.require_matching_data(&members, plane, disk)?;
+        // The list has come through a quorum.
+        if self.own(&members).is_some() || plane.cluster.release().joins_etcd_with_quorum {
+            return Ok(None);
         }
+        Ok(self.first_silent(members.iter().filter(|member| !member.is_learner)).await)
     }
 
     fn require_matching_data(&self, members: &[Member], plane: ControlPlane<'_>, disk: &Disk) -> Result<()> {
@@ -99,7 +106,7 @@ impl Membership {
     }
 
     /// The manifest that a join would write now.
-    pub(super) async fn rehearse(&self, plane: ControlPlane<'_>, disk: &Disk, step: &Reporter) -> Result<()> {
+    pub(super) async fn dry_run(&self, plane: ControlPlane<'_>, disk: &Disk, step: &Reporter) -> Result<()> {
         step.detail(format!("[dryrun] Would add an etcd member at {}", self.peer_url));
         let members = self.members(plane.node.timeouts.etcd_api_call.0).await?;
         disk.apply(manifests::for_joining_etcd(plane, &peers(&members), disk)?, step)

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use careen_api::input::decode;
 use careen_api::kubeadm::ClusterConfiguration;
 use careen_api::yaml;
 use careen_core::{Context, Failure, Result};
@@ -284,7 +285,7 @@ pub fn embedded_certificate(kubeconfig: &str) -> Result<Certificate> {
     let mut document: Value = yaml::from_str(kubeconfig)?;
     let data = current_entry(&mut document, "user")?.get(CERTIFICATE_FIELD).and_then(Value::as_str);
     let pem = STANDARD.decode(data.context("it has no embedded client certificate")?);
-    Ok(Certificate::from_pem(&String::from_utf8_lossy(&pem.context("its client certificate is not base64")?))?)
+    Ok(Certificate::from_pem(&decode("its client certificate", pem.context("its client certificate is not base64")?)?)?)
 }
 
 /// The `user` or the `cluster` of a kubeconfig's current context.

@@ -33,7 +33,7 @@ pub(super) struct Change {
     /// The tag that etcd must be healthy on before its new file is written.
     pub etcd_via: Option<&'static str>,
     /// The tags of etcd that this change needs beside the release's own.
-    pub etcd_detours: Vec<String>,
+    pub etcd_extra_tags: Vec<String>,
     pub pin: Option<Pin>,
 }
 
@@ -106,7 +106,7 @@ impl Change {
         let image = images::etcd(&wanted.cluster);
         let takes_image = files.iter().any(|file| file.component == Some(Component::Etcd) && file.new.contains(&image));
         let (local, etcd_via) = (with_identity(&wanted.cluster, etcd.as_ref()), route.via.filter(|_| takes_image));
-        Ok(Self { local, wanted, files, warnings, etcd_via, etcd_detours: route.detours(running), pin })
+        Ok(Self { local, wanted, files, warnings, etcd_via, etcd_extra_tags: route.extra_tags(running), pin })
     }
 
     pub(super) fn plan_for_etcd_at(&self, tag: &str, installed: &Installed, disk: &Disk) -> Result<Plan> {

@@ -37,7 +37,7 @@ impl Route {
         if wanted[..2] == own[..2] {
             return Self::default();
         }
-        let stone = stone_of(major, minor);
+        let stone = intermediate_tag(major, minor);
         let least = stone.and_then(version_of).unwrap_or([major, minor, 0]);
         let rule = format!("etcd's guide wants all members at {} or later before {}", show(least), show(wanted));
         let via = stone.filter(|_| own < least);
@@ -52,20 +52,20 @@ impl Route {
             return Self { via, halt: None };
         }
         let rule = format!("etcd moves one minor at a time towards {}", show(wanted));
-        match stone_of(major, next).filter(|tag| can_have(tag)) {
+        match intermediate_tag(major, next).filter(|tag| can_have(tag)) {
             Some(tag) => halt(via, tag, rule),
             None => halt(None, running, rule),
         }
     }
 
     /// The tags on it that neither the cluster nor the release has brought.
-    pub(super) fn detours(&self, running: &str) -> Vec<String> {
+    pub(super) fn extra_tags(&self, running: &str) -> Vec<String> {
         let end = self.halt.as_ref().map(|halt| halt.tag.as_str()).filter(|tag| *tag != running);
         self.via.into_iter().chain(end).map(str::to_owned).collect()
     }
 }
 
-fn stone_of(major: u32, minor: u32) -> Option<&'static str> {
+fn intermediate_tag(major: u32, minor: u32) -> Option<&'static str> {
     ETCD_STEPPING_STONES.into_iter().find(|tag| version_of(tag).is_some_and(|it| it[..2] == [major, minor]))
 }
 

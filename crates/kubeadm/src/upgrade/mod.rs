@@ -150,7 +150,7 @@ impl Upgrade {
         );
         let change = 'planning: loop {
             let change = Change::plan(&options, &installed, &recorder.current().patches, &survey, &missing, &disk)?;
-            for tag in &change.etcd_detours {
+            for tag in &change.etcd_extra_tags {
                 let image = etcd_image(&change.wanted.cluster, tag);
                 if let Err(failure) = etcd_images::obtain(&image, &installed.node, only_looks, reporter).await {
                     reporter.warn(format!("could not get {image}: {failure}"));

@@ -5,8 +5,9 @@ mod database;
 use std::collections::BTreeSet;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use careen_core::files::{if_found, replace_atomically};
 use careen_core::{Context, Failure, Reporter, Result};
 use rustix::fs::{FlockOperation, fcntl_lock};
@@ -20,7 +21,8 @@ use crate::ownership::{self, Ids};
 pub(crate) const GIVEN_PATHS: &str = "/etc/kubernetes/.non-root-paths";
 
 const KEY_READERS: &str = "kubeadm-sa-key-readers";
-const LOCK_LIMIT: Duration = Duration::from_secs(15);
+/// Fifteen seconds in all.
+const LOCK_RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(300);
 
 /// Of the component's user, and of that user's own group.
 pub(crate) fn name(component: Component) -> &'static str {
@@ -122,18 +124,15 @@ fn lock(path: &Path) -> Result<std::fs::File> {
     fs_err::create_dir_all(path.parent().unwrap_or(path))?;
     let failed = || format!("could not lock {}", path.display());
     let file = std::fs::File::options().write(true).create(true).truncate(false).mode(0o600).open(path);
-    let (file, deadline) = (file.with_context(failed)?, Instant::now() + LOCK_LIMIT);
-    loop {
-        match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
-            Err(Errno::AGAIN | Errno::ACCESS) if Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(50));
-            }
-            Err(Errno::AGAIN | Errno::ACCESS) => {
-                let failure = Failure::new(failed()).because("another program is editing this host's users");
-                return Err(failure.hint("run this command again when that has ended"));
-            }
-            outcome => return outcome.map(|()| file).with_context(failed),
+    let file = file.with_context(failed)?;
+    let is_held = |error: &Errno| matches!(*error, Errno::AGAIN | Errno::ACCESS);
+    let take = || fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive);
+    match take.retry(LOCK_RETRIES).sleep(std::thread::sleep).when(is_held).call() {
+        Err(error) if is_held(&error) => {
+            let failure = Failure::new(failed()).because("another program is editing this host's users");
+            Err(failure.hint("run this command again when that has ended"))
         }
+        outcome => outcome.map(|()| file).with_context(failed),
     }
 }
 

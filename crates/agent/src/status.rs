@@ -12,9 +12,9 @@ use careen_kube::RetryingClient;
 use careen_kube::controller::status::event;
 use careen_kubeadm::node::{has_systemd, kubelet_kubeconfig, write_owned};
 use jiff::Timestamp;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use crate::enrol;
 use crate::host::is_node;
@@ -115,7 +115,7 @@ fn to_console(line: &str) {
 async fn send_event(is_warning: bool, reason: &str, message: &str) -> Result<()> {
     let path = Some(Path::new(enrol::DISCOVERY).to_owned()).filter(|path| path.exists());
     let client = RetryingClient::from_file(&path.unwrap_or_else(kubelet_kubeconfig), EVENT_LIMIT).await?;
-    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+    let review = SelfSubjectReview::default();
     let own = client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).await?;
     let user = own["status"]["userInfo"]["username"].as_str();
     let name = user.and_then(|user| user.strip_prefix("system:node:")).context("it is no node")?;

@@ -4,9 +4,10 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use careen_api::kubeadm::ClusterConfiguration;
+use careen_api::yaml;
 use careen_core::{Check, Reporter, Result, Wait};
 use careen_kube::RetryingClient;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::layout::Component;
 use crate::plan::Disk;
@@ -32,21 +33,7 @@ pub(crate) async fn a_job_runs(
 ) -> Result<()> {
     let Some(scheduler) = PodFile::of(Component::Scheduler, &Disk::at("/"))? else { return Ok(()) };
     let limit = node.timeouts.control_plane_component_health_check.0;
-    let here = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.registered_name()]}]});
-    let pod = json!({
-        "restartPolicy": "Never",
-        "hostNetwork": !on_pod_network,
-        "automountServiceAccountToken": false,
-        "priorityClassName": "system-cluster-critical",
-        "tolerations": [{"operator": "Exists"}],
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}},
-        "securityContext": {"runAsUser": 65534, "runAsNonRoot": true},
-        "containers": [{"name": "check", "image": scheduler.image(), "command": ["kube-scheduler", "--version"]}],
-    });
-    // It removes itself, even if this process is killed.
-    let spec = json!({"activeDeadlineSeconds": limit.as_secs().max(1), "ttlSecondsAfterFinished": 30, "template": {"spec": pod}});
-    let job =
-        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"generateName": "careen-check-"}, "spec": spec});
+    let job = trial_job(node.registered_name(), scheduler.image(), on_pod_network, limit)?;
     let created: Value = client.create(JOBS, &job).await?;
     let path = format!("{JOBS}/{}", created["metadata"]["name"].as_str().unwrap_or_default());
     let has_run = async || {
@@ -63,4 +50,30 @@ pub(crate) async fn a_job_runs(
     let wait = Wait::new("a trial Job", limit);
     step.step("job", "Run a trial Job", |_| wait.poll(has_run)).await?;
     client.delete(&format!("{path}?propagationPolicy=Background")).await
+}
+
+fn trial_job(node: &str, image: &str, on_pod_network: bool, limit: Duration) -> Result<Value> {
+    let mut job: Value = yaml::from_str(include_str!("trial-job.yaml"))?;
+    job["spec"]["activeDeadlineSeconds"] = limit.as_secs().max(1).into();
+    let pod = &mut job["spec"]["template"]["spec"];
+    pod["hostNetwork"] = (!on_pod_network).into();
+    pod["containers"][0]["image"] = image.into();
+    let required = &mut pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    required["nodeSelectorTerms"][0]["matchFields"][0]["values"] = vec![node].into();
+    Ok(job)
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::batch::v1::Job;
+
+    use super::*;
+
+    #[test]
+    fn the_trial_job_has_only_fields_that_a_job_has() {
+        let job = trial_job("a", "scheduler:1", true, Duration::ZERO).unwrap();
+        let typed: Job = serde_json::from_value(job.clone()).unwrap();
+        assert_eq!(serde_json::to_value(typed).unwrap(), job);
+        assert_eq!(job["spec"]["template"]["spec"]["containers"][0]["command"][1], "--version");
+    }
 }

@@ -5,7 +5,8 @@ use base64::engine::general_purpose::STANDARD;
 use careen_kubeadm::node::CONTROL_PLANE_LABELS;
 use careen_pki::PublicKey;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{Node, NodeSpec};
+use kube::api::ObjectMeta;
 
 use super::enrolment::Enrolment;
 use super::{Claim, Machine, Reason, Refusal, Request};
@@ -55,7 +56,7 @@ pub(super) fn admit(
     }
 }
 
-pub(super) fn node_object(machine: &Machine, claim: &Claim) -> Value {
+pub(super) fn node_object(machine: &Machine, claim: &Claim) -> serde_json::Result<Node> {
     let (mut labels, mut taints) = (machine.labels.clone(), machine.taints.clone());
     // Whatever selects control planes must never run on a worker.
     labels.remove(CONTROL_PLANE_LABELS[0]);
@@ -68,16 +69,17 @@ pub(super) fn node_object(machine: &Machine, claim: &Claim) -> Value {
             taints.push(taint.clone());
         }
     }
-    json!({
-        "metadata": {"name": machine.node_name, "labels": labels},
-        "spec": {"providerID": machine.provider_id, "taints": taints},
-    })
+    let metadata = ObjectMeta { name: Some(machine.node_name.clone()), labels: Some(labels), ..ObjectMeta::default() };
+    let taints = serde_json::from_value(serde_json::to_value(taints)?)?;
+    let spec = NodeSpec { provider_id: Some(machine.provider_id.clone()), taints, ..NodeSpec::default() };
+    Ok(Node { metadata, spec: Some(spec), status: None })
 }
 
 #[cfg(test)]
 mod tests {
     use careen_api::kubeadm::Taint;
     use careen_pki::{KeyAlgorithm, PrivateKey};
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -113,7 +115,7 @@ mod tests {
         let labels = [(CONTROL_PLANE_LABELS[0].into(), String::new())].into();
         let machine = Machine { node_name: "a".into(), labels, taints: vec![taint("recorded")], ..Machine::default() };
         let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256).unwrap();
-        let node = node_object(&machine, &Claim { taints: vec![taint("asked")], ..claim_of(&key) });
+        let node = json!(node_object(&machine, &Claim { taints: vec![taint("asked")], ..claim_of(&key) }).unwrap());
         assert_eq!(node["metadata"]["labels"], json!({"kubernetes.io/hostname": "a"}));
         assert_eq!(node["spec"]["taints"], json!([taint("recorded")]));
     }

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 const FORMAT: u64 = 1;
 const PREFIX: &str = "careen-enrolment-";
@@ -61,8 +61,10 @@ pub(super) async fn list(client: &Client) -> Result<Vec<Stored>> {
 /// Fails if another verifier has written since `earlier` was read.
 pub(super) async fn store(client: &Client, node: &str, new: &Enrolment, earlier: Option<Stored>) -> Result<()> {
     let (name, version) = (format!("{PREFIX}{node}"), earlier.and_then(|earlier| earlier.version));
-    let metadata = json!({"name": name, "labels": {LABEL: ""}, "resourceVersion": version});
-    let map = serde_json::from_value(json!({"metadata": metadata, "data": {ENTRY: versioned(FORMAT, new)?}}))?;
+    let mut map = ConfigMap { data: Some([(ENTRY.into(), versioned(FORMAT, new)?)].into()), ..ConfigMap::default() };
+    map.metadata.name = Some(name.clone());
+    map.metadata.resource_version.clone_from(&version);
+    map.labels_mut().insert(LABEL.into(), String::new());
     let written = match version {
         None => api(client).create(&PostParams::default(), &map).await,
         Some(_) => api(client).replace(&name, &PostParams::default(), &map).await,

@@ -6,12 +6,12 @@ use aws_lc_rs::hmac;
 use careen_api::agent::{ListedMachine, MachineList, SHORTEST_SECRET, SecretAttestation};
 use careen_core::{Failure, Result};
 use careen_pki::AltName;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Machine, Prover, Reason, Records, Rejection};
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Proof {
     machine: String,
     /// HMAC-SHA256 of the digest, in hexadecimal.
@@ -40,7 +40,8 @@ impl Prover for SecretProver {
         if secret.len() < SHORTEST_SECRET {
             return Err(Failure::bad_input(format!("{path} has fewer than {SHORTEST_SECRET} characters")));
         }
-        Ok(json!({"machine": machine, "mac": hex::encode(hmac::sign(&key_of(secret), digest.as_bytes()))}))
+        let mac = hex::encode(hmac::sign(&key_of(secret), digest.as_bytes()));
+        Ok(serde_json::to_value(Proof { machine: machine.clone(), mac })?)
     }
 }
 

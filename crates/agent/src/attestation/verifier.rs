@@ -136,7 +136,7 @@ impl<R: Records> Verifier<R> {
     }
 
     async fn grant(&self, client: &RetryingClient, machine: &Machine, claim: &Claim, key: &PublicKey) -> Result<Grant> {
-        let node: Node = serde_json::from_value(admission::node_object(machine, claim))?;
+        let node = admission::node_object(machine, claim)?;
         let created = Api::all(client.kube()).create(&PostParams::default(), &node).await;
         unless_status(409, created).context("could not create the Node")?;
 

@@ -6,7 +6,7 @@ use careen_api::yaml;
 use careen_core::files::{if_found, write_atomically};
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, to_value};
 
 use crate::crashes::{quote, tail};
 use crate::cri::Runtime;
@@ -76,13 +76,14 @@ async fn run_in_pod(
     // The kubelet would expand $(NAME).
     let command: Vec<_> =
         [tool.to_owned()].into_iter().chain(arguments.iter().map(|word| word.replace('$', "$$"))).collect();
-    let container = json!({"name": POD, "image": etcd.image(), "command": command, "volumeMounts": [{"name": "data", "mountPath": folder}]});
-    let spec = json!({
-        "restartPolicy": "Never", "hostNetwork": true, "containers": [container],
-        "volumes": [{"name": "data", "hostPath": {"path": folder}}],
-    });
-    let pod =
-        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": POD, "namespace": "kube-system"}, "spec": spec});
+    let mut pod: Value = yaml::from_str(include_str!("restore-pod.yaml"))?;
+    pod["metadata"]["name"] = POD.into();
+    pod["spec"]["volumes"][0]["hostPath"]["path"] = to_value(folder)?;
+    let container = &mut pod["spec"]["containers"][0];
+    container["name"] = POD.into();
+    container["image"] = etcd.image().into();
+    container["command"] = command.into();
+    container["volumeMounts"][0]["mountPath"] = to_value(folder)?;
     let (runtime, since) = (Runtime::at(&node.runtime_endpoint)?, Timestamp::now().as_nanosecond());
     write_atomically(manifest, yaml::to_string(&pod)?, 0o600)?;
     kubelet::start(node, &Recorder::open(false)?, step).await?;

@@ -3,15 +3,14 @@
 //! It is fetched before the kubelet starts. A kubelet that bootstraps itself runs anonymously at first, is refused
 //! by every watch, and backs off. This way a refusal also leaves no file behind.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use careen_core::{Check, Context, Failure, Result, Wait};
 use careen_kube::RetryingClient;
 use careen_pki::{KeyAlgorithm, PrivateKey, Profile};
-use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
 use kube::Api;
+use kube::api::ObjectMeta;
 use kube::runtime::watcher;
-use serde_json::json;
 
 use crate::plan::kubeconfigs::NODES_GROUP;
 use crate::settings::Node;
@@ -19,16 +18,14 @@ use crate::settings::Node;
 /// The PEM certificate and its key. The request is the one that a kubelet makes, so the same rules approve it.
 pub(super) async fn request(node: &Node, client: &RetryingClient) -> Result<(String, PrivateKey)> {
     let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256)?;
-    let request = json!({
-        "apiVersion": "certificates.k8s.io/v1",
-        "kind": "CertificateSigningRequest",
-        "metadata": {"generateName": "csr-"},
-        "spec": {
-            "request": STANDARD.encode(Profile::client(&node.kubelet_user(), &[NODES_GROUP]).signing_request(&key)?),
-            "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
-            "usages": ["digital signature", "client auth"],
-        },
-    });
+    let spec = CertificateSigningRequestSpec {
+        request: ByteString(Profile::client(&node.kubelet_user(), &[NODES_GROUP]).signing_request(&key)?.into()),
+        signer_name: "kubernetes.io/kube-apiserver-client-kubelet".into(),
+        usages: Some(vec!["digital signature".into(), "client auth".into()]),
+        ..Default::default()
+    };
+    let metadata = ObjectMeta { generate_name: Some("csr-".into()), ..ObjectMeta::default() };
+    let request = CertificateSigningRequest { metadata, spec, status: None };
     let created = client.create("/apis/certificates.k8s.io/v1/certificatesigningrequests", &request).await?;
     let name = created["metadata"]["name"].as_str().context("the signing request was given no name")?;
     let selection = watcher::Config::default().fields(&format!("metadata.name={name}"));

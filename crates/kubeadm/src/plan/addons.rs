@@ -7,8 +7,8 @@ use careen_core::Result;
 use serde_json::{Value, json};
 
 use super::objects::{
-    JOINING_GROUP, SYSTEM, cluster_role, cluster_role_binding, config_map, group, readable_by, service_account,
-    service_account_subject,
+    JOINING_GROUP, SYSTEM, cluster_role_binding, config_map, group, readable_by, service_account,
+    service_account_subject, tcp_port,
 };
 use super::stored_config::ComponentConfig;
 use super::{images, patch};
@@ -40,32 +40,25 @@ pub(crate) fn coredns(plane: ControlPlane<'_>, running: &RunningCoreDns) -> Resu
     let cluster = plane.cluster;
     let mut workload: Value = yaml::from_str(include_str!("templates/coredns.yaml"))?;
     if let Some(replicas) = running.replicas {
-        workload["spec"]["replicas"] = json!(replicas);
+        workload["spec"]["replicas"] = replicas.into();
     }
     let container = &mut workload["spec"]["template"]["spec"]["containers"][0];
-    container["image"] = json!(images::coredns(cluster));
+    container["image"] = images::coredns(cluster).into();
     if cluster.release().names_probe_ports {
         for (probe, name) in [("livenessProbe", "liveness-probe"), ("readinessProbe", "readiness-probe")] {
-            let number = std::mem::replace(&mut container[probe]["httpGet"]["port"], json!(name));
-            extend(&mut container["ports"], [json!({"name": name, "containerPort": number, "protocol": "TCP"})]);
+            let number = std::mem::replace(&mut container[probe]["httpGet"]["port"], name.into());
+            extend(&mut container["ports"], [tcp_port(name, serde_json::from_value(number)?)]);
         }
     }
     let mut lines = patch_and_note(plane, Target::CoreDnsDeployment, &mut workload)?;
     lines.push("[addons] Applied essential addon: CoreDNS".into());
 
-    let watch = |group, resources| json!({"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]});
-    let rules = [
-        watch("", &["endpoints", "services", "pods", "namespaces"][..]),
-        watch("discovery.k8s.io", &["endpointslices"]),
-    ];
-    let mut support = vec![
-        service_account("coredns"),
-        cluster_role("system:coredns", json!(rules)),
-        cluster_role_binding("system:coredns", "system:coredns", service_account_subject("coredns")),
-        dns_service(cluster)?,
-    ];
+    let mut service: Value = yaml::from_str(include_str!("templates/coredns-service.yaml"))?;
+    service["spec"]["clusterIP"] = dns_service_address(cluster)?.to_string().into();
+    let mut support = yaml::documents(include_str!("templates/coredns-support.yaml"))?;
+    support.push(service);
     if !running.has_corefile {
-        support.push(config_map(SYSTEM, "coredns", json!({"Corefile": corefile(cluster)})));
+        support.push(config_map(SYSTEM, "coredns", &[("Corefile", corefile(cluster))]));
     }
     Ok(Addon { support, workload, lines })
 }
@@ -75,26 +68,6 @@ fn corefile(cluster: &ClusterConfiguration) -> String {
     include_str!("templates/Corefile")
         .replace("$CACHE_OPTIONS", if images::coredns_version(cluster) >= CACHE_DISABLE_SINCE { uncached } else { "" })
         .replace("$DOMAIN", &cluster.networking.dns_domain)
-}
-
-fn dns_service(cluster: &ClusterConfiguration) -> Result<Value> {
-    let port =
-        |name, number, protocol| json!({"name": name, "port": number, "targetPort": number, "protocol": protocol});
-    Ok(json!({
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {
-            "name": "kube-dns",
-            "namespace": SYSTEM,
-            "labels": {"k8s-app": "kube-dns", "kubernetes.io/cluster-service": "true", "kubernetes.io/name": "CoreDNS"},
-            "annotations": {"prometheus.io/port": "9153", "prometheus.io/scrape": "true"},
-        },
-        "spec": {
-            "clusterIP": dns_service_address(cluster)?,
-            "selector": {"k8s-app": "kube-dns"},
-            "ports": [port("dns", 53, "UDP"), port("dns-tcp", 53, "TCP"), port("metrics", 9153, "TCP")],
-        },
-    }))
 }
 
 /// The user's document over kubeadm's defaults.
@@ -108,7 +81,7 @@ pub(crate) fn kube_proxy_config(plane: ControlPlane<'_>, given: Option<&Value>) 
     }
     let mut config = ComponentConfig::new(include_str!("templates/kube-proxy.yaml"), &recommended, given)?;
     if config.document["mode"] == "" {
-        config.document["mode"] = json!(plane.cluster.release().proxy_mode);
+        config.document["mode"] = plane.cluster.release().proxy_mode.into();
     }
     Ok(config)
 }
@@ -116,16 +89,15 @@ pub(crate) fn kube_proxy_config(plane: ControlPlane<'_>, given: Option<&Value>) 
 pub(crate) fn kube_proxy(plane: ControlPlane<'_>, config: &ComponentConfig) -> Result<Addon> {
     let mut workload: Value = yaml::from_str(include_str!("templates/kube-proxy-daemon-set.yaml"))?;
     let container = &mut workload["spec"]["template"]["spec"]["containers"][0];
-    container["image"] = json!(images::kubernetes(plane.cluster, "kube-proxy"));
+    container["image"] = images::kubernetes(plane.cluster, "kube-proxy").into();
     extend(&mut container["env"], plane.node.host.proxy_variables.iter().map(|variable| json!(variable)));
     let mut lines = patch_and_note(plane, Target::KubeProxyDaemonSet, &mut workload)?;
     lines.push("[addons] Applied essential addon: kube-proxy".into());
 
     let kubeconfig = include_str!("templates/kube-proxy-kubeconfig.yaml").replace("$SERVER", &plane.cluster_url());
-    let data =
-        json!({"config.conf": yaml::to_string(&config.document)?.trim_end(), "kubeconfig.conf": kubeconfig.trim_end()});
-    let mut files = config.config_map("kube-proxy", data);
-    files["metadata"]["labels"] = json!({"app": "kube-proxy"});
+    let data = [("config.conf", yaml::to_string(&config.document)?), ("kubeconfig.conf", kubeconfig)];
+    let mut files = config.config_map("kube-proxy", &mut data.map(|(key, text)| (key, text.trim_end().to_owned())));
+    files["metadata"]["labels"]["app"] = "kube-proxy".into();
     let mut support = readable_by(files, "kube-proxy", &[group(JOINING_GROUP)]);
     support.push(service_account("kube-proxy"));
     support.push(cluster_role_binding(

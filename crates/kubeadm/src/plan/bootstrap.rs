@@ -4,11 +4,11 @@ use careen_api::kubeadm::BootstrapToken as TokenSettings;
 use careen_core::{Context, Failure, Result};
 use careen_pki::{BootstrapToken, Kubeconfig};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::certificates::{ADMINS_GROUP, KUBELET_CLIENT};
 use super::kubeconfigs::{self, NODES_GROUP};
-use super::objects::{JOINING_GROUP, cluster_role, cluster_role_binding, config_map, group, readable_by, secret, user};
+use super::objects::{JOINING_GROUP, cluster_role_binding, config_map, group, readable_by, reader_role, secret, user};
 use crate::settings::ControlPlane;
 
 pub(crate) const CLUSTER_INFO_PATH: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
@@ -71,7 +71,7 @@ pub const AUTOMATIC_APPROVALS: [(&str, &str, &str); 2] = [
 /// Where nodes are attested, the verifier approves in place of the bindings.
 pub(crate) fn joining_rules(is_attested: bool) -> Vec<Value> {
     let mut rules = vec![
-        cluster_role("kubeadm:get-nodes", json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}])),
+        reader_role("kubeadm:get-nodes", "nodes"),
         cluster_role_binding("kubeadm:get-nodes", "kubeadm:get-nodes", group(JOINING_GROUP)),
         cluster_role_binding("kubeadm:kubelet-bootstrap", "system:node-bootstrapper", group(JOINING_GROUP)),
         kubelet_client_binding(),
@@ -85,10 +85,10 @@ pub(crate) fn joining_rules(is_attested: bool) -> Vec<Value> {
 /// `cluster-info`, already signed so that no node waits for the controller manager, and open to anyone.
 pub(crate) fn cluster_info(plane: ControlPlane<'_>, authority: &str, tokens: &[Token]) -> Result<Vec<Value>> {
     let kubeconfig = kubeconfigs::to_text(Kubeconfig::cluster_info(&plane.cluster_url(), authority), plane.cluster)?;
-    let mut data = json!({"kubeconfig": kubeconfig});
+    let mut data = vec![("kubeconfig".to_owned(), kubeconfig.clone())];
     for token in tokens.iter().filter(|token| token.settings.usages.iter().any(|usage| usage == "signing")) {
-        data[signature_key(&token.value)] = json!(token.value.sign(&kubeconfig));
+        data.push((signature_key(&token.value), token.value.sign(&kubeconfig)));
     }
-    let object = config_map("kube-public", "cluster-info", data);
+    let object = config_map("kube-public", "cluster-info", &data);
     Ok(readable_by(object, "kubeadm:bootstrap-signer-clusterinfo", &[user("system:anonymous")]))
 }

@@ -166,9 +166,9 @@ pub(crate) fn for_joined_kubelet(
         credentials: Credentials::File(node.kubelet_certificate().display().to_string()),
     };
     let mut document = kubeconfig.document();
-    document["contexts"][0]["context"]["namespace"] = json!("default");
-    document["contexts"][0]["name"] = json!("default-context");
-    document["current-context"] = json!("default-context");
+    document["contexts"][0]["context"]["namespace"] = "default".into();
+    document["contexts"][0]["name"] = "default-context".into();
+    document["current-context"] = "default-context".into();
     let mut plan = Plan::default();
     for path in ca_paths.iter().filter(|path| !disk.exists(path)) {
         plan.write(path, &access.authority, PUBLIC);

@@ -1,68 +1,81 @@
 //! Builders for the small objects that several phases create.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use serde_json::{Map, Value, json};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{ConfigMap, ContainerPort, Secret, ServiceAccount};
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject};
+use kube::api::ObjectMeta;
+use serde_json::{Value, json};
 
 pub(super) const SYSTEM: &str = "kube-system";
 pub(super) const JOINING_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
 
 const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
-const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
-pub(super) fn config_map(namespace: &str, name: &str, data: Value) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": namespace}, "data": data})
+fn named(namespace: Option<&str>, name: &str) -> ObjectMeta {
+    ObjectMeta { name: Some(name.into()), namespace: namespace.map(Into::into), ..ObjectMeta::default() }
+}
+
+pub(super) fn config_map(namespace: &str, name: &str, data: &[(impl AsRef<str>, String)]) -> Value {
+    let data = data.iter().map(|(key, text)| (key.as_ref().into(), text.clone())).collect();
+    json!(ConfigMap { metadata: named(Some(namespace), name), data: Some(data), ..ConfigMap::default() })
 }
 
 pub(super) fn secret(name: &str, kind: &str, data: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> Value {
-    let data: Map<_, _> =
-        data.iter().map(|(key, value)| (key.as_ref().into(), STANDARD.encode(value).into())).collect();
-    let metadata = json!({"name": name, "namespace": SYSTEM});
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": kind, "data": data})
+    let data = data.iter().map(|(key, value)| (key.as_ref().into(), ByteString(value.as_ref().into()))).collect();
+    let metadata = named(Some(SYSTEM), name);
+    json!(Secret { metadata, type_: Some(kind.into()), data: Some(data), ..Secret::default() })
 }
 
 pub(super) fn service_account(name: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": SYSTEM}})
+    json!(ServiceAccount { metadata: named(Some(SYSTEM), name), ..ServiceAccount::default() })
 }
 
-pub(super) fn cluster_role(name: &str, rules: Value) -> Value {
-    json!({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules})
+/// It lets a subject get any object of one core resource.
+pub(super) fn reader_role(name: &str, resource: &str) -> Value {
+    json!(ClusterRole { metadata: named(None, name), rules: Some(vec![get(resource, None)]), aggregation_rule: None })
 }
 
-pub(super) fn cluster_role_binding(name: &str, role: &str, subject: Value) -> Value {
-    json!({
-        "apiVersion": RBAC,
-        "kind": "ClusterRoleBinding",
-        "metadata": {"name": name},
-        "roleRef": {"apiGroup": RBAC_GROUP, "kind": "ClusterRole", "name": role},
-        "subjects": [subject],
-    })
+pub(super) fn cluster_role_binding(name: &str, role: &str, subject: Subject) -> Value {
+    let role_ref = role_ref("ClusterRole", role);
+    json!(ClusterRoleBinding { metadata: named(None, name), role_ref, subjects: Some(vec![subject]) })
 }
 
 /// A ConfigMap or a Secret, with a Role and a RoleBinding that let `subjects` get it.
-pub(super) fn readable_by(object: Value, role: &str, subjects: &[Value]) -> Vec<Value> {
+pub(super) fn readable_by(object: Value, role: &str, subjects: &[Subject]) -> Vec<Value> {
     let resource = if object["kind"] == "Secret" { "secrets" } else { "configmaps" };
-    let metadata = json!({"name": role, "namespace": object["metadata"]["namespace"]});
-    let names = [&object["metadata"]["name"]];
-    let rule = json!({"apiGroups": [""], "resources": [resource], "resourceNames": names, "verbs": ["get"]});
-    let binding = json!({
-        "apiVersion": RBAC,
-        "kind": "RoleBinding",
-        "metadata": metadata,
-        "roleRef": {"apiGroup": RBAC_GROUP, "kind": "Role", "name": role},
-        "subjects": subjects,
-    });
-    vec![object, json!({"apiVersion": RBAC, "kind": "Role", "metadata": metadata, "rules": [rule]}), binding]
+    let metadata = named(object["metadata"]["namespace"].as_str(), role);
+    let rules = Some(vec![get(resource, object["metadata"]["name"].as_str())]);
+    let (role_ref, subjects) = (role_ref("Role", role), Some(subjects.to_vec()));
+    vec![object, json!(Role { metadata: metadata.clone(), rules }), json!(RoleBinding { metadata, role_ref, subjects })]
 }
 
-pub(super) fn group(name: &str) -> Value {
-    json!({"apiGroup": RBAC_GROUP, "kind": "Group", "name": name})
+fn get(resource: &str, name: Option<&str>) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![String::new()]),
+        resources: Some(vec![resource.into()]),
+        resource_names: name.map(|name| vec![name.into()]),
+        verbs: vec!["get".into()],
+        non_resource_urls: None,
+    }
 }
 
-pub(super) fn user(name: &str) -> Value {
-    json!({"apiGroup": RBAC_GROUP, "kind": "User", "name": name})
+fn role_ref(kind: &str, name: &str) -> RoleRef {
+    RoleRef { api_group: RBAC_GROUP.into(), kind: kind.into(), name: name.into() }
 }
 
-pub(super) fn service_account_subject(name: &str) -> Value {
-    json!({"kind": "ServiceAccount", "name": name, "namespace": SYSTEM})
+pub(super) fn group(name: &str) -> Subject {
+    Subject { api_group: Some(RBAC_GROUP.into()), kind: "Group".into(), name: name.into(), namespace: None }
+}
+
+pub(super) fn user(name: &str) -> Subject {
+    Subject { kind: "User".into(), ..group(name) }
+}
+
+pub(super) fn service_account_subject(name: &str) -> Subject {
+    Subject { api_group: None, kind: "ServiceAccount".into(), name: name.into(), namespace: Some(SYSTEM.into()) }
+}
+
+pub(super) fn tcp_port(name: &str, number: u16) -> Value {
+    let (name, protocol) = (Some(name.into()), Some("TCP".into()));
+    json!(ContainerPort { name, container_port: number.into(), protocol, ..ContainerPort::default() })
 }

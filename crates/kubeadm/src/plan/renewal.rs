@@ -11,7 +11,7 @@ use careen_core::{Context, Failure, Result};
 use careen_pki::{Authority, Certificate, PrivateKey, Validity};
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::certificates::{Ca, KeyPair, Leaf};
 use super::kubeconfigs::{User, kubelet_store};
@@ -207,10 +207,10 @@ impl Inventory<'_> {
         let mut document: Value = yaml::from_str(&self.disk.require(&user.kubeconfig())?)?;
         let credentials = current_entry(&mut document, "user")?;
         credentials.remove("client-key");
-        credentials.insert(CERTIFICATE_FIELD.into(), json!(STANDARD.encode(certificate.pem())));
-        credentials.insert("client-key-data".into(), json!(STANDARD.encode(key.pem())));
+        credentials.insert(CERTIFICATE_FIELD.into(), STANDARD.encode(certificate.pem()).into());
+        credentials.insert("client-key-data".into(), STANDARD.encode(key.pem()).into());
         if let Some(trusted) = current_entry(&mut document, "cluster")?.get_mut(AUTHORITY_FIELD) {
-            *trusted = json!(STANDARD.encode(self.disk.require(&self.path(KeyPair::Authority(Ca::Cluster), "crt"))?));
+            *trusted = STANDARD.encode(self.disk.require(&self.path(KeyPair::Authority(Ca::Cluster), "crt"))?).into();
         }
         Ok(yaml::to_string(&document)?)
     }
@@ -268,7 +268,7 @@ impl Inventory<'_> {
 
 /// A kubeconfig for one cluster, with `authority` as its embedded CA. If it has that already, it stays as it is.
 pub(crate) fn trusting(kubeconfig: &str, authority: &str) -> Result<String> {
-    let (mut document, wanted): (Value, _) = (yaml::from_str(kubeconfig)?, json!(STANDARD.encode(authority)));
+    let (mut document, wanted): (Value, Value) = (yaml::from_str(kubeconfig)?, STANDARD.encode(authority).into());
     match document.pointer_mut(&format!("/clusters/0/cluster/{AUTHORITY_FIELD}")) {
         Some(trusted) if *trusted != wanted => *trusted = wanted,
         _ => return Ok(kubeconfig.to_owned()),

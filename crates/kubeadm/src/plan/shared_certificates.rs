@@ -7,7 +7,8 @@ use base64::engine::general_purpose::STANDARD;
 use careen_api::kubeadm::{BootstrapToken as TokenSettings, ClusterConfiguration, Duration};
 use careen_core::{Context, Failure, Result};
 use careen_pki::CertificateKey;
-use serde_json::{Value, json};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde_json::{Value, to_value};
 
 use super::bootstrap::Token;
 use super::objects::{JOINING_GROUP, group, readable_by, secret};
@@ -51,14 +52,15 @@ pub(crate) fn upload(plane: ControlPlane<'_>, disk: &Disk, key: &CertificateKey,
         data.push((name, encrypted.unwrap_or_default()));
     }
     let mut object = secret(SECRET, "Opaque", &data);
-    object["metadata"]["ownerReferences"] = json!([{
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "name": owner["metadata"]["name"],
-        "uid": owner["metadata"]["uid"],
-        "controller": true,
-        "blockOwnerDeletion": true,
-    }]);
+    let text = |field: &str| owner["metadata"][field].as_str().unwrap_or_default().to_owned();
+    object["metadata"]["ownerReferences"] = to_value([OwnerReference {
+        api_version: "v1".into(),
+        kind: "Secret".into(),
+        name: text("name"),
+        uid: text("uid"),
+        controller: Some(true),
+        block_owner_deletion: Some(true),
+    }])?;
     Ok(readable_by(object, "kubeadm:kubeadm-certs", &[group(JOINING_GROUP)]))
 }
 

@@ -55,15 +55,14 @@ impl ComponentConfig {
     }
 
     /// An upgrade may regenerate a ConfigMap whose hash shows that no user had a hand in it.
-    pub(super) fn config_map(&self, name: &str, mut data: Value) -> Value {
-        data.sort_all_objects();
+    pub(super) fn config_map(&self, name: &str, data: &mut [(&str, String)]) -> Value {
+        data.sort();
         let mut hash = Digest::new(&SHA256);
-        let texts = data.as_object().into_iter().flat_map(|entries| entries.values()).filter_map(Value::as_str);
-        texts.for_each(|text| hash.update(text.as_bytes()));
+        data.iter().for_each(|(_, text)| hash.update(text.as_bytes()));
         let mut object = config_map(SYSTEM, name, data);
         if !self.user_supplied {
             let hash = format!("sha256:{}", hex::encode(hash.finish()));
-            object["metadata"]["annotations"] = json!({"kubeadm.kubernetes.io/component-config.hash": hash});
+            object["metadata"]["annotations"]["kubeadm.kubernetes.io/component-config.hash"] = hash.into();
         }
         object
     }
@@ -89,16 +88,16 @@ pub(crate) fn cluster_objects(plane: ControlPlane<'_>) -> Result<Vec<Value>> {
     if !cluster.control_plane_endpoint.is_empty() {
         cluster.control_plane_endpoint = plane.endpoint();
     }
-    let object = config_map(SYSTEM, CLUSTER.config_map, json!({CLUSTER.key: yaml::to_string(&cluster)?}));
+    let object = config_map(SYSTEM, CLUSTER.config_map, &[(CLUSTER.key, yaml::to_string(&cluster)?)]);
     Ok(readable_by(object, "kubeadm:nodes-kubeadm-config", &[group(JOINING_GROUP), group(NODES_GROUP)]))
 }
 
 pub(crate) fn kubelet_objects(config: &ComponentConfig) -> Result<Vec<Value>> {
-    let object = config.config_map(KUBELET.config_map, json!({KUBELET.key: yaml::to_string(&config.document)?}));
+    let object = config.config_map(KUBELET.config_map, &mut [(KUBELET.key, yaml::to_string(&config.document)?)]);
     Ok(readable_by(object, "kubeadm:kubelet-config", &[group(NODES_GROUP), group(JOINING_GROUP)]))
 }
 
 pub(crate) fn previous_objects(cluster: &ClusterConfiguration, kubelet: &Value) -> Result<Vec<Value>> {
-    let data = json!({CLUSTER.key: yaml::to_string(cluster)?, KUBELET.key: yaml::to_string(kubelet)?});
+    let data = &[(CLUSTER.key, yaml::to_string(cluster)?), (KUBELET.key, yaml::to_string(kubelet)?)];
     Ok(readable_by(config_map(SYSTEM, PREVIOUS[0].config_map, data), "careen:previous-config", &[group(NODES_GROUP)]))
 }

@@ -6,12 +6,12 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use careen_core::{Check, Context, Result, Wait};
-use k8s_openapi::api::core::v1::{Pod, Service};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::api::PostParams;
+use careen_core::{Check, Context, Failure, Result, Wait};
+use k8s_openapi::api::core::v1::{ObjectReference, Pod, Service, ServicePort};
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
-use serde_json::json;
 use tokio::time::timeout;
 
 use super::first_pods::NAMESPACE;
@@ -44,18 +44,27 @@ fn slice(service: &Service, pod: &Pod, address: IpAddr) -> Result<EndpointSlice>
     labels.insert("kubernetes.io/service-name".into(), SERVICE.into());
     labels.insert("endpointslice.kubernetes.io/managed-by".into(), "endpointslice-controller.k8s.io".into());
     let ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
-    let ports: Vec<_> =
-        ports.map(|port| json!({"name": port.name, "protocol": port.protocol, "port": port.target_port})).collect();
-    let owners = [service.controller_owner_ref(&())];
-    Ok(serde_json::from_value(json!({
-        "metadata": {"generateName": format!("{SERVICE}-"), "labels": labels, "ownerReferences": owners},
-        "addressType": if address.is_ipv4() { "IPv4" } else { "IPv6" },
-        "ports": ports,
-        "endpoints": [{
-            "addresses": [address],
-            "conditions": {"ready": true, "serving": true, "terminating": false},
-            "nodeName": pod.spec.as_ref().map(|spec| &spec.node_name),
-            "targetRef": {"kind": "Pod", "namespace": NAMESPACE, "name": pod.name_any(), "uid": pod.uid()},
-        }],
-    }))?)
+    let on_pod = |port: &ServicePort| {
+        let number = match &port.target_port {
+            Some(IntOrString::Int(number)) => Some(*number),
+            Some(IntOrString::String(name)) => return Err(Failure::new(format!("the port {name} has no number"))),
+            None => None,
+        };
+        Ok(EndpointPort { name: port.name.clone(), protocol: port.protocol.clone(), port: number, app_protocol: None })
+    };
+    let endpoint = Endpoint {
+        addresses: vec![address.to_string()],
+        conditions: Some(EndpointConditions { ready: Some(true), serving: Some(true), terminating: Some(false) }),
+        node_name: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
+        target_ref: Some(ObjectReference { api_version: None, ..pod.object_ref(&()) }),
+        ..Endpoint::default()
+    };
+    let (generate_name, owner_references) =
+        (Some(format!("{SERVICE}-")), service.controller_owner_ref(&()).map(|it| vec![it]));
+    Ok(EndpointSlice {
+        metadata: ObjectMeta { generate_name, labels: Some(labels), owner_references, ..ObjectMeta::default() },
+        address_type: if address.is_ipv4() { "IPv4" } else { "IPv6" }.into(),
+        ports: Some(ports.map(on_pod).collect::<Result<_>>()?),
+        endpoints: vec![endpoint],
+    })
 }

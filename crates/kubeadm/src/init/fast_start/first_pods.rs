@@ -6,14 +6,14 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use careen_core::{Check, Context, Result, Wait};
+use careen_core::{Check, Result, Wait};
 use careen_kube::unless_status;
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet};
-use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvVar, Node, Pod, PodTemplateSpec, ServiceAccount};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, ReplicaSetSpec};
+use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvVar, Node, Pod, PodSpec, PodTemplateSpec, ServiceAccount};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub(super) const NAMESPACE: &str = "kube-system";
 const LIMIT: Duration = Duration::from_secs(10);
@@ -32,23 +32,23 @@ pub(super) const CLUSTER_CRITICAL: SystemPriority = (
 
 /// No pod starts without it.
 async fn publish_authority(client: &Client, namespace: &str, pem: &str) -> Result<()> {
-    let map = serde_json::from_value(json!({"metadata": {"name": "kube-root-ca.crt"}, "data": {"ca.crt": pem}}))?;
+    let data = Some([("ca.crt".into(), pem.into())].into());
+    let map = ConfigMap { metadata: named("kube-root-ca.crt"), data, ..ConfigMap::default() };
     let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
     Ok(unless_status(409, maps.create(&PostParams::default(), &map).await)?)
 }
 
 pub(super) async fn set_up_default_namespace(client: &Client, authority: &str) -> Result<()> {
     publish_authority(client, "default", authority).await?;
-    let account = serde_json::from_value(json!({"metadata": {"name": "default"}}))?;
+    let account = ServiceAccount { metadata: named("default"), ..ServiceAccount::default() };
     let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "default");
     Ok(unless_status(409, accounts.create(&PostParams::default(), &account).await)?)
 }
 
 /// The API server makes it only after a second's sleep, in which a pod can start.
 pub(super) async fn create_priority_class(client: &Client, (name, value, purpose): SystemPriority) -> Result<()> {
-    let description = format!("Used for system critical pods that {purpose}.");
-    let class =
-        serde_json::from_value(json!({"metadata": {"name": name}, "value": value, "description": description}))?;
+    let description = Some(format!("Used for system critical pods that {purpose}."));
+    let class = PriorityClass { metadata: named(name), value, description, ..PriorityClass::default() };
     Ok(unless_status(409, Api::<PriorityClass>::all(client.clone()).create(&PostParams::default(), &class).await)?)
 }
 
@@ -88,12 +88,12 @@ pub(super) async fn start_coredns(client: &Client, node: &str, api_server: Optio
     }
     label(&mut spec.template, "pod-template-hash", TEMPLATE_HASH);
     spec.selector.match_labels.get_or_insert_default().insert("pod-template-hash".into(), TEMPLATE_HASH.into());
-    let mut metadata = owned_metadata(&deployment, &spec.template);
-    metadata["name"] = json!(format!("coredns-{TEMPLATE_HASH}"));
+    let name = Some(format!("coredns-{TEMPLATE_HASH}"));
+    let metadata = ObjectMeta { name, ..owned_metadata(&deployment, &spec.template) };
     // One replica: the Deployment adds any others.
-    let set =
-        json!({"metadata": metadata, "spec": {"replicas": 1, "selector": spec.selector, "template": spec.template}});
-    let set: ReplicaSet = serde_json::from_value(set)?;
+    let (selector, template) = (spec.selector, Some(spec.template.clone()));
+    let own = ReplicaSetSpec { replicas: Some(1), selector, template, min_ready_seconds: None };
+    let set = ReplicaSet { metadata, spec: Some(own), status: None };
     let set = Api::namespaced(client.clone(), NAMESPACE).create(&PostParams::default(), &set).await?;
     if let Some(container) = spec.template.spec.as_mut().and_then(|pod| pod.containers.first_mut()) {
         speed_up_readiness(container, api_server);
@@ -134,9 +134,13 @@ fn label(template: &mut PodTemplateSpec, key: &str, value: &str) {
     template.metadata.get_or_insert_default().labels.get_or_insert_default().insert(key.into(), value.into());
 }
 
-fn owned_metadata(owner: &impl Resource<DynamicType = ()>, template: &PodTemplateSpec) -> Value {
-    let labels = template.metadata.as_ref().map(|metadata| &metadata.labels);
-    json!({"labels": labels, "ownerReferences": [owner.controller_owner_ref(&())]})
+fn named(name: &str) -> ObjectMeta {
+    ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() }
+}
+
+fn owned_metadata(owner: &impl Resource<DynamicType = ()>, template: &PodTemplateSpec) -> ObjectMeta {
+    let labels = template.metadata.as_ref().and_then(|metadata| metadata.labels.clone());
+    ObjectMeta { labels, owner_references: owner.controller_owner_ref(&()).map(|it| vec![it]), ..ObjectMeta::default() }
 }
 
 async fn create_pod(
@@ -145,11 +149,11 @@ async fn create_pod(
     template: PodTemplateSpec,
     node: &str,
 ) -> Result<Pod> {
-    let mut pod = json!({"metadata": owned_metadata(owner, &template), "spec": template.spec});
-    pod["metadata"]["annotations"] = json!(template.metadata.and_then(|metadata| metadata.annotations));
-    pod["metadata"]["generateName"] = json!(format!("{}-", owner.name_any()));
-    pod["spec"]["nodeName"] = json!(node);
-    let pod: Pod = serde_json::from_value(pod).context("could not make a pod from its template")?;
+    let mut metadata = owned_metadata(owner, &template);
+    metadata.annotations = template.metadata.and_then(|metadata| metadata.annotations);
+    metadata.generate_name = Some(format!("{}-", owner.name_any()));
+    let spec = PodSpec { node_name: Some(node.into()), ..template.spec.unwrap_or_default() };
+    let pod = Pod { metadata, spec: Some(spec), status: None };
     // It is refused until the API server has made its priority class.
     let pods = Api::namespaced(client.clone(), NAMESPACE);
     let create = async || Ok(Check::retrying(pods.create(&PostParams::default(), &pod).await));

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use careen_api::kubeadm::{Arg, ControlPlaneComponent, ExternalEtcd, HostPathMount};
-use serde_json::json;
 
 use super::pod::{Probes, StaticPod, environment, file, folder, writable_folder};
 use crate::layout::{CONTROLLER_MANAGER_PORT, Component, ETCD_CLIENT_PORT, SCHEDULER_PORT};
@@ -63,7 +62,7 @@ pub(super) fn api_server(plane: ControlPlane<'_>) -> StaticPod {
         flags: flags.overridden_by(&extra.extra_args, plane.cluster.release()),
         env: environment(&plane.node.host.proxy_variables, &extra.extra_envs),
         annotation: Some((ENDPOINT_ANNOTATION, plane.address.to_string())),
-        requests: json!({"cpu": "250m"}),
+        requests: vec![("cpu", "250m")],
         mounts,
         probes: Probes {
             host: plane.address.ip().to_string(),
@@ -151,7 +150,7 @@ fn client_pod(
         flags: flags.overridden_by(&extra.extra_args, plane.cluster.release()),
         env: environment(&plane.node.host.proxy_variables, &extra.extra_envs),
         annotation: None,
-        requests: json!({"cpu": if component == Component::ControllerManager { "200m" } else { "100m" }}),
+        requests: vec![("cpu", if component == Component::ControllerManager { "200m" } else { "100m" })],
         mounts,
         probes,
     }

@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 
 use careen_api::kubeadm::LocalEtcd;
-use serde_json::json;
 
 use super::pod::{Probes, StaticPod, environment, writable_folder};
 use crate::layout::{Component, ETCD_CLIENT_PORT, ETCD_METRICS_PORT, ETCD_PEER_PORT};
@@ -78,7 +77,7 @@ pub(super) fn pod(plane: ControlPlane<'_>, local: &LocalEtcd, members: &[Peer]) 
         flags: flags.overridden_by(&local.extra_args, plane.cluster.release()),
         env: environment(&[], &local.extra_envs),
         annotation: Some((CLIENT_URLS_ANNOTATION, client_url)),
-        requests: json!({"cpu": "100m", "memory": "100Mi"}),
+        requests: vec![("cpu", "100m"), ("memory", "100Mi")],
         mounts: vec![writable_folder("etcd-data", &local.data_dir), writable_folder("etcd-certs", plane.pki("etcd"))],
         probes: probes(argument(&local.extra_args, "listen-metrics-urls").unwrap_or(&metrics_url), version),
     }

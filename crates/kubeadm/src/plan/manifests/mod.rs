@@ -83,7 +83,7 @@ fn write(line: &str, plane: ControlPlane<'_>, pod: Option<StaticPod>, disk: &Dis
 }
 
 fn document(plan: &mut Plan, plane: ControlPlane<'_>, pod: &StaticPod, non_root: Option<&NonRoot>) -> Result<Value> {
-    let mut document = pod.document(plane);
+    let mut document = pod.document(plane)?;
     if let Some(non_root) = non_root {
         non_root.secure(pod.component, &mut document);
     }

@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use careen_api::Release;
 use careen_api::kubeadm::{EnvVar, HostPathMount};
-use serde_json::{Value, json};
+use careen_api::{Release, yaml};
+use careen_core::Result;
+use k8s_openapi::api::core::v1::{HostPathVolumeSource, Volume, VolumeMount};
+use serde_json::{Value, to_value};
 
 use crate::layout::Component;
+use crate::plan::objects::tcp_port;
 use crate::settings::ControlPlane;
 
 const PROBE_PORT: &str = "probe-port";
-const PROBE_PERIOD_SECONDS: u64 = 10;
+const STARTUP_PERIOD_SECONDS: u64 = 10;
 
 pub(super) struct StaticPod {
     pub component: Component,
@@ -20,7 +23,7 @@ pub(super) struct StaticPod {
     pub flags: Vec<String>,
     pub env: Vec<EnvVar>,
     pub annotation: Option<(&'static str, String)>,
-    pub requests: Value,
+    pub requests: Vec<(&'static str, &'static str)>,
     /// Of two with one name, the later counts.
     pub mounts: Vec<HostPathMount>,
     pub probes: Probes,
@@ -37,7 +40,7 @@ pub(super) struct Probes {
 }
 
 impl StaticPod {
-    pub(super) fn document(&self, plane: ControlPlane<'_>) -> Value {
+    pub(super) fn document(&self, plane: ControlPlane<'_>) -> Result<Value> {
         let release = plane.cluster.release();
         let name = self.component.name();
         let mounts: BTreeMap<_, _> = self.mounts.iter().map(|mount| (&mount.name, mount)).collect();
@@ -46,85 +49,62 @@ impl StaticPod {
             // kubeadm lists etcd's data before its certificates.
             volume_mounts.reverse();
         }
-        let mut container = json!({
-            "name": name,
-            "image": self.image,
-            "imagePullPolicy": "IfNotPresent",
-            "command": std::iter::once(name).chain(self.flags.iter().map(String::as_str)).collect::<Vec<_>>(),
-            "resources": {"requests": self.requests},
-            "volumeMounts": volume_mounts,
-        });
-        if !self.env.is_empty() {
-            container["env"] = json!(self.env);
-        }
-        self.probes.add_to(&mut container, release, plane.node.timeouts.control_plane_component_health_check.0);
-        let mut pod = json!({
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {
-                "name": name,
-                "namespace": "kube-system",
-                "labels": {"component": name, "tier": "control-plane"},
-            },
-            "spec": {
-                "containers": [container],
-                "hostNetwork": true,
-                "priority": 2_000_001_000,
-                "priorityClassName": "system-node-critical",
-                "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-                "volumes": mounts.values().copied().map(volume).collect::<Vec<_>>(),
-            },
-            "status": {},
-        });
+        let mut pod: Value = yaml::from_str(include_str!("../templates/static-pod.yaml"))?;
+        pod["metadata"]["name"] = name.into();
+        pod["metadata"]["labels"]["component"] = name.into();
         if let Some((key, value)) = &self.annotation {
-            pod["metadata"]["annotations"] = json!({*key: value});
+            pod["metadata"]["annotations"][*key] = value.as_str().into();
         }
         if release.writes_empty_fields {
             pod["metadata"]["creationTimestamp"] = Value::Null;
         }
-        pod
+        pod["spec"]["volumes"] = to_value(mounts.values().copied().map(volume).collect::<Vec<_>>())?;
+        let container = &mut pod["spec"]["containers"][0];
+        container["name"] = name.into();
+        container["image"] = self.image.as_str().into();
+        container["command"] = std::iter::once(name).chain(self.flags.iter().map(String::as_str)).collect();
+        container["resources"]["requests"] = self.requests.iter().copied().collect();
+        container["volumeMounts"] = to_value(volume_mounts)?;
+        if !self.env.is_empty() {
+            container["env"] = to_value(&self.env)?;
+        }
+        self.probes.add_to(container, release, plane.node.timeouts.control_plane_component_health_check.0);
+        Ok(pod)
     }
 }
 
 impl Probes {
-    fn add_to(&self, container: &mut Value, release: &Release, patience: Duration) {
-        let mut target = json!({"port": self.port, "scheme": self.scheme});
+    fn add_to(&self, container: &mut Value, release: &Release, startup_limit: Duration) {
         if release.names_probe_ports {
-            container["ports"] = json!([{"name": PROBE_PORT, "containerPort": self.port, "protocol": "TCP"}]);
-            target["port"] = json!(PROBE_PORT);
+            container["ports"] = vec![tcp_port(PROBE_PORT, self.port)].into();
         }
-        if !self.host.is_empty() {
-            target["host"] = json!(self.host);
-        }
-        let probe = |path: &str, period: u64, failures: u64| {
-            let mut probe =
-                json!({"httpGet": target, "periodSeconds": period, "timeoutSeconds": 15, "failureThreshold": failures});
-            probe["httpGet"]["path"] = json!(path);
-            probe
-        };
-        let startup_tries = patience.as_secs().div_ceil(PROBE_PERIOD_SECONDS);
-        for (name, path, failures) in
-            [("livenessProbe", self.liveness, 8), ("startupProbe", self.startup, startup_tries)]
-        {
-            container[name] = probe(path, PROBE_PERIOD_SECONDS, failures);
-            container[name]["initialDelaySeconds"] = json!(10);
-        }
-        if let Some(path) = self.readiness {
-            container["readinessProbe"] = probe(path, 1, 3);
+        container["startupProbe"]["periodSeconds"] = STARTUP_PERIOD_SECONDS.into();
+        container["startupProbe"]["failureThreshold"] = startup_limit.as_secs().div_ceil(STARTUP_PERIOD_SECONDS).into();
+        let paths = [Some(self.liveness), self.readiness, Some(self.startup)];
+        for (probe, path) in ["livenessProbe", "readinessProbe", "startupProbe"].into_iter().zip(paths) {
+            let Some(path) = path else {
+                container.as_object_mut().map(|fields| fields.remove(probe));
+                continue;
+            };
+            let target = &mut container[probe]["httpGet"];
+            target["scheme"] = self.scheme.into();
+            target["port"] = if release.names_probe_ports { PROBE_PORT.into() } else { self.port.into() };
+            target["path"] = path.into();
+            if !self.host.is_empty() {
+                target["host"] = self.host.as_str().into();
+            }
         }
     }
 }
 
-fn volume(mount: &HostPathMount) -> Value {
-    json!({"name": mount.name, "hostPath": {"path": mount.host_path, "type": mount.path_type}})
+fn volume(mount: &HostPathMount) -> Volume {
+    let source = HostPathVolumeSource { path: mount.host_path.clone(), type_: Some(mount.path_type.clone()) };
+    Volume { name: mount.name.clone(), host_path: Some(source), ..Volume::default() }
 }
 
-fn volume_mount(mount: &HostPathMount) -> Value {
-    let mut entry = json!({"name": mount.name, "mountPath": mount.mount_path});
-    if mount.read_only {
-        entry["readOnly"] = json!(true);
-    }
-    entry
+fn volume_mount(mount: &HostPathMount) -> VolumeMount {
+    let HostPathMount { name, mount_path, read_only, .. } = mount.clone();
+    VolumeMount { name, mount_path, read_only: read_only.then_some(true), ..VolumeMount::default() }
 }
 
 /// A host folder at the same path inside the container.

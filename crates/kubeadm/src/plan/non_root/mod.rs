@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use careen_api::Gate;
 use careen_api::yaml;
 use careen_core::{Failure, Result};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::certificates::{Ca, KeyPair, Leaf};
 use super::kubeconfigs::User;
@@ -37,17 +37,20 @@ impl<'a> NonRoot<'a> {
 
     pub(super) fn secure(&self, component: Component, pod: &mut Value) {
         let (Ids { user, group }, spec) = (self.accounts.of(component), &mut pod["spec"]);
-        spec["securityContext"]["runAsUser"] = json!(user);
-        spec["securityContext"]["runAsGroup"] = json!(group);
+        spec["securityContext"]["runAsUser"] = user.into();
+        spec["securityContext"]["runAsGroup"] = group.into();
         if matches!(component, Component::ApiServer | Component::ControllerManager) {
-            spec["securityContext"]["supplementalGroups"] = json!([self.accounts.key_readers]);
+            spec["securityContext"]["supplementalGroups"] = vec![self.accounts.key_readers].into();
         }
-        spec["containers"][0]["securityContext"] = match component {
+        let mut context = Value::Null;
+        context["capabilities"]["drop"] = vec!["ALL"].into();
+        match component {
             // Upstream's binary has this as a file capability. Without it, it does not start on any port, and
             // forbidding escalation would take it away again.
-            Component::ApiServer => json!({"capabilities": {"add": ["NET_BIND_SERVICE"], "drop": ["ALL"]}}),
-            _ => json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}),
-        };
+            Component::ApiServer => context["capabilities"]["add"] = vec!["NET_BIND_SERVICE"].into(),
+            _ => context["allowPrivilegeEscalation"] = false.into(),
+        }
+        spec["containers"][0]["securityContext"] = context;
     }
 
     /// What the finished `pod` could not read or write, even after [`Self::prepare`].

@@ -23,13 +23,14 @@ mod record;
 mod refusal;
 mod release;
 mod render;
+mod sources;
 mod store;
 
 pub use self::{
     apply::Waiting,
     bootstrap::BootstrapAddons,
     catalog::Catalog,
-    fetch::{FetchPolicy, Fetched, Sources},
+    fetch::FetchPolicy,
     foreign::ForeignKubeconfig,
     installer::{Installed, Installer, preview},
     object::ObjectId,
@@ -37,6 +38,7 @@ pub use self::{
     plan::{Action, AddonPlan, Change, Operation, Plan, PlanOptions},
     record::Stage,
     release::Release,
+    sources::{Fetched, Sources},
 };
 
 /// The most that one add-on may be, unpacked.

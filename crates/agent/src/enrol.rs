@@ -9,7 +9,7 @@ use careen_core::{Reporter, Result};
 use careen_kubeadm::node::{self, Node, argument, write_owned};
 use careen_pki::{Credentials, KeyAlgorithm, Kubeconfig, PrivateKey};
 
-use crate::attestation::{Grant, Prover, Verifiers, Wish};
+use crate::attestation::{Grant, NodeRequest, Prover, Verifiers};
 use crate::host::node_of;
 
 /// Written before it is enrolled, and kept when the kubelet moves on to other keys.
@@ -24,7 +24,7 @@ pub(super) async fn first(
     reporter: &Reporter,
 ) -> Result<JoinConfiguration> {
     let node = Node::observe(&join.node_registration, &join.timeouts, None, reporter)?;
-    let (grant, authority) = enrol(settings, join, &node, &wish(join), prover, reporter).await?;
+    let (grant, authority) = enrol(settings, join, &node, &wanted(join), prover, reporter).await?;
     let files = grant.shared_files.into_iter().map(|file| (file.name, file.path, file.content));
     node::install_shared_files(files.collect(), reporter)?;
 
@@ -51,14 +51,14 @@ pub(super) async fn again_if_expired(
     }
     let step = reporter.start("attest", "Getting the kubelet a new certificate");
     let join = file.documents.join.clone().unwrap_or_default();
-    enrol(settings, &join, &node, &Wish { control_plane: false, ..wish(&join) }, prover, &step).await?;
+    enrol(settings, &join, &node, &NodeRequest { control_plane: false, ..wanted(&join) }, prover, &step).await?;
     node::start_kubelet(&node, &step).await?;
     step.finish();
     Ok(())
 }
 
 /// A kubelet puts no taints on a Node that exists, so the verifier must.
-fn wish(join: &JoinConfiguration) -> Wish {
+fn wanted(join: &JoinConfiguration) -> NodeRequest {
     let (registration, control_plane) = (&join.node_registration, join.control_plane.is_some());
     let usual = || Vec::from_iter(control_plane.then(Taint::control_plane));
     let mut taints = registration.taints.clone().unwrap_or_else(usual);
@@ -67,7 +67,7 @@ fn wish(join: &JoinConfiguration) -> Wish {
         taints.push(Taint { key, value: "true".into(), ..Taint::default() });
     }
     let name = argument(&registration.kubelet_extra_args, "hostname-override").unwrap_or(&registration.name);
-    Wish { name: Some(name.to_owned()).filter(|name| !name.is_empty()), control_plane, taints }
+    NodeRequest { name: Some(name.to_owned()).filter(|name| !name.is_empty()), control_plane, taints }
 }
 
 /// Puts the certificate in the kubelet's store, and gives the CA too.
@@ -75,7 +75,7 @@ async fn enrol(
     settings: &Attestation,
     join: &JoinConfiguration,
     node: &Node,
-    wish: &Wish,
+    wanted: &NodeRequest,
     prover: &impl Prover,
     reporter: &Reporter,
 ) -> Result<(Grant, String)> {
@@ -91,7 +91,7 @@ async fn enrol(
             key
         }
     };
-    let grant = verifiers.enrol(wish, &key, prover, node.timeouts.tls_bootstrap.0).await?;
+    let grant = verifiers.enrol(wanted, &key, prover, node.timeouts.tls_bootstrap.0).await?;
     reporter.detail(format!("[attest] Enrolled as {}", grant.node_name));
     node::store_kubelet_certificate(node, &grant.certificate, &key, reporter)?;
     Ok((grant, verifiers.authority))

@@ -15,7 +15,6 @@ mod release;
 pub mod test_cluster;
 pub mod yaml;
 
-pub use input::decode as decode_text;
 pub use problem::{Position, Problem, Problems};
 pub use release::{ETCD_STEPPING_STONES, Gate, HostKubelet, KubernetesVersion, Program, Release, Stage, VersionError};
 

@@ -219,8 +219,14 @@ impl HttpConnector for Paced {
         let connector = self.0.clone();
         HttpConnectorFuture::new(async move {
             let ticket = request.extension::<Ticket>().cloned();
-            ticket.ok_or_else(|| ConnectorError::user(HALF_INSTALLED.into()))?.wait().await?;
-            connector.call(request).await
+            let ticket = ticket.ok_or_else(|| ConnectorError::user(HALF_INSTALLED.into()))?;
+            ticket.wait().await?;
+            // A query may hold a signature.
+            let target = format!("{} {}", request.method(), request.uri().split('?').next().unwrap_or_default());
+            let response = connector.call(request).await;
+            let status = response.as_ref().map_or("no answer".into(), |it| it.status().to_string());
+            tracing::debug!("{} ({target}): {status}", ticket.operation.name);
+            response
         })
     }
 }

@@ -46,7 +46,13 @@ spec:
 #[test]
 fn a_kind_field_that_cannot_be_honoured_is_named() {
     let file = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\nnetworking:\n  ipFamily: ipv6\n";
-    assert_snapshot!(with_file("kind.yaml", file, "up -f kind.yaml"));
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("kind.yaml"), file).unwrap();
+    assert_snapshot!(careen(folder.path(), "up -f kind.yaml"));
+    assert_eq!(std::fs::read_to_string(folder.path().join("kind.yaml")).unwrap(), file);
+    assert_eq!(careen(folder.path(), "list -o json"), careen(tempfile::tempdir().unwrap().path(), "list -o json"));
+    // A plain `up` goes on with that file, and makes no default cluster in its place.
+    assert!(careen(folder.path(), "up --dry-run").contains("networking.ipFamily"));
 }
 
 #[test]

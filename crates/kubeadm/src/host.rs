@@ -104,6 +104,7 @@ pub async fn run(program: &str, arguments: &[&str], input: Option<&str>) -> Resu
     };
     let ((), output) = tokio::join!(feed, child.wait_with_output());
     let output = output?;
+    tracing::debug!("{program} {} ended with {}", arguments.first().unwrap_or(&""), output.status);
     if !output.status.success() {
         let problem = format!("{program} {} failed", arguments.join(" "));
         return Err(Failure::new(problem).because(String::from_utf8_lossy(&output.stderr).trim()));

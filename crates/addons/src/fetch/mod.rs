@@ -13,10 +13,8 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_api::addon::{Addon, Location, ObjectName, Source, is_manifest_name};
 use careen_components::remote::{AddressFilter, Url};
-use careen_components::{Cache, Settings, archive, sha256};
+use careen_components::{archive, sha256};
 use careen_core::{Context, Failure, Reporter, Result};
-use futures::future::try_join_all;
-use kube::Client;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -24,8 +22,7 @@ use self::credentials::Access;
 pub(crate) use self::dependencies::with_dependencies;
 use crate::api::Api;
 use crate::object::{Address, Fields, ObjectId};
-use crate::render::{self, Renderer};
-use crate::{MAX_BYTES, bad_input, blocking};
+use crate::{MAX_BYTES, blocking};
 
 /// What a source may reach. The default suits sources that other people write: it allows none of these.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -100,15 +97,6 @@ fn is_link_local(address: IpAddr) -> bool {
     }
 }
 
-/// An add-on whose files are at hand, until this is dropped.
-pub struct Fetched {
-    pub(crate) addon: Addon,
-    pub(crate) source: String,
-    pub(crate) pin: Option<String>,
-    pub(crate) renderer: Box<dyn Renderer>,
-    _scratch: TempDir,
-}
-
 /// What a renderer is given.
 #[derive(Clone)]
 pub(crate) struct Files {
@@ -126,93 +114,55 @@ impl Files {
     }
 }
 
-#[derive(Clone)]
-pub struct Sources {
-    pub(crate) policy: FetchPolicy,
-    pub(crate) cache: Cache,
+/// Gives the files, which are in `scratch` unless they are the user's own, and their digest or commit.
+pub(crate) async fn fetch(
+    addon: &Addon,
+    location: Location<'_>,
+    policy: FetchPolicy,
+    api: Option<&Api>,
+    scratch: &Path,
+    reporter: &Reporter,
+) -> Result<(Files, Option<String>)> {
+    let source = &addon.spec.source;
+    let into = fs_err::canonicalize(scratch)?.join("source");
+    fs_err::create_dir(&into)?;
+    let access = Access::of(source.credentials.as_ref(), policy, api).await?;
+    let (files, pin) = match location {
+        Location::Path(path) => local(policy, path, source, &into).await?,
+        _ => {
+            let step = reporter.start(&format!("fetch-{}", addon.name), format!("Fetching {}", addon.name));
+            let pin = download(location, &access, api, &into).await?;
+            step.finish();
+            (select(into, source).await?, Some(pin))
+        }
+    };
+    if let Some((wanted, found)) = source.digest.as_ref().zip(pin.as_ref()).filter(|(wanted, found)| wanted != found) {
+        let failure = Failure::new(format!("its digest is {found}, and the add-on is pinned to {wanted}"));
+        return Err(failure.hint("if you trust the new content, change the digest"));
+    }
+    Ok((files, pin))
 }
 
-impl Sources {
-    /// `components` says where Helm and kustomize come from, and whether careen is offline.
-    pub fn new(policy: FetchPolicy, components: Settings) -> Self {
-        Self {
-            policy: FetchPolicy { offline: policy.offline || components.offline, ..policy },
-            cache: Cache::new(components),
-        }
-    }
-
-    /// ConfigMaps and Secrets, of sources and of credentials, are read as `client`'s user.
-    pub async fn fetch(&self, addons: &[Addon], client: Option<&Client>, reporter: &Reporter) -> Result<Vec<Fetched>> {
-        self.fetch_as(addons, client.cloned().map(Api::new).as_ref(), reporter).await
-    }
-
-    pub(crate) async fn fetch_as(
-        &self,
-        addons: &[Addon],
-        api: Option<&Api>,
-        reporter: &Reporter,
-    ) -> Result<Vec<Fetched>> {
-        let fetches = addons.iter().map(|addon| async move {
-            addon.validate().map_err(bad_input)?;
-            let location = addon.spec.source.location().map_err(Failure::bad_input)?;
-            let fetched = self.fetch_one(addon, location, api, reporter).await;
-            fetched.with_context(|| format!("could not fetch {} from {location}", addon.name))
-        });
-        try_join_all(fetches).await
-    }
-
-    async fn fetch_one(
-        &self,
-        addon: &Addon,
-        location: Location<'_>,
-        api: Option<&Api>,
-        reporter: &Reporter,
-    ) -> Result<Fetched> {
-        let source = &addon.spec.source;
-        let scratch = private_folder()?;
-        let into = fs_err::canonicalize(scratch.path())?.join("source");
-        fs_err::create_dir(&into)?;
-        let access = Access::of(source.credentials.as_ref(), self.policy, api).await?;
-        let (files, pin) = match location {
-            Location::Path(path) => self.local(path, source, &into).await?,
-            _ => {
-                let step = reporter.start(&format!("fetch-{}", addon.name), format!("Fetching {}", addon.name));
-                let pin = download(location, &access, api, &into).await?;
-                step.finish();
-                (select(into, source).await?, Some(pin))
-            }
+async fn local(policy: FetchPolicy, path: &Path, source: &Source, into: &Path) -> Result<(Files, Option<String>)> {
+    policy.require_local_files("source.path")?;
+    let path = std::path::absolute(path)?;
+    let found = fs_err::metadata(&path).map_err(|error| Failure::from(error).blame_input())?;
+    if found.is_dir() {
+        let folder = path.clone();
+        let pin = match source.digest {
+            Some(_) => Some(blocking(move || tree::digest(&folder)).await?),
+            None => None,
         };
-        if let Some((wanted, found)) =
-            source.digest.as_ref().zip(pin.as_ref()).filter(|(wanted, found)| wanted != found)
-        {
-            let failure = Failure::new(format!("its digest is {found}, and the add-on is pinned to {wanted}"));
-            return Err(failure.hint("if you trust the new content, change the digest"));
-        }
-        let renderer = render::choose(addon, files, self, scratch.path(), reporter).await?;
-        Ok(Fetched { addon: addon.clone(), source: location.to_string(), pin, renderer, _scratch: scratch })
+        return Ok((Files { root: tree::descend(&path, source.sub_path.as_deref())?, fetched: None }, pin));
     }
-
-    async fn local(&self, path: &Path, source: &Source, into: &Path) -> Result<(Files, Option<String>)> {
-        self.policy.require_local_files("source.path")?;
-        let path = std::path::absolute(path)?;
-        let found = fs_err::metadata(&path).map_err(|error| Failure::from(error).blame_input())?;
-        if found.is_dir() {
-            let folder = path.clone();
-            let pin = match source.digest {
-                Some(_) => Some(blocking(move || tree::digest(&folder)).await?),
-                None => None,
-            };
-            return Ok((Files { root: tree::descend(&path, source.sub_path.as_deref())?, fetched: None }, pin));
-        }
-        let content = tree::read(&path, &mut (MAX_BYTES as u64))?;
-        let pin = digest_of(&content);
-        // A pipe can be read only once.
-        if found.is_file() && !archive::is_archive(&content) {
-            return Ok((Files { root: path, fetched: None }, Some(pin)));
-        }
-        place(vec![(last_part(&path.to_string_lossy()), content)], into).await?;
-        Ok((select(into.to_owned(), source).await?, Some(pin)))
+    let content = tree::read(&path, &mut (MAX_BYTES as u64))?;
+    let pin = digest_of(&content);
+    // A pipe can be read only once.
+    if found.is_file() && !archive::is_archive(&content) {
+        return Ok((Files { root: path, fetched: None }, Some(pin)));
     }
+    place(vec![(last_part(&path.to_string_lossy()), content)], into).await?;
+    Ok((select(into.to_owned(), source).await?, Some(pin)))
 }
 
 /// Fills `into`, and gives the digest or commit of what it put there.

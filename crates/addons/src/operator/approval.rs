@@ -35,14 +35,14 @@ pub struct Prompt {
     #[serde(skip_serializing_if = "Option::is_none")]
     previous_source: Option<String>,
     #[serde(flatten)]
-    wish: Wish,
+    need: Need,
     #[serde(skip)]
     pub(super) addon: Value,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-enum Wish {
+enum Need {
     Request(Grant),
     /// That the operator may act as this account.
     ServiceAccount(ObjectName),
@@ -51,18 +51,18 @@ enum Wish {
 impl fmt::Display for Prompt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = &self.name;
-        match (&self.wish, &self.previous_source) {
-            (Wish::ServiceAccount(account), _) => {
+        match (&self.need, &self.previous_source) {
+            (Need::ServiceAccount(account), _) => {
                 return writeln!(
                     f,
                     "{name} asks that the operator may act as {account}, for authors who may themselves."
                 );
             }
-            (Wish::Request(grant), None) => writeln!(f, "{name}, from {:?}, asks to be able to:", grant.source)?,
-            (Wish::Request(grant), Some(previous)) if *previous == grant.source => {
+            (Need::Request(grant), None) => writeln!(f, "{name}, from {:?}, asks to be able to:", grant.source)?,
+            (Need::Request(grant), Some(previous)) if *previous == grant.source => {
                 writeln!(f, "{name}, from {previous:?}, asks to be able to also:")?;
             }
-            (Wish::Request(grant), Some(previous)) => {
+            (Need::Request(grant), Some(previous)) => {
                 writeln!(f, "{name} has moved from {previous:?} to {:?}, and asks to be able to:", grant.source)?;
             }
         }
@@ -92,7 +92,7 @@ impl Approver {
     /// Waits until the operator has taken up the approval of `granted`, and gives any request that follows.
     pub async fn next_prompt(&self, granted: &Prompt, limit: Duration) -> Result<Option<Prompt>> {
         let still_waits = |addon: &Value| {
-            let is_same = wish_of(addon).is_ok_and(|wish| wish.is_some_and(|(digest, ..)| digest == granted.digest));
+            let is_same = need_of(addon).is_ok_and(|need| need.is_some_and(|(digest, ..)| digest == granted.digest));
             is_same.then(|| condition_of(addon, "Ready")["message"].text().to_owned())
         };
         match self.observed(&granted.name, limit, still_waits).await {
@@ -121,7 +121,7 @@ impl Approver {
 
     pub(super) async fn prompt_for(&self, addon: Value) -> Result<Option<Prompt>> {
         let name = addon["metadata"]["name"].text().to_owned();
-        let Some((digest, partial, wish)) = wish_of(&addon)? else {
+        let Some((digest, partial, need)) = need_of(&addon)? else {
             let ready = condition_of(&addon, "Ready");
             let cannot_ask = [State::Invalid, State::SourceFailed, State::WaitingForApproval];
             if cannot_ask.iter().any(|state| ready["reason"] == state.name()) {
@@ -130,7 +130,7 @@ impl Approver {
             return Ok(None);
         };
         let (mut statements, mut previous_source) = (Vec::new(), None);
-        if let Wish::Request(wanted) = &wish {
+        if let Need::Request(wanted) = &need {
             let in_force = self.approval_of(&addon).await?.map(|approval| approval.in_force).unwrap_or_default();
             let added = wanted.beyond(&in_force);
             // A new source gets all that the old one had, so all is shown.
@@ -140,7 +140,7 @@ impl Approver {
             statements.sort_by_key(|statement| statement.risk);
             previous_source = Some(in_force.source).filter(|source| !source.is_empty());
         }
-        Ok(Some(Prompt { name, digest, partial, statements, previous_source, wish, addon }))
+        Ok(Some(Prompt { name, digest, partial, statements, previous_source, need, addon }))
     }
 
     async fn approval_of(&self, addon: &Value) -> Result<Option<Approval>> {
@@ -175,20 +175,20 @@ impl Approver {
 
     /// Grants exactly what `prompt` shows, if the add-on still asks for that and the approver holds all of it.
     pub async fn grant(&self, prompt: &Prompt, limit: Duration) -> Result<()> {
-        let Prompt { name, wish, .. } = prompt;
+        let Prompt { name, need, .. } = prompt;
         let addon = self.observed(name, limit, |_| None).await?;
-        if wish_of(&addon)?.is_none_or(|(digest, ..)| digest != prompt.digest) {
+        if need_of(&addon)?.is_none_or(|(digest, ..)| digest != prompt.digest) {
             let failure =
                 Failure::new(format!("the request of {name} has changed since it was shown, so nothing was granted"));
             return Err(failure.hint("run the command again, to see the new one"));
         }
-        match wish {
-            Wish::ServiceAccount(account) => {
+        match need {
+            Need::ServiceAccount(account) => {
                 let objects = roles::for_account(account);
                 self.require_held(roles::needed_to_write(&objects)).await?;
                 self.write(&objects).await
             }
-            Wish::Request(wanted) => self.approve(prompt, wanted).await,
+            Need::Request(wanted) => self.approve(prompt, wanted).await,
         }
     }
 
@@ -274,13 +274,13 @@ impl Approver {
 }
 
 /// With its digest, and whether it is partial.
-fn wish_of(addon: &Value) -> Result<Option<(String, bool, Wish)>> {
+fn need_of(addon: &Value) -> Result<Option<(String, bool, Need)>> {
     let status = &addon["status"];
     if let Some(account) = account_of(addon) {
         let asks = status["accountIsClosed"] == true;
-        return Ok(asks.then(|| (Grant::default().digest(&account.to_string()), false, Wish::ServiceAccount(account))));
+        return Ok(asks.then(|| (Grant::default().digest(&account.to_string()), false, Need::ServiceAccount(account))));
     }
     let request = Option::<Request>::deserialize(&status["request"]).context("could not read the add-on's request")?;
     Ok(request
-        .map(|Request { partial, grant, .. }| (grant.digest(&user_of(uid_of(addon))), partial, Wish::Request(grant))))
+        .map(|Request { partial, grant, .. }| (grant.digest(&user_of(uid_of(addon))), partial, Need::Request(grant))))
 }

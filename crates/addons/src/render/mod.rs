@@ -12,7 +12,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use careen_api::addon::{Addon, Manifest};
-use careen_components::{Program, run_program};
+use careen_components::{Cache, Program, run_program};
 use careen_core::{Failure, Reporter, Result};
 use futures::future::BoxFuture;
 use tokio::process::Command;
@@ -22,7 +22,7 @@ use crate::api::Api;
 use crate::fetch::{Files, tree};
 use crate::object::{Hook, Object};
 use crate::release::Past;
-use crate::{Catalog, MAX_BYTES, Sources, with_command_hint};
+use crate::{Catalog, FetchPolicy, MAX_BYTES, with_command_hint};
 
 /// Where an add-on is going.
 pub(crate) struct Target<'a> {
@@ -64,7 +64,8 @@ pub(crate) trait Renderer: Send + Sync {
 pub(crate) async fn choose(
     addon: &Addon,
     mut files: Files,
-    sources: &Sources,
+    policy: FetchPolicy,
+    cache: &Cache,
     scratch: &Path,
     reporter: &Reporter,
 ) -> Result<Box<dyn Renderer>> {
@@ -85,13 +86,13 @@ pub(crate) async fn choose(
         (Some(_), _) if !is_chart => Err(lacks(helm::CHART_FILE)),
         (_, Some(_)) if !is_kustomization => Err(lacks(kustomize::FILE_NAMES[0])),
         (settings, None) if is_chart => {
-            let program = sources.cache.program(Program::Helm, reporter).await?;
+            let program = cache.program(Program::Helm, reporter).await?;
             let settings = settings.clone().unwrap_or_default();
-            Ok(Box::new(helm::Helm::new(program, &files, settings, sources.policy, scratch).await?))
+            Ok(Box::new(helm::Helm::new(program, &files, settings, policy, scratch).await?))
         }
         _ if is_kustomization => {
-            let program = sources.cache.program(Program::Kustomize, reporter).await?;
-            Ok(Box::new(kustomize::Kustomize::new(program, files, sources.policy)?))
+            let program = cache.program(Program::Kustomize, reporter).await?;
+            Ok(Box::new(kustomize::Kustomize::new(program, files, policy)?))
         }
         _ => Ok(Box::new(plain::Plain(files))),
     }

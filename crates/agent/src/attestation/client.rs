@@ -23,13 +23,13 @@ const RECORDS_LAG: Duration = Duration::from_secs(30);
 
 /// What a machine asks for.
 #[derive(Clone, Debug, Default)]
-pub struct Wish {
+pub struct NodeRequest {
     pub name: Option<String>,
     pub control_plane: bool,
     pub taints: Vec<Taint>,
 }
 
-impl Wish {
+impl NodeRequest {
     pub fn claim(&self, cluster: &str, key: &PrivateKey) -> Claim {
         let Self { name, control_plane, taints } = self.clone();
         Claim {
@@ -64,10 +64,16 @@ impl Verifiers {
     }
 
     /// Asks again, with a new proof, while the verifiers fail or the provider's records may be behind.
-    pub async fn enrol(&self, wish: &Wish, key: &PrivateKey, prover: &impl Prover, limit: Duration) -> Result<Grant> {
+    pub async fn enrol(
+        &self,
+        wanted: &NodeRequest,
+        key: &PrivateKey,
+        prover: &impl Prover,
+        limit: Duration,
+    ) -> Result<Grant> {
         let start = Instant::now();
         let ask = async |endpoint: &String| {
-            self.ask(endpoint, &Request::new(&wish.claim(&self.pin, key), key, prover).await?).await
+            self.ask(endpoint, &Request::new(&wanted.claim(&self.pin, key), key, prover).await?).await
         };
         // A fault of the prover's own is reported at once.
         prover.prove("").await.context("could not prove who this machine is")?;

@@ -18,7 +18,7 @@ use careen_core::Result;
 use careen_pki::AltName;
 use serde_json::Value;
 
-pub use self::client::{Verifiers, Wish};
+pub use self::client::{NodeRequest, Verifiers};
 pub use self::enrolment::forget;
 pub use self::protocol::{Claim, Grant, Reason, Refusal, Rejection, Request};
 pub use self::secret::{SecretProver, SecretRecords};

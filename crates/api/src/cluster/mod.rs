@@ -8,7 +8,7 @@ mod imply;
 mod kind;
 mod nodes;
 mod overrides;
-pub(crate) mod paths;
+mod paths;
 mod provider;
 mod read;
 mod spec;

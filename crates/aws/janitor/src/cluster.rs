@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::apply::{Status, Sweep};
 use super::graph::Graph;
 use super::marks::Marks;
-use super::options::{Demolition, Selection};
+use super::options::{Selection, Teardown};
 use super::policy::{PART_TAG, Policy, is_of_claim, is_owned_by};
 use super::survey::{Item, Survey};
 use super::{plan, survey};
@@ -23,9 +23,9 @@ const ROUNDS: usize = 4;
 pub struct Owned(Vec<Item>);
 
 /// A line for each resource.
-pub struct Holdings {
-    pub doomed: Vec<String>,
-    pub spared: Vec<String>,
+pub struct TeardownPlan {
+    pub deleted: Vec<String>,
+    pub kept: Vec<String>,
 }
 
 impl Owned {
@@ -34,7 +34,7 @@ impl Owned {
     }
 }
 
-impl Demolition {
+impl Teardown {
     pub async fn survey(&self, aws: &Aws, reporter: &Reporter) -> Result<Owned> {
         Ok(self.owned_in(self.list(aws, &account_of(aws).await?, reporter).await?))
     }
@@ -43,7 +43,7 @@ impl Demolition {
         Owned(survey.items.into_iter().filter(|item| is_owned_by(&self.cluster, &item.resource)).collect())
     }
 
-    pub fn sort(&self, Owned(items): &Owned) -> Holdings {
+    pub fn plan(&self, Owned(items): &Owned) -> TeardownPlan {
         let line = |item: &Item| {
             let tag = |key: &str| item.resource.tags.get(key);
             let claim = tag("kubernetes.io/created-for/pvc/namespace").zip(tag("kubernetes.io/created-for/pvc/name"));
@@ -54,7 +54,7 @@ impl Demolition {
         let lines = |goes| {
             items.iter().filter(|item| self.takes(item.scope.kind.name, &item.resource) == goes).map(line).collect()
         };
-        Holdings { doomed: lines(true), spared: lines(false) }
+        TeardownPlan { deleted: lines(true), kept: lines(false) }
     }
 
     async fn list(&self, aws: &Aws, account: &str, reporter: &Reporter) -> Result<Survey> {
@@ -66,15 +66,15 @@ impl Demolition {
         }
     }
 
-    /// Returns once a whole listing shows nothing more to take, with a line for each resource that is spared.
-    pub async fn carry_out(&self, aws: &Aws, reporter: &Reporter) -> Result<Vec<String>> {
+    /// Returns once a whole listing shows nothing more to take, with a line for each resource that is kept.
+    pub async fn apply(&self, aws: &Aws, reporter: &Reporter) -> Result<Vec<String>> {
         let (account, selection) = (&account_of(aws).await?, &Selection::of_cluster(self));
         let is_taken = |item: &Item| self.takes(item.scope.kind.name, &item.resource);
         let mut obstacles = Vec::new();
         for round in 0..=ROUNDS {
             let survey = self.list(aws, account, reporter).await?;
             if !survey.items.iter().any(is_taken) {
-                return Ok(self.sort(&self.owned_in(survey)).spared);
+                return Ok(self.plan(&self.owned_in(survey)).kept);
             }
             if round == ROUNDS {
                 break;

@@ -17,11 +17,11 @@ use careen_core::{Context, Failure, Reporter, Result};
 use jiff::Timestamp;
 
 use self::apply::Sweep;
-pub use self::cluster::Holdings;
+pub use self::cluster::TeardownPlan;
 use self::graph::Graph;
 use self::kinds::{Bucket, Instance, Kind, Role, any};
 use self::marks::Marks;
-pub use self::options::{Demolition, SweepOptions};
+pub use self::options::{SweepOptions, Teardown};
 pub use self::policy::{CLUSTER_TAG, EXPIRY_TAG, PART_TAG};
 use self::policy::{Own, Policy};
 pub use self::report::{Outcome, SweepReport, SweptResource};

@@ -83,11 +83,11 @@ pub(super) struct Selection {
     pub(super) repositories: Vec<String>,
     /// For `down`: what one cluster owns, whatever its age, and nothing else.
     #[arg(skip)]
-    pub(super) cluster: Option<Demolition>,
+    pub(super) cluster: Option<Teardown>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Demolition {
+pub struct Teardown {
     /// The name in its tags.
     pub cluster: String,
     /// The only volumes that go, besides those that careen made itself.
@@ -95,8 +95,8 @@ pub struct Demolition {
 }
 
 impl Selection {
-    pub(super) fn of_cluster(demolition: &Demolition) -> Self {
-        Self { cluster: Some(demolition.clone()), target_groups: true, ..Self::default() }
+    pub(super) fn of_cluster(teardown: &Teardown) -> Self {
+        Self { cluster: Some(teardown.clone()), target_groups: true, ..Self::default() }
     }
 }
 

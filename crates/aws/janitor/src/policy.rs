@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::kinds::{Kind, Snapshot, Volume};
-use super::options::{Demolition, Selection};
+use super::options::{Selection, Teardown};
 use super::resource::{Relation, Resource};
 use super::survey::{Item, Scope};
 use careen_aws_sdk::CLUSTER_TAG_PREFIX;
@@ -104,9 +104,9 @@ impl<'a> Policy<'a> {
         if let Some(flag) = (scope.kind.missing_flag)(self.selection) {
             return Err(format!("deleting it takes {flag}"));
         }
-        if let Some(demolition) = &self.selection.cluster {
-            let is_taken = demolition.takes(scope.kind.name, resource);
-            return is_taken.then(|| format!("{} owns it", demolition.cluster)).ok_or("it is another's".into());
+        if let Some(teardown) = &self.selection.cluster {
+            let is_taken = teardown.takes(scope.kind.name, resource);
+            return is_taken.then(|| format!("{} owns it", teardown.cluster)).ok_or("it is another's".into());
         }
         let wanted = &self.selection.include_tags;
         let is_met = |key: &str| wanted.iter().any(|pattern| pattern.key == key && pattern.matches(&resource.tags));
@@ -156,7 +156,7 @@ pub(super) fn is_of_claim(kind: &str, resource: &Resource) -> bool {
     kind == Volume::NAME && !resource.tags.contains_key(PART_TAG) && resource.linked(Relation::PartOf).next().is_none()
 }
 
-impl Demolition {
+impl Teardown {
     pub(super) fn takes(&self, kind: &str, resource: &Resource) -> bool {
         let is_kept = is_of_claim(kind, resource) && !self.disposable_volumes.contains(&resource.id);
         is_owned_by(&self.cluster, resource) && kind != Snapshot::NAME && !is_kept

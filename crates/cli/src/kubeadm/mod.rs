@@ -36,7 +36,7 @@ struct Globals {
     /// Treat this folder as the host's root, by chroot
     #[arg(long, global = true, value_name = "DIR", display_order = 901)]
     rootfs: Option<PathBuf>,
-    /// From 1 up, show when each step starts and ends
+    /// From 1 up, write a debug log to standard error
     #[arg(short, long, global = true, default_value_t, value_name = "LEVEL", display_order = 902)]
     v: u32,
     /// Accepted for kubeadm's sake: it names Go source files, so it selects nothing
@@ -103,13 +103,13 @@ pub(crate) fn parse(arguments: &[OsString]) -> Option<Result<ArgMatches, clap::E
 
 /// Events go to `json` if it is given, and are otherwise printed as kubeadm prints.
 pub(crate) async fn run(matches: &ArgMatches, json: Option<Reporter>) -> Result<()> {
-    let Globals { rootfs, v: verbosity, .. } = Globals::from_arg_matches(matches)?;
+    let Globals { rootfs, .. } = Globals::from_arg_matches(matches)?;
     if let Some(folder) = rootfs {
         std::os::unix::fs::chroot(&folder)
             .and_then(|()| std::env::set_current_dir("/"))
             .with_context(|| format!("could not make {} the root, as --rootfs asks", folder.display()))?;
     }
-    let reporter = json.unwrap_or_else(|| render::reporter(verbosity));
+    let reporter = json.unwrap_or_else(render::reporter);
     let (name, matches) = matches.subcommand().context("a command is needed")?;
     match name {
         token::NAME => token::run(matches, &reporter).await,

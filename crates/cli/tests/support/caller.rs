@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use careen_agent::attestation::{Claim, Grant, Prover, Reason, Request, Verifiers, Wish};
+use careen_agent::attestation::{Claim, Grant, NodeRequest, Prover, Reason, Request, Verifiers};
 use careen_pki::{KeyAlgorithm, PrivateKey};
 
 pub(crate) fn new_key() -> PrivateKey {
@@ -30,7 +30,7 @@ impl Caller {
     }
 
     pub(crate) fn request(&self, prover: &impl Prover, key: &PrivateKey, change: impl FnOnce(&mut Claim)) -> Request {
-        let mut claim = Wish::default().claim(&self.verifiers.pin, key);
+        let mut claim = NodeRequest::default().claim(&self.verifiers.pin, key);
         change(&mut claim);
         self.runtime.block_on(Request::new(&claim, key, prover)).unwrap()
     }

@@ -13,7 +13,7 @@ use super::observe;
 use super::session::Session;
 use super::site::Site;
 use super::state::{STATE, State};
-use careen_aws_janitor::{Demolition, Holdings};
+use careen_aws_janitor::{Teardown, TeardownPlan};
 use careen_aws_sdk::calls::{call, if_there};
 
 impl Site {
@@ -22,44 +22,44 @@ impl Site {
         let (state, mut version) = self.store.read_json::<State>(STATE).await?.unzip();
         let file = &state.as_ref().map_or(given, |state| &state.file).clone();
         let disposable_volumes = state.as_ref().map(|it| it.disposable_volumes.clone()).unwrap_or_default();
-        let mut demolition = Demolition { cluster: self.id.tag(), disposable_volumes };
-        let look = async |step| demolition.survey(&self.aws, &step).await;
-        let holdings = reporter.step("observe", "Reading the account", look).await?;
-        if holdings.has_claims_volumes() && state.as_ref().is_some_and(|state| state.finished) {
+        let mut teardown = Teardown { cluster: self.id.tag(), disposable_volumes };
+        let look = async |step| teardown.survey(&self.aws, &step).await;
+        let owned = reporter.step("observe", "Reading the account", look).await?;
+        if owned.has_claims_volumes() && state.as_ref().is_some_and(|state| state.finished) {
             match self.disposable_volumes(file, consent).await {
-                Ok(ids) => demolition.disposable_volumes = ids,
+                Ok(ids) => teardown.disposable_volumes = ids,
                 Err(failure) => {
                     reporter.warn(format!("the claims' volumes stay, as their policies are unknown: {failure}"))
                 }
             }
         }
-        let (objects, Holdings { doomed, spared }) = (self.store.list().await?, demolition.sort(&holdings));
-        let has_anything = state.is_some() || !doomed.is_empty() || !objects.is_empty();
+        let (objects, TeardownPlan { deleted, kept }) = (self.store.list().await?, teardown.plan(&owned));
+        let has_anything = state.is_some() || !deleted.is_empty() || !objects.is_empty();
         if has_anything {
             consent.ask.take_if(|_| file.spec.provider.aws().is_some_and(|aws| aws.lifetime.is_some()));
             let (name, keys) = (&self.id.name, format!("its keys and state, in {}", self.store.url("")));
-            let losses = Vec::from_iter(doomed.into_iter().chain([keys])).join("\n  ");
+            let losses = Vec::from_iter(deleted.into_iter().chain([keys])).join("\n  ");
             consent.obtain(&format!("Removing {name} deletes:\n  {losses}"), reporter)?;
         }
         if let Some((state, version)) = state.zip(version.as_mut()) {
-            let disposable_volumes = demolition.disposable_volumes.clone();
+            let disposable_volumes = teardown.disposable_volumes.clone();
             State { finished: false, disposable_volumes, ..state }.save(&self.store, version).await?;
         }
         let remove = async |step| {
-            let spared = demolition.carry_out(&self.aws, &step).await?;
+            let kept = teardown.apply(&self.aws, &step).await?;
             // Only now, since a table that has lost its tag is not looked at again.
             self.leave_shared_tables(file).await?;
             for object in objects.iter().map(String::as_str).chain([STATE]) {
                 self.store.delete(object).await?;
             }
-            Ok(spared)
+            Ok(kept)
         };
-        let spared = match has_anything {
+        let kept = match has_anything {
             true => reporter.step("down", format!("Removing {}", self.id.name), remove).await?,
-            false => spared,
+            false => kept,
         };
-        if !spared.is_empty() {
-            reporter.warn(format!("these are kept, and cost money until you delete them:\n  {}", spared.join("\n  ")));
+        if !kept.is_empty() {
+            reporter.warn(format!("these are kept, and cost money until you delete them:\n  {}", kept.join("\n  ")));
         }
         Ok(has_anything)
     }

@@ -27,7 +27,7 @@ fn linked(Item { scope: own, resource }: Item, relation: Relation, kind: &str, i
 }
 
 /// The ids of what would go.
-fn doomed(flags: &str, items: Vec<Item>, gaps: &[&str]) -> String {
+fn deleted(flags: &str, items: Vec<Item>, gaps: &[&str]) -> String {
     let matches =
         Selection::augment_args(Command::new("sweep")).no_binary_name(true).get_matches_from(flags.split_whitespace());
     let selection = Selection::from_arg_matches(&matches).unwrap();
@@ -64,7 +64,7 @@ fn tags_select_and_protect_as_in_boskos() {
         ("--include-tags team=x,team=y,env", "a b"),
         ("--include-tags env=ci --exclude-tags keep= --exclude-tags team=x", "b"),
     ] {
-        assert_eq!(doomed(flags, items(), &[]), expected, "{flags}");
+        assert_eq!(deleted(flags, items(), &[]), expected, "{flags}");
     }
 }
 
@@ -81,7 +81,7 @@ fn a_careen_cluster_goes_only_when_its_expiry_has_passed() {
         volume("expired-claim", 1, "kubernetes.io/cluster/d=owned"),
         volume("shared", 1, "kubernetes.io/cluster/d=shared"),
     ];
-    assert_eq!(doomed("", items, &[]), "expired expired-claim");
+    assert_eq!(deleted("", items, &[]), "expired expired-claim");
 }
 
 fn cluster(instance_hours: i64, volume_tags: &str) -> Vec<Item> {
@@ -100,21 +100,21 @@ fn cluster(instance_hours: i64, volume_tags: &str) -> Vec<Item> {
 
 #[test]
 fn a_young_part_goes_with_its_owner_and_a_protected_one_keeps_all_around_it() {
-    assert_eq!(doomed("", cluster(1, ""), &[]), "group instance root subnet vpc profile role queue");
-    assert_eq!(doomed("--exclude-tags keep", cluster(30, "keep=1"), &[]), "queue");
-    assert_eq!(doomed("", cluster(1, "").split_off(1), &[]), "queue");
+    assert_eq!(deleted("", cluster(1, ""), &[]), "group instance root subnet vpc profile role queue");
+    assert_eq!(deleted("--exclude-tags keep", cluster(30, "keep=1"), &[]), "queue");
+    assert_eq!(deleted("", cluster(1, "").split_off(1), &[]), "queue");
 }
 
 #[test]
 fn what_an_unlisted_kind_could_need_stays() {
-    assert_eq!(doomed("", cluster(30, "").split_off(2), &["instance"]), "queue");
-    assert_eq!(doomed("", cluster(30, ""), &["nat-gateway"]), "group instance root profile role queue");
+    assert_eq!(deleted("", cluster(30, "").split_off(2), &["instance"]), "queue");
+    assert_eq!(deleted("", cluster(30, ""), &["nat-gateway"]), "group instance root profile role queue");
     let stack = linked(item("stack", "stack", 30, ""), Relation::Owns, "queue", "unseen");
-    assert_eq!(doomed("", vec![stack, item("volume", "free", 30, "")], &["queue"]), "free");
+    assert_eq!(deleted("", vec![stack, item("volume", "free", 30, "")], &["queue"]), "free");
     let made = item("queue", "made", 30, "aws:cloudformation:stack-id=x");
-    assert_eq!(doomed("", vec![made, item("queue", "free", 30, "")], &["stack"]), "free");
+    assert_eq!(deleted("", vec![made, item("queue", "free", 30, "")], &["stack"]), "free");
     // The instance was launched after instances were listed.
-    assert_eq!(doomed("", vec![linked(item("volume", "v", 30, ""), Relation::UsedBy, "instance", "new")], &[]), "");
+    assert_eq!(deleted("", vec![linked(item("volume", "v", 30, ""), Relation::UsedBy, "instance", "new")], &[]), "");
 }
 
 #[test]
@@ -124,5 +124,5 @@ fn a_role_in_use_stays_unless_what_uses_it_goes() {
     items
         .iter_mut()
         .for_each(|item| item.resource.last_used = Some(hours_ago(1)).filter(|_| item.scope.kind.name == "role"));
-    assert!(doomed("", items, &[]).ends_with("profile role queue"));
+    assert!(deleted("", items, &[]).ends_with("profile role queue"));
 }

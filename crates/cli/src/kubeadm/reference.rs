@@ -106,7 +106,8 @@ fn shown_arguments(command: &Command) -> impl Iterator<Item = &Arg> {
 }
 
 fn argument(argument: &Arg) -> Row {
-    let mut names: Vec<_> = argument.get_short().map(|short| format!("-{short},")).into_iter().collect();
+    let comma = if argument.get_long().is_some() { "," } else { "" };
+    let mut names = Vec::from_iter(argument.get_short().map(|short| format!("-{short}{comma}")));
     names.extend(argument.get_long().map(|long| format!("--{long}")));
     names.extend(argument.is_last_set().then(|| "--".to_owned()));
     let mut help = argument.get_help().map(ToString::to_string).unwrap_or_default();

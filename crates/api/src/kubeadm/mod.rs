@@ -38,8 +38,6 @@ pub use crate::{
 };
 
 pub const API_VERSION: &str = Kind::ClusterConfiguration.api_version();
-pub const KUBELET_API_VERSION: &str = Kind::KubeletConfiguration.api_version();
-pub const KUBE_PROXY_API_VERSION: &str = Kind::KubeProxyConfiguration.api_version();
 
 const CERTIFICATES_DIR: &str = "/etc/kubernetes/pki";
 

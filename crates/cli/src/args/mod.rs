@@ -1,6 +1,8 @@
 //! The command line, apart from the commands that stand in for kubeadm's.
 
 pub(crate) mod addon;
+#[cfg_attr(not(feature = "aws"), path = "without_aws.rs")]
+pub(crate) mod aws;
 pub(crate) mod bench;
 pub(crate) mod controller;
 pub(crate) mod operator;
@@ -15,6 +17,7 @@ use careen_api::KubernetesVersion;
 use careen_api::kubeadm::Duration;
 use clap::{Arg, ArgAction, Args, Parser, Subcommand, ValueEnum};
 
+pub(crate) const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub(crate) const DEFAULT_CLUSTER: &str = "default";
 pub(crate) const OWN_IMAGE: &str = concat!("localhost/careen:", env!("CARGO_PKG_VERSION"));
 
@@ -108,11 +111,11 @@ pub(crate) enum Command {
         #[command(flatten)]
         agent: AgentFlags,
         /// How to reach the cluster
-        #[arg(long, default_value = crate::kubeadm::ADMIN_KUBECONFIG, value_name = "PATH")]
+        #[arg(long, default_value = ADMIN_KUBECONFIG, value_name = "PATH")]
         kubeconfig: PathBuf,
     },
     /// Sweep an AWS account, run the cloud controller, or print IAM policies
-    Aws(Box<crate::commands::aws::Arguments>),
+    Aws(Box<aws::Arguments>),
     /// Print kubeconfigs
     #[command(subcommand)]
     Kubeconfig(Kubeconfig),

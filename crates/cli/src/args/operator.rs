@@ -21,7 +21,7 @@ pub(crate) struct Operator {
     #[command(flatten)]
     pub(crate) controller: Settings,
     #[command(flatten)]
-    pub(crate) aws: crate::commands::aws::ClientFlags,
+    pub(crate) aws: super::aws::ClientFlags,
 }
 
 #[derive(Subcommand)]

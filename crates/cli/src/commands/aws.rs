@@ -5,94 +5,20 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use careen_api::agent::AwsAttestation;
-use careen_aws_controllers::{CloudManifests, CloudOptions};
+use careen_aws_controllers::CloudManifests;
 use careen_aws_janitor::{SweepOptions, SweptResource};
-use careen_aws_sdk::{Aws, AwsOptions, Component, S3Logs, own_region};
+use careen_aws_sdk::{Aws, AwsOptions, S3Logs, own_region};
 use careen_core::{Failure, Reporter, Result};
 use careen_kube::Connection;
 use careen_kube::controller::Controller;
 use careen_pool::LogStore;
 use careen_provider_aws::{Ec2Records, InstanceProver};
-use clap::{Args, Subcommand};
+use clap::Args;
 
 use super::controller::{configuration, connect, direct_address};
-use crate::args::{self, OWN_IMAGE, Output};
+use crate::args::Output;
+use crate::args::aws::{Arguments, ClientFlags, CloudController, Command, Manifests};
 use crate::output;
-
-#[derive(Args)]
-pub(crate) struct Arguments {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// List the resources that have outlived their time, and with --delete, delete them
-    Sweep {
-        #[command(flatten)]
-        aws: AwsOptions,
-        #[command(flatten)]
-        output: Output,
-        #[command(flatten)]
-        options: Box<SweepOptions>,
-    },
-    /// Set nodes up, route their pods' addresses and balance Services, in place of cloud-provider-aws
-    CloudController(Box<CloudController>),
-    /// Set this node's provider ID from its instance's metadata
-    NodeIdentity {
-        /// This node's name
-        #[arg(long, env = "NODE_NAME", value_name = "NAME")]
-        node: String,
-        /// How to reach the cluster [default: as for kubectl, or else the pod's own account]
-        #[arg(long, value_name = "PATH")]
-        kubeconfig: Option<PathBuf>,
-    },
-    /// Print the objects that install the cloud controller, for `kubectl apply -f -`
-    Manifests(Manifests),
-    /// Print the least IAM policy for one part of careen
-    Policy {
-        /// The part
-        component: Component,
-        /// Where the clusters' or the janitor's state, or the logs, are
-        #[arg(long, value_name = "s3://BUCKET/KEY")]
-        path: Option<String>,
-    },
-}
-
-// As in upstream, the last of a repeated flag counts.
-#[derive(Args)]
-#[command(args_override_self = true)]
-struct CloudController {
-    #[command(flatten)]
-    options: CloudOptions,
-    #[command(flatten)]
-    controller: args::controller::Controller,
-    #[command(flatten)]
-    aws: AwsOptions,
-}
-
-#[derive(Args)]
-struct Manifests {
-    /// careen's image, made by `careen image build`
-    #[arg(long, default_value = OWN_IMAGE)]
-    image: String,
-    /// Where nodes reach the API server without a Service [default: asked of the cluster]
-    #[arg(long, value_name = "HOST:PORT")]
-    api_server: Option<String>,
-    /// cloud-provider-aws' INI file, which goes into a ConfigMap
-    #[arg(long, value_name = "FILE")]
-    cloud_config: Option<PathBuf>,
-    /// Also run `careen aws node-identity` on every node
-    #[arg(long)]
-    node_identity: bool,
-    #[command(flatten)]
-    output: Output,
-    /// Flags for `careen aws cloud-controller`
-    #[arg(last = true)]
-    flags: Vec<String>,
-}
-
-pub(crate) type ClientFlags = AwsOptions;
 
 pub(super) async fn run(Arguments { command }: Arguments, reporter: &Reporter) -> Result<()> {
     match command {

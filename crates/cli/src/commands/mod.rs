@@ -3,7 +3,7 @@
 mod addon;
 mod agent;
 #[cfg_attr(not(feature = "aws"), path = "without_aws.rs")]
-pub(crate) mod aws;
+mod aws;
 mod bench;
 mod components;
 mod controller;

@@ -1,6 +1,5 @@
 //! In place of `aws.rs`, in a build without that feature.
 
-use std::ffi::OsString;
 use std::sync::Arc;
 
 use careen_agent::attestation::{SecretProver, SecretRecords};
@@ -8,17 +7,8 @@ use careen_api::agent::AwsAttestation;
 use careen_core::{Reporter, Result};
 use careen_lifecycle::not_built_in;
 use careen_pool::LogStore;
-use clap::Args;
 
-#[derive(Args)]
-#[command(disable_help_flag = true)]
-pub(crate) struct Arguments {
-    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-    words: Vec<OsString>,
-}
-
-#[derive(Args)]
-pub(crate) struct ClientFlags {}
+use crate::args::aws::{Arguments, ClientFlags};
 
 pub(super) async fn run(_: Arguments, _: &Reporter) -> Result<()> {
     Err(not_built_in())
@@ -42,7 +32,7 @@ pub(super) async fn log_store(location: &str, _: &ClientFlags) -> Result<Arc<dyn
 
 #[cfg(test)]
 mod tests {
-    use clap::FromArgMatches;
+    use clap::{Args, FromArgMatches};
 
     use super::*;
 

@@ -146,7 +146,7 @@ impl Source {
         }
         let mut cluster = ClusterConfiguration::default();
         if let Some(kubeconfig) =
-            self.kubeconfig.or(Some(PathBuf::from(super::ADMIN_KUBECONFIG)).filter(|path| path.exists()))
+            self.kubeconfig.or(Some(PathBuf::from(crate::args::ADMIN_KUBECONFIG)).filter(|path| path.exists()))
         {
             let mut lines = vec![
                 r#"Reading configuration from the "kubeadm-config" ConfigMap in namespace "kube-system"..."#.to_owned(),

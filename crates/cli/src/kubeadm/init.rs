@@ -14,8 +14,8 @@ use careen_kubeadm::init::{self, Options};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::common::{Common, NodeFlags, advertise_address, refuse_mixed, set, version_on_host};
-use super::join::ADMIN_KUBECONFIG;
 use super::phases;
+use crate::args::ADMIN_KUBECONFIG;
 
 pub(super) const NAME: &str = "init";
 

@@ -14,7 +14,7 @@ use super::phases;
 
 pub(super) const NAME: &str = "join";
 const ENDPOINT: &str = "api-server-endpoint";
-pub(crate) const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
+use crate::args::ADMIN_KUBECONFIG;
 
 #[derive(Args)]
 struct Flags {

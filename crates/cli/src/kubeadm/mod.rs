@@ -27,7 +27,6 @@ use careen_core::{Context, Failure, Reporter, Result};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 pub(crate) use self::init::install_bootstrap_addons;
-pub(crate) use self::join::ADMIN_KUBECONFIG;
 use crate::args::ProgressFlag;
 
 /// The flags that every kubeadm command takes.

@@ -1,0 +1,85 @@
+//! `careen aws`.
+
+use std::path::PathBuf;
+
+use careen_aws_controllers::CloudOptions;
+use careen_aws_janitor::SweepOptions;
+use careen_aws_sdk::{AwsOptions, Component};
+use clap::{Args, Subcommand};
+
+use super::{OWN_IMAGE, Output};
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List the resources that have outlived their time, and with --delete, delete them
+    Sweep {
+        #[command(flatten)]
+        aws: AwsOptions,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        options: Box<SweepOptions>,
+    },
+    /// Set nodes up, route their pods' addresses and balance Services, in place of cloud-provider-aws
+    CloudController(Box<CloudController>),
+    /// Set this node's provider ID from its instance's metadata
+    NodeIdentity {
+        /// This node's name
+        #[arg(long, env = "NODE_NAME", value_name = "NAME")]
+        node: String,
+        /// How to reach the cluster [default: as for kubectl, or else the pod's own account]
+        #[arg(long, value_name = "PATH")]
+        kubeconfig: Option<PathBuf>,
+    },
+    /// Print the objects that install the cloud controller, for `kubectl apply -f -`
+    Manifests(Manifests),
+    /// Print the least IAM policy for one part of careen
+    Policy {
+        /// The part
+        component: Component,
+        /// Where the clusters' or the janitor's state, or the logs, are
+        #[arg(long, value_name = "s3://BUCKET/KEY")]
+        path: Option<String>,
+    },
+}
+
+// As in upstream, the last of a repeated flag counts.
+#[derive(Args)]
+#[command(args_override_self = true)]
+pub(crate) struct CloudController {
+    #[command(flatten)]
+    pub(crate) options: CloudOptions,
+    #[command(flatten)]
+    pub(crate) controller: super::controller::Controller,
+    #[command(flatten)]
+    pub(crate) aws: AwsOptions,
+}
+
+#[derive(Args)]
+pub(crate) struct Manifests {
+    /// careen's image, made by `careen image build`
+    #[arg(long, default_value = OWN_IMAGE)]
+    pub(crate) image: String,
+    /// Where nodes reach the API server without a Service [default: asked of the cluster]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) api_server: Option<String>,
+    /// cloud-provider-aws' INI file, which goes into a ConfigMap
+    #[arg(long, value_name = "FILE")]
+    pub(crate) cloud_config: Option<PathBuf>,
+    /// Also run `careen aws node-identity` on every node
+    #[arg(long)]
+    pub(crate) node_identity: bool,
+    #[command(flatten)]
+    pub(crate) output: Output,
+    /// Flags for `careen aws cloud-controller`
+    #[arg(last = true)]
+    pub(crate) flags: Vec<String>,
+}
+
+pub(crate) type ClientFlags = AwsOptions;

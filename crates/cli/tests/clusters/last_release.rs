@@ -5,6 +5,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::harness::Sandbox;
+use crate::leftovers::processes;
 use crate::support::{installed, succeeds};
 
 const CHART: &str =
@@ -34,6 +35,8 @@ fn a_stopped_cluster_an_add_on_a_snapshot_and_a_pool_of_the_last_release_open_wh
         old(arguments);
     }
 
+    assert_eq!(sandbox.careen_json("status old")["state"], "stopped");
+    assert_eq!(sandbox.careen_json("snapshot list")[0]["name"], "base");
     let spare = sandbox.careen_json("pool list")[0]["ready"][0].as_str().unwrap().to_owned();
     let lent = succeeds(sandbox.careen_command("run --pool ci -- sh -c").arg("echo $CAREEN_CLUSTER"), b"");
     assert_eq!(lent.trim(), spare);
@@ -63,4 +66,32 @@ fn a_stopped_cluster_an_add_on_a_snapshot_and_a_pool_of_the_last_release_open_wh
     assert!(!skips_sync("clone") && generated() == second);
     sandbox.load_busybox("clone");
     sandbox.assert_usable("clone", "worker-1");
+    sandbox.careen("down clone");
+    sandbox.careen("snapshot delete base");
+    for listing in ["list", "snapshot list", "pool list"] {
+        assert_eq!(sandbox.careen_json(listing), json!([]), "{listing}");
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn clusters_that_the_last_release_left_running_are_listed_restarted_and_removed() {
+    let sandbox = Sandbox::new();
+    let old = |arguments| succeeds(&mut old_careen(&sandbox, arguments), b"");
+    old("up removed");
+    assert_eq!(sandbox.careen_json("list")[0]["state"], "running");
+    sandbox.careen("down removed");
+    assert_eq!(processes(&sandbox, "removed"), []);
+
+    old("up restarted");
+    sandbox.kubectl("create configmap kept");
+    assert_eq!(sandbox.on_node("restarted", "control-plane-1", "hostname"), "control-plane-1\n");
+    sandbox.load_busybox("restarted");
+    sandbox.careen("up restarted --workers 1");
+    sandbox.assert_usable("restarted", "worker-1");
+    sandbox.careen("stop restarted");
+    assert_eq!(processes(&sandbox, "restarted"), []);
+    sandbox.careen("start restarted");
+    sandbox.kubectl("get configmap kept");
+    sandbox.assert_usable("restarted", "worker-1");
 }

@@ -9,6 +9,7 @@ use careen_api::yaml;
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
 use careen_kube::{config_from_file, config_trusting_anyone, connect, explain, get_text};
 use futures::future::try_join_all;
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::etcd::LocalMember;
@@ -172,7 +173,7 @@ impl Probe {
 fn failed_checks(error: kube::Error) -> Failure {
     let mut failure = explain(error);
     for cause in &mut failure.chain {
-        *cause = cause.lines().filter(|line| !line.starts_with("[+]")).collect::<Vec<_>>().join("\n");
+        *cause = cause.lines().filter(|line| !line.starts_with("[+]")).join("\n");
     }
     failure
 }

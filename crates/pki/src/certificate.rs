@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use derive_more::Display;
 use jiff::{SignedDuration, Timestamp};
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509Certificate};
 
@@ -12,7 +13,7 @@ use crate::{Error, PrivateKey, encode_pem};
 /// How far a new certificate is backdated, for peers whose clock is behind.
 const BACKDATING: SignedDuration = SignedDuration::from_mins(5);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Hash)]
 pub enum AltName {
     Dns(String),
     Ip(IpAddr),
@@ -21,15 +22,6 @@ pub enum AltName {
 impl From<&str> for AltName {
     fn from(name: &str) -> Self {
         name.parse().map_or_else(|_| Self::Dns(name.to_owned()), Self::Ip)
-    }
-}
-
-impl std::fmt::Display for AltName {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Dns(name) => name.fmt(formatter),
-            Self::Ip(address) => address.fmt(formatter),
-        }
     }
 }
 

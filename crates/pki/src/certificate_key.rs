@@ -4,10 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use derive_more::Display;
 
 use crate::{Error, random};
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Display, PartialEq, Eq)]
+#[display("{}", hex::encode(_0))]
 pub struct CertificateKey([u8; 32]);
 
 impl CertificateKey {
@@ -44,12 +46,6 @@ impl FromStr for CertificateKey {
         let mut bytes = [0; 32];
         hex::decode_to_slice(text, &mut bytes).map_err(|_| Error::MalformedCertificateKey)?;
         Ok(Self(bytes))
-    }
-}
-
-impl fmt::Display for CertificateKey {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&hex::encode(self.0))
     }
 }
 

@@ -7,6 +7,7 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use derive_more::Display;
 
 use crate::{Error, random};
 
@@ -14,7 +15,8 @@ const ALPHABET: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
 const ID_LENGTH: usize = 6;
 const SECRET_LENGTH: usize = 16;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Display, PartialEq, Eq)]
+#[display("{id}.{secret}")]
 pub struct BootstrapToken {
     id: String,
     secret: String,
@@ -27,11 +29,7 @@ impl BootstrapToken {
 
     /// The ID in a text that is a whole token, or only its ID.
     pub fn id_in(text: &str) -> Result<&str, Error> {
-        match text.split_once('.') {
-            Some((id, secret)) if fits(id, ID_LENGTH) && fits(secret, SECRET_LENGTH) => Ok(id),
-            None if fits(text, ID_LENGTH) => Ok(text),
-            _ => Err(Error::MalformedToken),
-        }
+        if fits(text, ID_LENGTH) { Ok(text) } else { text.parse::<Self>().map(|_| &text[..ID_LENGTH]) }
     }
 
     /// The public half.
@@ -80,12 +78,6 @@ impl FromStr for BootstrapToken {
             }
             _ => Err(Error::MalformedToken),
         }
-    }
-}
-
-impl fmt::Display for BootstrapToken {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}.{}", self.id, self.secret)
     }
 }
 

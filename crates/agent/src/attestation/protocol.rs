@@ -1,6 +1,5 @@
 //! Version 1 of what a machine and a verifier say to each other.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use base64::Engine;
@@ -9,6 +8,7 @@ use careen_api::kubeadm::Taint;
 use careen_components::sha256;
 use careen_core::{Failure, Result};
 use careen_pki::PrivateKey;
+use derive_more::{Display, From};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -103,33 +103,16 @@ impl Reason {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
+#[display("{reason:?}: {message}")]
 pub struct Refusal {
     pub reason: Reason,
     pub message: String,
 }
 
-impl fmt::Display for Refusal {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:?}: {}", self.reason, self.message)
-    }
-}
-
-#[derive(Debug)]
+#[derive(Debug, From)]
 pub enum Rejection {
     Refused(Refusal),
     /// The verifier could not tell, so the machine asks again.
     Failed(Failure),
-}
-
-impl From<Refusal> for Rejection {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
-    }
-}
-
-impl From<Failure> for Rejection {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use careen_core::files::if_found;
 use careen_core::{Check, Context, Failure, Result, Wait};
 use careen_kube::RetryingClient;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{Etcd, Member};
@@ -126,7 +127,7 @@ pub(crate) fn describe(members: &[Member]) -> String {
         let role = if member.is_learner { ", a learner" } else { "" };
         format!("{} ({}{role})", member.label(), member.peer_urls.join(","))
     };
-    members.iter().map(one).collect::<Vec<_>>().join(", ")
+    members.iter().map(one).join(", ")
 }
 
 #[cfg(test)]

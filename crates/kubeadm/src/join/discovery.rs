@@ -8,6 +8,7 @@ use careen_core::{Check, Context, Failure, Result, Wait};
 use careen_kube::{Refusals, config_trusting, config_trusting_anyone, connect, explain, get_text, status_of};
 use careen_pki::{BootstrapToken, Certificate};
 use http::StatusCode;
+use itertools::Itertools;
 use kube::Config;
 use kube::config::{AuthInfo, Kubeconfig};
 use serde_json::Value;
@@ -85,7 +86,7 @@ pub fn pinned(bundle: &str, pins: &[String], setting: &str) -> Result<String> {
     let matching = all.iter().filter(|authority| pins.iter().any(|pin| pin.eq_ignore_ascii_case(&authority.pin())));
     let pem: String = matching.map(Certificate::pem).collect();
     if pem.is_empty() {
-        let found = all.iter().map(Certificate::pin).collect::<Vec<_>>().join(", ");
+        let found = all.iter().map(Certificate::pin).join(", ");
         return Err(Failure::new(format!("the cluster's CA does not match {setting}"))
             .because(format!("the server presented {found}"))
             .hint("check the endpoint, and take the hash from a control-plane node, not from this message"));

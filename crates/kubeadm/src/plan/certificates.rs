@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use careen_api::Release;
 use careen_core::{Context, Failure, Result};
 use careen_pki::{AltName, Authority, Certificate, PrivateKey, Profile, Usage, Validity};
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::{Disk, Keys, PRIVATE, PUBLIC, Plan, bracketed};
@@ -156,14 +157,8 @@ fn etcd_profile(plane: ControlPlane<'_>, extra: &[String]) -> Profile {
 /// DNS names in sorted order, then addresses in the given order, each once.
 fn alt_names(addresses: &[AltName], names: &[&str], extra: &[String]) -> Vec<AltName> {
     let texts = names.iter().copied().chain(extra.iter().map(String::as_str)).filter(|name| !name.is_empty());
-    let mut all = Vec::new();
-    for name in addresses.iter().cloned().chain(texts.map(AltName::from)) {
-        if !all.contains(&name) {
-            all.push(name);
-        }
-    }
-    all.sort_by_key(|name| if let AltName::Dns(name) = name { Ok(name.clone()) } else { Err(()) });
-    all
+    let all = addresses.iter().cloned().chain(texts.map(AltName::from)).unique();
+    all.sorted_by_key(|name| if let AltName::Dns(name) = name { Ok(name.clone()) } else { Err(()) }).collect()
 }
 
 /// What it takes to issue credentials on one control-plane node.

@@ -5,6 +5,7 @@ use careen_api::patches::{Patch, PatchType, Target};
 use careen_api::yaml;
 use careen_api::{Gate, Program};
 use careen_core::Result;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::flags::Flags;
@@ -46,7 +47,7 @@ pub(crate) fn flags_file(node: &Node, cluster: &ClusterConfiguration, register_w
         flags.set("hostname-override", &node.name);
     }
     if !register_with.is_empty() {
-        flags.set("register-with-taints", register_with.iter().map(Taint::to_string).collect::<Vec<_>>().join(","));
+        flags.set("register-with-taints", register_with.iter().join(","));
     }
     let line = flags.overridden_by(&node.registration.kubelet_extra_args, cluster.release()).join(" ");
     // The value must not be able to end its quotes and set other variables.

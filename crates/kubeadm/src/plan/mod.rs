@@ -29,6 +29,7 @@ use std::path::{Path, PathBuf};
 
 use careen_api::patches::{self, Patch, PatchType, Target};
 use careen_core::{Failure, Result};
+use itertools::Itertools;
 use serde_json::Value;
 
 pub(crate) use self::disk::Disk;
@@ -124,6 +125,6 @@ fn patch(patches: &[Patch], target: Target, object: &mut Value) -> Result<Vec<St
 }
 
 /// A list as Go prints one.
-pub(crate) fn bracketed(items: impl IntoIterator<Item = impl ToString>) -> String {
-    format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(" "))
+pub(crate) fn bracketed(items: impl IntoIterator<Item: std::fmt::Display>) -> String {
+    format!("[{}]", items.into_iter().join(" "))
 }

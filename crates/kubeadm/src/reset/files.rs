@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use careen_api::kubeadm::ResetConfiguration;
 use careen_core::files::if_found;
 use careen_core::{Failure, Reporter, Result};
+use itertools::Itertools;
 
 use super::mounts;
 use super::observed::Observed;
@@ -30,7 +31,7 @@ pub(super) fn plan(host: &Observed, config: &ResetConfiguration, with_etcd_data:
     }
     if host.is_node {
         trees.extend(host.kubelet_state());
-        files.extend(host.kubelet_roots().into_iter().flat_map(entries).filter(|path| is_unfinished_checkpoint(path)));
+        files.extend(host.kubelet_roots().flat_map(entries).filter(|path| is_unfinished_checkpoint(path)));
         // The kubelet names each NAMESPACE_POD_UID, and itself deletes any that is not one of its pods'.
         trees.extend(entries(Path::new(POD_LOGS)).into_iter().filter(|path| name(path).split('_').count() == 3));
         let is_pod_log = |link: &PathBuf| link.read_link().is_ok_and(|target| target.starts_with(POD_LOGS));
@@ -65,8 +66,7 @@ fn is_unfinished_checkpoint(path: &Path) -> bool {
 }
 
 fn existing(paths: Vec<PathBuf>) -> Vec<PathBuf> {
-    let mut seen = std::collections::HashSet::new();
-    paths.into_iter().filter(|path| path.symlink_metadata().is_ok() && seen.insert(path.clone())).collect()
+    paths.into_iter().filter(|path| path.symlink_metadata().is_ok()).unique().collect()
 }
 
 fn name(path: &Path) -> &str {
@@ -74,9 +74,7 @@ fn name(path: &Path) -> &str {
 }
 
 pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).collect();
-    paths.sort();
-    paths
+    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).sorted().collect()
 }
 
 /// The paths for a line of output, in which the logs of all pods count as one.
@@ -85,9 +83,7 @@ pub(super) fn summary(paths: &[PathBuf]) -> Vec<String> {
         Some(logs) => format!("{logs}/*"),
         None => path.display().to_string(),
     };
-    let mut names: Vec<_> = paths.iter().map(short).collect();
-    names.dedup();
-    names
+    paths.iter().map(short).dedup().collect()
 }
 
 /// Never deletes through a mount: behind one may be a volume's data. Nor are links followed.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use careen_api::kubeadm::ResetConfiguration;
 use careen_core::{Reporter, Result};
+use itertools::Itertools;
 
 use crate::etcd::LocalMember;
 use crate::host::Host;
@@ -53,13 +54,11 @@ impl Observed {
     }
 
     /// Some of its state is in the usual root even where a flag names another.
-    pub(super) fn kubelet_roots(&self) -> Vec<&Path> {
-        let mut roots = vec![self.kubelet_root.as_path(), Path::new(KUBELET_ROOT)];
-        roots.dedup();
-        roots
+    pub(super) fn kubelet_roots(&self) -> impl Iterator<Item = &Path> {
+        [self.kubelet_root.as_path(), Path::new(KUBELET_ROOT)].into_iter().dedup()
     }
 
     pub(super) fn kubelet_state(&self) -> Vec<PathBuf> {
-        self.kubelet_roots().into_iter().flat_map(|root| KUBELET_STATE.map(|name| root.join(name))).collect()
+        self.kubelet_roots().flat_map(|root| KUBELET_STATE.map(|name| root.join(name))).collect()
     }
 }

@@ -22,6 +22,7 @@ use careen_api::{ETCD_STEPPING_STONES, KubernetesVersion, yaml};
 use careen_core::files::Lock;
 use careen_core::{Context, Failure, Reporter, Result};
 use careen_kube::{RetryingClient, config_from_file};
+use itertools::Itertools;
 use tokio::sync::Mutex;
 
 use self::addons::Addons;
@@ -198,9 +199,8 @@ impl Upgrade {
         objections.extract_if(.., |it| it.is_forceable && is_forced).for_each(|it| step.warn(it.text));
         if !objections.is_empty() {
             let can_force = objections.iter().all(|it| it.is_forceable);
-            let texts: Vec<_> = objections.into_iter().map(|it| it.text).collect();
             return Err(Failure::bad_input("the version skew policy forbids this upgrade")
-                .because(texts.join("\n"))
+                .because(objections.iter().map(|it| &it.text).join("\n"))
                 .hint(if can_force { "--force goes on all the same" } else { "upgrade one minor version at a time" }));
         }
         let unready: Vec<_> =

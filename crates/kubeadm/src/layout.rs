@@ -13,6 +13,7 @@ pub(crate) const TEMPORARY: &str = "/etc/kubernetes/tmp";
 pub(crate) const KUBELET_ROOT: &str = "/var/lib/kubelet";
 pub(crate) const KUBELET_INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
 pub(crate) const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
+pub(crate) const FLEX_VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
 
 pub(crate) const ETCD_CLIENT_PORT: u16 = 2379;
 pub(crate) const ETCD_PEER_PORT: u16 = 2380;
@@ -42,12 +43,7 @@ impl Component {
     pub(crate) const KUBERNETES: [Self; 3] = [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
 
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Etcd => "etcd",
-            Self::ApiServer => "kube-apiserver",
-            Self::ControllerManager => "kube-controller-manager",
-            Self::Scheduler => "kube-scheduler",
-        }
+        self.patch_target().name()
     }
 
     pub(crate) fn patch_target(self) -> Target {

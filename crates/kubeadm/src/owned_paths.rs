@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use careen_core::Result;
 
-use crate::layout::{Component, KUBELET_ROOT, KUBERNETES, MANIFESTS};
+use crate::layout::{Component, FLEX_VOLUME_PLUGINS, KUBELET_ROOT, KUBERNETES, MANIFESTS};
 use crate::plan::certificates::KeyPair;
 use crate::plan::kubeconfigs::User;
 use crate::plan::shared_certificates;
@@ -33,8 +33,7 @@ pub(crate) const KUBELET_STATE: [&str; 13] = [
 
 /// Folders that a package may have made, and that otherwise come with the kubelet.
 pub(crate) fn shared_folders() -> [PathBuf; 5] {
-    let volume_plugins = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
-    [MANIFESTS, KUBELET_ROOT, POD_LOGS, CONTAINER_LOGS, volume_plugins].map(Into::into)
+    [MANIFESTS, KUBELET_ROOT, POD_LOGS, CONTAINER_LOGS, FLEX_VOLUME_PLUGINS].map(Into::into)
 }
 
 pub(crate) fn key_pairs(certificates_dir: &Path) -> Vec<PathBuf> {

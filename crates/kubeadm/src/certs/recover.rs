@@ -124,7 +124,7 @@ async fn restart(
     disk.apply(kubeconfigs::for_joined_kubelet(node, &ClusterConfiguration::default(), access, &[], &disk)?, reporter)?;
     // The kubelet signs this one itself, and only when it has none.
     let serving = node.kubelet_certificate().with_file_name("kubelet.crt");
-    if disk.certificates(&serving)?.first().is_some_and(|own| !own.validity.contains(Timestamp::now())) {
+    if disk.certificate(&serving)?.is_some_and(|own| !own.validity.contains(Timestamp::now())) {
         for path in [serving.with_extension("key"), serving] {
             if_found(fs_err::remove_file(path))?;
         }

@@ -120,7 +120,7 @@ impl Init {
         let disk = Disk::of_host(dry_run);
         let plane = ControlPlane { node: &node, cluster, address };
         let needs_key = |task: &&Task| match task {
-            Task::KeyPair(pair) => pair.needs_key(plane, &disk),
+            Task::KeyPair(pair) => pair.needs_key(plane.cluster, &disk),
             Task::Kubeconfig(user) => !disk.exists(&user.kubeconfig()),
             _ => false,
         };

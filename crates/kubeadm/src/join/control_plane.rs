@@ -104,13 +104,13 @@ impl Join {
     }
 
     async fn make_certificates(&self, plane: ControlPlane<'_>, access: &ClusterAccess, step: &Reporter) -> Result<()> {
-        let pairs: Vec<_> = KeyPair::ALL.into_iter().filter(|pair| pair.is_used(plane)).collect();
+        let pairs: Vec<_> = KeyPair::ALL.into_iter().filter(|pair| pair.is_used(plane.cluster)).collect();
         // A new CA or signing key here would split the cluster in two.
-        let shared = pairs.iter().filter(|pair| !matches!(pair, KeyPair::Leaf(_))).map(|&pair| match pair {
-            KeyPair::ServiceAccounts => pair.key_path(plane),
-            _ => pair.public_path(plane),
+        let mut shared = pairs.iter().filter(|pair| !matches!(pair, KeyPair::Leaf(_))).map(|&pair| match pair {
+            KeyPair::ServiceAccounts => pair.key_path(plane.cluster),
+            _ => pair.public_path(plane.cluster),
         });
-        if let Some(missing) = shared.into_iter().find(|path| !self.disk.exists(path)) {
+        if let Some(missing) = shared.find(|path| !self.disk.exists(path)) {
             let problem = format!("{} is missing, and all control planes must share it", missing.display());
             return Err(Failure::new(problem).hint("pass --certificate-key, or copy the CAs and the sa key pair here"));
         }
@@ -126,7 +126,7 @@ impl Join {
 
     async fn issuer<'a>(&'a self, plane: ControlPlane<'a>) -> Issuer<'a> {
         let prepare = async || {
-            let pairs = KeyPair::ALL.iter().filter(|pair| pair.needs_key(plane, &self.disk));
+            let pairs = KeyPair::ALL.iter().filter(|pair| pair.needs_key(plane.cluster, &self.disk));
             let users = CONTROL_PLANE_USERS.iter().filter(|user| !self.disk.exists(&user.kubeconfig()));
             Keys::prepare(settings::key_algorithm(plane.cluster), pairs.count() + users.count())
         };

@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 
 use careen_api::Release;
+use careen_api::kubeadm::ClusterConfiguration;
 use careen_core::{Context, Failure, Result};
 use careen_pki::{AltName, Authority, Certificate, PrivateKey, Profile, Usage, Validity};
 use itertools::Itertools;
@@ -74,34 +75,38 @@ impl KeyPair {
         }
     }
 
-    pub(crate) fn key_path(self, plane: ControlPlane<'_>) -> PathBuf {
-        plane.pki(&format!("{}.key", self.stem()))
+    pub(crate) fn key_path(self, cluster: &ClusterConfiguration) -> PathBuf {
+        cluster.certificates_dir.join(format!("{}.key", self.stem()))
     }
 
-    pub(crate) fn public_path(self, plane: ControlPlane<'_>) -> PathBuf {
-        plane.pki(&format!("{}.{}", self.stem(), if self == Self::ServiceAccounts { "pub" } else { "crt" }))
+    pub(crate) fn public_path(self, cluster: &ClusterConfiguration) -> PathBuf {
+        let extension = if self == Self::ServiceAccounts { "pub" } else { "crt" };
+        cluster.certificates_dir.join(format!("{}.{extension}", self.stem()))
     }
 
-    /// Whoever runs an external etcd brings its certificates.
-    pub(crate) fn is_used(self, plane: ControlPlane<'_>) -> bool {
-        let authority = match self {
-            Self::Authority(authority) => Some(authority),
-            Self::Leaf(leaf) => Some(leaf.authority()),
-            Self::ServiceAccounts => None,
-        };
-        authority != Some(Ca::Etcd) || plane.cluster.etcd.external.is_none()
+    pub(crate) fn is_used(self, cluster: &ClusterConfiguration) -> bool {
+        match self {
+            Self::Authority(authority) => authority.is_used(cluster),
+            Self::Leaf(leaf) => leaf.authority().is_used(cluster),
+            Self::ServiceAccounts => true,
+        }
     }
 
-    pub(crate) fn needs_key(self, plane: ControlPlane<'_>, disk: &Disk) -> bool {
-        self.is_used(plane) && !disk.exists(&self.key_path(plane)) && !disk.exists(&self.public_path(plane))
+    pub(crate) fn needs_key(self, cluster: &ClusterConfiguration, disk: &Disk) -> bool {
+        self.is_used(cluster) && !disk.exists(&self.key_path(cluster)) && !disk.exists(&self.public_path(cluster))
     }
 }
 
 impl Ca {
+    /// Whoever runs an external etcd brings its certificates.
+    pub(super) fn is_used(self, cluster: &ClusterConfiguration) -> bool {
+        self != Self::Etcd || cluster.etcd.external.is_none()
+    }
+
     /// Its certificate is here and its key is not, so someone else issues what it signs.
-    pub(crate) fn is_external(self, plane: ControlPlane<'_>, disk: &Disk) -> bool {
+    pub(crate) fn is_external(self, cluster: &ClusterConfiguration, disk: &Disk) -> bool {
         let pair = KeyPair::Authority(self);
-        disk.exists(&pair.public_path(plane)) && !disk.exists(&pair.key_path(plane))
+        disk.exists(&pair.public_path(cluster)) && !disk.exists(&pair.key_path(cluster))
     }
 
     pub(crate) fn common_name(self) -> &'static str {
@@ -175,10 +180,10 @@ impl Issuer<'_> {
     pub(crate) fn key_pair(&self, pair: KeyPair) -> Result<Plan> {
         let stem = pair.stem();
         let plan = match pair {
-            KeyPair::Authority(_) if !pair.is_used(self.plane) => Ok(Plan::saying(format!(
+            KeyPair::Authority(_) if !pair.is_used(self.plane.cluster) => Ok(Plan::saying(format!(
                 "[certs] External etcd mode: Skipping {stem} certificate authority generation"
             ))),
-            _ if !pair.is_used(self.plane) => {
+            _ if !pair.is_used(self.plane.cluster) => {
                 Ok(Plan::saying(format!("[certs] External etcd mode: Skipping {stem} certificate generation")))
             }
             KeyPair::Authority(authority) => self.authority(authority),
@@ -190,8 +195,8 @@ impl Issuer<'_> {
 
     pub(super) fn issue(&self, authority: Ca, profile: &Profile, key: &PrivateKey) -> Result<Certificate> {
         let pair = KeyPair::Authority(authority);
-        let (certificate_path, key_path) = (pair.public_path(self.plane), pair.key_path(self.plane));
-        let certificate = self.disk.certificates(&certificate_path)?.into_iter().next();
+        let (certificate_path, key_path) = (pair.public_path(self.plane.cluster), pair.key_path(self.plane.cluster));
+        let certificate = self.disk.certificate(&certificate_path)?;
         let certificate = certificate.with_context(|| format!("{} does not exist", certificate_path.display()))?;
         let signing_key = self.disk.key(&key_path)?.ok_or_else(|| {
             Failure::new(format!(
@@ -208,7 +213,7 @@ impl Issuer<'_> {
 
     fn authority(&self, authority: Ca) -> Result<Plan> {
         let pair = KeyPair::Authority(authority);
-        let Some(certificate) = self.disk.certificates(&pair.public_path(self.plane))?.into_iter().next() else {
+        let Some(certificate) = self.disk.certificate(&pair.public_path(self.plane.cluster))? else {
             let validity = Validity::starting(self.now, self.plane.cluster.ca_certificate_validity_period.0)?;
             return self.generate(pair, |key| {
                 Ok(Authority::self_signed(authority.common_name(), key.clone(), validity)?.certificate().pem())
@@ -216,7 +221,7 @@ impl Issuer<'_> {
         };
         let mut plan = Plan::default();
         self.warn_unless_current(&mut plan, pair, &certificate);
-        match self.disk.key(&pair.key_path(self.plane))? {
+        match self.disk.key(&pair.key_path(self.plane.cluster))? {
             Some(key) => {
                 Authority::new(certificate, key).with_context(|| invalid(pair))?;
                 plan.say(format!("[certs] Using existing {} certificate authority", pair.stem()));
@@ -228,7 +233,7 @@ impl Issuer<'_> {
 
     fn leaf(&self, leaf: Leaf) -> Result<Plan> {
         let (pair, profile) = (KeyPair::Leaf(leaf), leaf.profile(self.plane)?);
-        let (path, stem) = (pair.public_path(self.plane), pair.stem());
+        let (path, stem) = (pair.public_path(self.plane.cluster), pair.stem());
         let chain = self.disk.certificates(&path)?;
         if let Some(certificate) = chain.first() {
             let hint = format!("remove {} to have it issued anew", path.display());
@@ -249,11 +254,11 @@ impl Issuer<'_> {
 
     fn check(&self, leaf: Leaf, profile: &Profile, chain: &[Certificate]) -> Result<()> {
         let certificate = chain.first().context("it is empty")?;
-        let key = self.disk.key(&KeyPair::Leaf(leaf).key_path(self.plane))?.context("its key is missing")?;
+        let key = self.disk.key(&KeyPair::Leaf(leaf).key_path(self.plane.cluster))?.context("its key is missing")?;
         if !certificate.belongs_to(&key) {
             return Err(careen_pki::Error::KeyMismatch.into());
         }
-        let authority = KeyPair::Authority(leaf.authority()).public_path(self.plane);
+        let authority = KeyPair::Authority(leaf.authority()).public_path(self.plane.cluster);
         if !leads_to(chain, &self.disk.certificates(&authority)?) {
             return Err(Failure::new(format!("it is not signed by {}", authority.display())));
         }
@@ -264,17 +269,17 @@ impl Issuer<'_> {
     }
 
     fn service_account_key(&self) -> Result<Plan> {
-        let pair = KeyPair::ServiceAccounts;
-        let Some(key) = self.disk.key(&pair.key_path(self.plane))? else {
+        let (pair, cluster) = (KeyPair::ServiceAccounts, self.plane.cluster);
+        let Some(key) = self.disk.key(&pair.key_path(cluster))? else {
             let key = self.keys.take()?;
             let mut plan = Plan::saying(r#"[certs] Generating "sa" key and public key"#);
-            plan.write(pair.key_path(self.plane), key.pem(), PRIVATE);
-            plan.write(pair.public_path(self.plane), key.public_pem(), PRIVATE);
+            plan.write(pair.key_path(cluster), key.pem(), PRIVATE);
+            plan.write(pair.public_path(cluster), key.public_pem(), PRIVATE);
             return Ok(plan);
         };
         let mut plan = Plan::saying(r#"[certs] Using the existing "sa" key"#);
-        if !self.disk.exists(&pair.public_path(self.plane)) {
-            plan.write(pair.public_path(self.plane), key.public_pem(), PRIVATE);
+        if !self.disk.exists(&pair.public_path(cluster)) {
+            plan.write(pair.public_path(cluster), key.public_pem(), PRIVATE);
         }
         Ok(plan)
     }
@@ -282,15 +287,15 @@ impl Issuer<'_> {
     /// The key is written first: a certificate without one would pass for an external CA.
     fn generate(&self, pair: KeyPair, certify: impl FnOnce(&PrivateKey) -> Result<String>) -> Result<Plan> {
         let mut plan = Plan::saying(format!("[certs] Generating {:?} certificate and key", pair.stem()));
-        let key = match self.disk.key(&pair.key_path(self.plane))? {
+        let key = match self.disk.key(&pair.key_path(self.plane.cluster))? {
             Some(key) => key,
             None => {
                 let key = self.keys.take()?;
-                plan.write(pair.key_path(self.plane), key.pem(), PRIVATE);
+                plan.write(pair.key_path(self.plane.cluster), key.pem(), PRIVATE);
                 key
             }
         };
-        plan.write(pair.public_path(self.plane), certify(&key)?, PUBLIC);
+        plan.write(pair.public_path(self.plane.cluster), certify(&key)?, PUBLIC);
         Ok(plan)
     }
 

@@ -58,6 +58,10 @@ impl Disk {
         self.parse(path, PrivateKey::from_pem)
     }
 
+    pub(crate) fn certificate(&self, path: &Path) -> Result<Option<Certificate>> {
+        self.parse(path, Certificate::from_pem)
+    }
+
     /// A certificate, then any others that its file holds.
     pub(crate) fn certificates(&self, path: &Path) -> Result<Vec<Certificate>> {
         Ok(self.parse(path, Certificate::bundle_from_pem)?.unwrap_or_default())

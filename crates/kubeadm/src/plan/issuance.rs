@@ -6,16 +6,16 @@ use careen_core::{Failure, Result};
 use careen_pki::{Credentials, Kubeconfig, Profile};
 
 use super::certificates::{Ca, Issuer, KeyPair};
-use super::kubeconfigs::{User, to_text};
+use super::kubeconfigs::{User, issued, to_text};
 use super::{Action, PRIVATE, Plan};
 
 /// A key and a request for each certificate and kubeconfig. Nothing is written if any of the files exists.
 pub(crate) fn signing_requests(issuer: Issuer<'_>, kubeconfigs: &Path) -> Result<Plan> {
     let Issuer { plane, disk, keys, .. } = issuer;
     let mut plan = Plan::saying(format!("generating keys and CSRs in {}", plane.cluster.certificates_dir.display()));
-    for pair in KeyPair::ALL.into_iter().filter(|pair| pair.is_used(plane)) {
+    for pair in KeyPair::ALL.into_iter().filter(|pair| pair.is_used(plane.cluster)) {
         let KeyPair::Leaf(leaf) = pair else { continue };
-        let (key, path) = (keys.take()?, pair.key_path(plane));
+        let (key, path) = (keys.take()?, pair.key_path(plane.cluster));
         plan.write(&path, key.pem(), PRIVATE);
         plan.write(path.with_extension("csr"), leaf.profile(plane)?.signing_request(&key)?, PRIVATE);
         plan.say(format!("  {}", pair.stem()));
@@ -47,25 +47,10 @@ pub(crate) fn signing_requests(issuer: Issuer<'_>, kubeconfigs: &Path) -> Result
 
 /// With a token, the CA's key is not needed.
 pub(crate) fn user_kubeconfig(issuer: Issuer<'_>, profile: &Profile, token: Option<&str>) -> Result<String> {
-    let Issuer { plane, disk, keys, .. } = issuer;
-    let credentials = match token {
-        Some(token) => Credentials::Token(token.to_owned()),
-        None if Ca::Cluster.is_external(plane, disk) => {
-            return Err(Failure::new(format!("cannot sign without {}", plane.pki("ca.key").display()))
-                .hint("have the external CA issue the user's certificate, or give --token"));
-        }
-        None => {
-            let key = keys.take()?;
-            let certificate = issuer.issue(Ca::Cluster, profile, &key)?.pem();
-            Credentials::Inline { certificate, key: key.pem().to_owned() }
-        }
-    };
-    let kubeconfig = Kubeconfig {
-        cluster: plane.cluster.cluster_name.clone(),
-        server: plane.cluster_url(),
-        authority: disk.require(&plane.pki("ca.crt"))?,
-        user: profile.common_name.clone(),
-        credentials,
-    };
-    to_text(kubeconfig.document(), plane.cluster)
+    let Issuer { plane, disk, .. } = issuer;
+    if token.is_none() && Ca::Cluster.is_external(plane.cluster, disk) {
+        return Err(Failure::new(format!("cannot sign without {}", plane.pki("ca.key").display()))
+            .hint("have the external CA issue the user's certificate, or give --token"));
+    }
+    issued(issuer, plane.cluster_url(), profile, token)
 }

@@ -79,7 +79,7 @@ fn write_or_check(issuer: Issuer<'_>, user: User) -> Result<Plan> {
             let problem = format!("a kubeconfig file {path:?} exists already but has got the wrong CA cert");
             return Err(Failure::new(problem).hint("it belongs to another cluster: remove it to have it written anew"));
         }
-        let mut plan = Plan::saying(if Ca::Cluster.is_external(plane, disk) {
+        let mut plan = Plan::saying(if Ca::Cluster.is_external(plane.cluster, disk) {
             format!("[kubeconfig] External CA mode: Using user provided {}", user.file_name())
         } else {
             format!("[kubeconfig] Using existing kubeconfig file: {path:?}")
@@ -89,18 +89,31 @@ fn write_or_check(issuer: Issuer<'_>, user: User) -> Result<Plan> {
         }
         return Ok(plan);
     }
-    let (profile, key) = (user.profile(plane.node), issuer.keys.take()?);
-    let certificate = issuer.issue(Ca::Cluster, &profile, &key)?.pem();
+    let text = issued(issuer, server, &user.profile(plane.node), None)?;
+    let mut plan = Plan::saying(format!("[kubeconfig] Writing {:?} kubeconfig file", user.file_name()));
+    plan.write(path, text, PRIVATE);
+    Ok(plan)
+}
+
+/// The user logs in with `token` if there is one, and otherwise with a new certificate.
+pub(super) fn issued(issuer: Issuer<'_>, server: String, profile: &Profile, token: Option<&str>) -> Result<String> {
+    let Issuer { plane, disk, keys, .. } = issuer;
+    let credentials = match token {
+        Some(token) => Credentials::Token(token.to_owned()),
+        None => {
+            let key = keys.take()?;
+            let certificate = issuer.issue(Ca::Cluster, profile, &key)?.pem();
+            Credentials::Inline { certificate, key: key.pem().to_owned() }
+        }
+    };
     let kubeconfig = Kubeconfig {
         cluster: plane.cluster.cluster_name.clone(),
         server,
-        authority: disk.require(&authority_path)?,
-        user: profile.common_name,
-        credentials: Credentials::Inline { certificate, key: key.pem().to_owned() },
+        authority: disk.require(&plane.pki("ca.crt"))?,
+        user: profile.common_name.clone(),
+        credentials,
     };
-    let mut plan = Plan::saying(format!("[kubeconfig] Writing {:?} kubeconfig file", user.file_name()));
-    plan.write(path, to_text(kubeconfig.document(), plane.cluster)?, PRIVATE);
-    Ok(plan)
+    to_text(kubeconfig.document(), plane.cluster)
 }
 
 /// Copies the first kubelet's certificate from its kubeconfig into the store that it rotates. A kubelet that finds

@@ -34,12 +34,11 @@ impl Issuer<'_> {
     }
 
     fn rename(&self, change: impl Fn(Leaf, &mut Vec<AltName>) -> Result<()>) -> Result<Plan> {
-        let mut plan = Plan::default();
+        let (mut plan, cluster) = (Plan::default(), self.plane.cluster);
         for leaf in [Leaf::ApiServer, Leaf::EtcdServer, Leaf::EtcdPeer] {
             let pair = KeyPair::Leaf(leaf);
-            let path = pair.public_path(self.plane);
-            let Some(old) = self.disk.certificates(&path)?.into_iter().next().filter(|_| pair.is_used(self.plane))
-            else {
+            let path = pair.public_path(cluster);
+            let Some(old) = self.disk.certificate(&path)?.filter(|_| pair.is_used(cluster)) else {
                 continue;
             };
             let mut alt_names = old.alt_names.clone();
@@ -48,11 +47,11 @@ impl Issuer<'_> {
                 continue;
             }
             let (stem, names) = (pair.stem(), bracketed(&alt_names));
-            if leaf.authority().is_external(self.plane, self.disk) {
+            if leaf.authority().is_external(cluster, self.disk) {
                 plan.warn(format!("the external CA must issue a new {stem} certificate, for {names}"));
                 continue;
             }
-            let key = self.disk.key(&pair.key_path(self.plane))?.with_context(|| format!("{stem} has no key"))?;
+            let key = self.disk.key(&pair.key_path(cluster))?.with_context(|| format!("{stem} has no key"))?;
             let profile = Profile { alt_names, ..leaf.profile(self.plane)? };
             plan.write(path, self.issue(leaf.authority(), &profile, &key)?.pem(), PUBLIC);
             plan.say(format!("[certs] {stem} serving cert is now signed for {names}"));

@@ -33,7 +33,7 @@ impl Reissue<'_> {
         let (Self { node, plane, .. }, mut plan) = (self, Plan::default());
         for ca in [Ca::Cluster, Ca::Etcd, Ca::FrontProxy] {
             let pair = KeyPair::Authority(ca);
-            let (path, key) = (node.path(pair, "crt"), plane.disk.key(&plane.path(pair, "key"))?);
+            let (path, key) = (pair.public_path(node.cluster), plane.disk.key(&pair.key_path(plane.cluster))?);
             let bundle = node.disk.certificates(&path)?;
             let Some(((old, others), key)) = bundle.split_first().zip(key) else { continue };
             if !is_due(old.validity, node.now) || !old.belongs_to(&key) {
@@ -62,13 +62,14 @@ impl Reissue<'_> {
                 plan.0.extend(node.renew(renewable, keys)?.0);
             }
         }
+        let can_sign = !Ca::Cluster.is_external(plane.cluster, plane.disk);
         // The kubelet rotates these itself, but only while it runs and they are valid.
         for link in KUBELET_PAIRS.map(Path::new) {
             // The link's target is a path on the node, and must not be followed on this machine.
             let target = std::fs::read_link(node.disk.locate(link));
             let path = target.map_or_else(|_| link.to_owned(), |target| link.with_file_name("").join(target));
             let old = node.disk.read(&path)?.and_then(|pem| Certificate::from_pem(&pem).ok());
-            if let Some(old) = old.filter(|old| is_due(old.validity, node.now) && !plane.is_external(Ca::Cluster)) {
+            if let Some(old) = old.filter(|old| is_due(old.validity, node.now) && can_sign) {
                 let validity = Validity::starting(node.now, node.cluster.certificate_validity_period.0)?;
                 let key = keys.take()?;
                 plan.write(path, plane.signer(Ca::Cluster)?.renew(&old, &key, validity)?.pem() + key.pem(), PRIVATE);

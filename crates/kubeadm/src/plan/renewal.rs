@@ -1,7 +1,5 @@
 //! When a control plane's certificates expire, and their replacements.
 
-use std::path::PathBuf;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use careen_api::input::decode;
@@ -134,7 +132,7 @@ pub(crate) struct Inventory<'a> {
 
 impl Inventory<'_> {
     pub(crate) fn in_use(&self) -> impl Iterator<Item = Renewable> {
-        Renewable::ALL.into_iter().filter(|renewable| self.uses(renewable.authority()))
+        Renewable::ALL.into_iter().filter(|renewable| renewable.authority().is_used(self.cluster))
     }
 
     pub(crate) fn expirations(&self) -> Result<Expirations> {
@@ -146,7 +144,7 @@ impl Inventory<'_> {
             Ok(row)
         };
         let of_authority = |ca| Ok(self.expiration(&name_of(ca), self.certificate(KeyPair::Authority(ca))?, ca));
-        let authorities = [Ca::Cluster, Ca::Etcd, Ca::FrontProxy].into_iter().filter(|ca| self.uses(*ca));
+        let authorities = [Ca::Cluster, Ca::Etcd, Ca::FrontProxy].into_iter().filter(|ca| ca.is_used(self.cluster));
         Ok(Expirations {
             certificates: self.in_use().map(of_leaf).collect::<Result<_>>()?,
             certificate_authorities: authorities.map(of_authority).collect::<Result<_>>()?,
@@ -159,7 +157,7 @@ impl Inventory<'_> {
             let Place::Files(leaf) = renewable.place else { return false };
             let pair = KeyPair::Leaf(leaf);
             matches!(
-                (self.certificate(pair), self.disk.key(&self.path(pair, "key"))),
+                (self.certificate(pair), self.disk.key(&pair.key_path(self.cluster))),
                 (Ok(Some(certificate)), Ok(Some(key))) if !certificate.belongs_to(&key)
             )
         })
@@ -168,13 +166,13 @@ impl Inventory<'_> {
     /// The old key plays no part, so renewing again mends a pair that was left half written.
     pub(crate) fn renew(&self, renewable: Renewable, keys: &Keys) -> Result<Plan> {
         let (ca, description) = (renewable.authority(), renewable.description);
-        if !self.uses(ca) {
+        if !ca.is_used(self.cluster) {
             return Err(Failure::bad_input(
                 "this cluster has an external etcd, whose certificates are managed with it",
             ));
         }
         let Some(old) = self.current(renewable)? else { return Ok(Plan::saying(format!("MISSING! {description}"))) };
-        if self.is_external(ca) {
+        if ca.is_external(self.cluster, self.disk) {
             return Ok(Plan::saying(format!("Detected external {}, {description} can't be renewed", name_of(ca))));
         }
         let (signer, key, mut plan) = (self.signer(ca)?, keys.take()?, Plan::default());
@@ -187,8 +185,8 @@ impl Inventory<'_> {
         match renewable.place {
             Place::Files(leaf) => {
                 // The certificate is last, so that whoever renews by expiry date tries again after a kill.
-                plan.write(self.path(KeyPair::Leaf(leaf), "key"), key.pem(), PRIVATE);
-                plan.write(self.path(KeyPair::Leaf(leaf), "crt"), new.pem(), PUBLIC);
+                plan.write(KeyPair::Leaf(leaf).key_path(self.cluster), key.pem(), PRIVATE);
+                plan.write(KeyPair::Leaf(leaf).public_path(self.cluster), new.pem(), PUBLIC);
             }
             Place::Kubeconfig(user) => plan.write(user.kubeconfig(), self.embed(user, &new, &key)?, PRIVATE),
         }
@@ -210,7 +208,8 @@ impl Inventory<'_> {
         credentials.insert(CERTIFICATE_FIELD.into(), STANDARD.encode(certificate.pem()).into());
         credentials.insert("client-key-data".into(), STANDARD.encode(key.pem()).into());
         if let Some(trusted) = current_entry(&mut document, "cluster")?.get_mut(AUTHORITY_FIELD) {
-            *trusted = STANDARD.encode(self.disk.require(&self.path(KeyPair::Authority(Ca::Cluster), "crt"))?).into();
+            let authority = self.disk.require(&KeyPair::Authority(Ca::Cluster).public_path(self.cluster))?;
+            *trusted = STANDARD.encode(authority).into();
         }
         Ok(yaml::to_string(&document)?)
     }
@@ -228,9 +227,9 @@ impl Inventory<'_> {
 
     pub(crate) fn signer(&self, ca: Ca) -> Result<Authority> {
         let pair = KeyPair::Authority(ca);
-        let path = self.path(pair, "crt");
+        let path = pair.public_path(self.cluster);
         let (certificate, key) =
-            self.certificate(pair)?.zip(self.disk.key(&self.path(pair, "key"))?).ok_or_else(|| {
+            self.certificate(pair)?.zip(self.disk.key(&pair.key_path(self.cluster))?).ok_or_else(|| {
                 Failure::new(format!("{} does not exist", path.display())).hint("name the CA's folder with --cert-dir")
             })?;
         Authority::new(certificate, key).with_context(|| format!("could not use {}", path.display()))
@@ -242,27 +241,14 @@ impl Inventory<'_> {
             name: name.to_owned(),
             expiration_date: end,
             residual_time: end.map_or(0, |end| end.duration_since(self.now).as_secs()),
-            externally_managed: end.is_some() && self.is_external(ca),
+            externally_managed: end.is_some() && ca.is_external(self.cluster, self.disk),
             missing: end.is_none(),
             ..Expiration::default()
         }
     }
 
-    fn uses(&self, ca: Ca) -> bool {
-        ca != Ca::Etcd || self.cluster.etcd.external.is_none()
-    }
-
-    pub(super) fn is_external(&self, ca: Ca) -> bool {
-        let pair = KeyPair::Authority(ca);
-        self.disk.exists(&self.path(pair, "crt")) && !self.disk.exists(&self.path(pair, "key"))
-    }
-
-    pub(super) fn certificate(&self, pair: KeyPair) -> Result<Option<Certificate>> {
-        Ok(self.disk.certificates(&self.path(pair, "crt"))?.into_iter().next())
-    }
-
-    pub(super) fn path(&self, pair: KeyPair, extension: &str) -> PathBuf {
-        self.cluster.certificates_dir.join(pair.stem()).with_extension(extension)
+    fn certificate(&self, pair: KeyPair) -> Result<Option<Certificate>> {
+        self.disk.certificate(&pair.public_path(self.cluster))
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use careen_api::kubeadm::{Arg, ControlPlaneComponent, ExternalEtcd, HostPathMount};
 
 use super::pod::{Probes, StaticPod, environment, file, folder, writable_folder};
-use crate::layout::{CONTROLLER_MANAGER_PORT, Component, ETCD_CLIENT_PORT, SCHEDULER_PORT};
+use crate::layout::{CONTROLLER_MANAGER_PORT, Component, ETCD_CLIENT_PORT, FLEX_VOLUME_PLUGINS, SCHEDULER_PORT};
 use crate::plan::certificates::Ca;
 use crate::plan::flags::Flags;
 use crate::plan::kubeconfigs::User;
@@ -16,7 +16,6 @@ use crate::settings::{ControlPlane, argument};
 
 const ENDPOINT_ANNOTATION: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
 const SYSTEM_CERTIFICATES: &str = "/etc/ssl/certs";
-const FLEX_VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
 
 pub(super) fn api_server(plane: ControlPlane<'_>) -> StaticPod {
     let (cluster, extra) = (plane.cluster, &plane.cluster.api_server);
@@ -110,7 +109,7 @@ pub(super) fn controller_manager(plane: ControlPlane<'_>, disk: &Disk) -> Static
     ] {
         flags.set(name, plane.pki(file).display());
     }
-    let can_sign = !Ca::Cluster.is_external(plane, disk);
+    let can_sign = !Ca::Cluster.is_external(plane.cluster, disk);
     for (name, file) in [("cluster-signing-cert-file", "ca.crt"), ("cluster-signing-key-file", "ca.key")] {
         flags.set(name, if can_sign { plane.pki(file) } else { PathBuf::new() }.display());
     }

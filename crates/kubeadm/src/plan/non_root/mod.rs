@@ -109,7 +109,7 @@ impl<'a> NonRoot<'a> {
         let (plane, mut grants) = (self.plane, Grants::new());
         let only = |component| Grant::Exactly(Ownership { ids: self.accounts.of(component), mode: PRIVATE });
         let shared = Grant::Exactly(Ownership { ids: Ids { user: 0, group: self.accounts.key_readers }, mode: 0o640 });
-        for pair in KeyPair::ALL.into_iter().filter(|pair| pair.is_used(plane)) {
+        for pair in KeyPair::ALL.into_iter().filter(|pair| pair.is_used(plane.cluster)) {
             let key = match pair {
                 KeyPair::ServiceAccounts => shared,
                 KeyPair::Authority(Ca::Cluster) => only(Component::ControllerManager),
@@ -118,7 +118,7 @@ impl<'a> NonRoot<'a> {
                 KeyPair::Leaf(_) => only(Component::ApiServer),
             };
             let public = if pair == KeyPair::ServiceAccounts { only(Component::ApiServer) } else { Grant::Open(0o044) };
-            grants.extend([(pair.key_path(plane), key), (pair.public_path(plane), public)]);
+            grants.extend([(pair.key_path(plane.cluster), key), (pair.public_path(plane.cluster), public)]);
         }
         grants.push((User::ControllerManager.kubeconfig(), only(Component::ControllerManager)));
         grants.push((User::Scheduler.kubeconfig(), only(Component::Scheduler)));

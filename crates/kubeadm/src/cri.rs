@@ -7,6 +7,7 @@ use careen_core::{Check, Context, Failure, Result, Wait};
 use tonic::transport::{Channel, Endpoint};
 
 use crate::grpc::{self, Nothing};
+use crate::layout::Component;
 
 pub(crate) struct Runtime {
     endpoint: String,
@@ -114,6 +115,10 @@ impl Container {
 
     pub(crate) fn has_exited(&self) -> bool {
         self.state == 2
+    }
+
+    pub(crate) fn runs(&self, component: Component) -> bool {
+        self.is_running() && self.is_static(component.name())
     }
 
     /// A static pod's is a hash of its manifest.

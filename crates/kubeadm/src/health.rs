@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use careen_api::Gate;
 use careen_api::yaml;
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
-use careen_kube::{config_from_file, config_trusting_anyone, connect, explain, get_text};
+use careen_kube::{RetryingClient, config_from_file, config_trusting_anyone, connect, explain, get_text};
 use futures::future::try_join_all;
 use itertools::Itertools;
 use serde_json::Value;
@@ -119,6 +119,13 @@ pub(crate) fn aim_at_local_server(config: &mut kube::Config, address: SocketAddr
     // Every API server's certificate has this name, whatever address a patch gave it.
     config.tls_server_name = Some("kubernetes".into());
     Ok(server)
+}
+
+/// The administrator's client for this host's own API server.
+pub(crate) async fn local_client(node: &Node, address: SocketAddr, disk: &Disk) -> Result<RetryingClient> {
+    let mut config = config_from_file(&User::Admin.kubeconfig()).await?;
+    aim_at_local_server(&mut config, address, disk)?;
+    RetryingClient::new(config, node.timeouts.kubernetes_api_call.0)
 }
 
 /// Any certified user may ask, also where anonymous requests are turned off.

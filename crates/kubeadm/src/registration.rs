@@ -21,6 +21,11 @@ pub(crate) fn path(node: &Node) -> String {
     format!("/api/v1/nodes/{}", node.registered_name())
 }
 
+pub(crate) fn is_ready(object: &Value) -> bool {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
 pub(crate) async fn wait(node: &Node, client: &RetryingClient, limit: Duration, reporter: &Reporter) -> Result<()> {
     let name = node.registered_name();
     let selection = watcher::Config::default().fields(&format!("metadata.name={name}"));

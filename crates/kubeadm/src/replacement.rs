@@ -30,7 +30,6 @@ pub(crate) async fn wait(runtime_endpoint: &str, reporter: &Reporter) -> Result<
 
 fn predates_manifest(container: &Container, component: Component) -> bool {
     let written = || Timestamp::try_from(component.manifest().metadata().ok()?.modified().ok()?).ok();
-    container.is_running()
-        && container.is_static(component.name())
+    container.runs(component)
         && written().is_some_and(|written| i128::from(container.created_at) < written.as_nanosecond())
 }

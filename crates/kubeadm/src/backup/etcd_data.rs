@@ -11,11 +11,10 @@ use serde_json::{Value, to_value};
 use crate::crashes::{quote, tail};
 use crate::cri::Runtime;
 use crate::host::{is_in_path, run};
-use crate::kubelet;
 use crate::layout::MANIFESTS;
+use crate::node::start_kubelet;
 use crate::plan::images::version_of;
 use crate::pod_file::PodFile;
-use crate::record::Recorder;
 use crate::settings::Node;
 
 const POD: &str = "careen-restore";
@@ -86,7 +85,7 @@ async fn run_in_pod(
     container["volumeMounts"][0]["mountPath"] = to_value(folder)?;
     let (runtime, since) = (Runtime::at(&node.runtime_endpoint)?, Timestamp::now().as_nanosecond());
     write_atomically(manifest, yaml::to_string(&pod)?, 0o600)?;
-    kubelet::start(node, &Recorder::open(false)?, step).await?;
+    start_kubelet(node, step).await?;
     let has_ended = async || {
         let containers = runtime.system_containers().await?;
         Ok(

@@ -4,10 +4,9 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 
 use careen_api::input::decode;
-use careen_api::kubeadm::{ClusterConfiguration, NodeRegistration, Timeouts};
+use careen_api::kubeadm::{NodeRegistration, Timeouts};
 use careen_core::files::{if_found, write_atomically};
 use careen_core::{Context, Failure, Reporter, Result};
-use careen_kube::{RetryingClient, config_from_file};
 use jiff::Timestamp;
 
 use super::archive::{self, Backup, SavedFile};
@@ -16,13 +15,14 @@ use crate::crashes::CrashWatch;
 use crate::host::Host;
 use crate::installed::{Installed, layout_of};
 use crate::layout::{Component, KUBELET_CONFIG, KUBELET_FLAGS, MANIFESTS};
+use crate::node::start_kubelet;
 use crate::plan::certificates::Issuer;
 use crate::plan::kubeconfigs::{User, cluster_of};
 use crate::plan::{Disk, Keys, manifests};
 use crate::pod_file::PodFile;
 use crate::record::Recorder;
 use crate::settings::{ControlPlane, Node, key_algorithm, split_endpoint};
-use crate::{certs, health, kubelet, preflight, usable};
+use crate::{certs, health, preflight, tokens, usable};
 
 /// Names the backup that is being restored, so that a rerun can be told from an attempt on a live node.
 const MARKER: &str = "/var/lib/careen/restoring";
@@ -76,7 +76,7 @@ pub async fn restore(
             None => write_file(path, file)?,
         }
     }
-    start(plane, &cluster, reporter).await?;
+    start(plane, reporter).await?;
     if_found(fs_err::remove_file(MARKER))?;
     reporter.detail(format!(
         "[restore] {} serves the cluster as it was. Workers reconnect by themselves; reset and join any other control plane.",
@@ -183,17 +183,15 @@ fn refresh_certificates(plane: ControlPlane<'_>, old: IpAddr, reporter: &Reporte
     disk.apply(Issuer { plane, disk, keys, now: Timestamp::now() }.moved_from(old)?, reporter)
 }
 
-async fn start(plane: ControlPlane<'_>, cluster: &ClusterConfiguration, reporter: &Reporter) -> Result<()> {
+async fn start(plane: ControlPlane<'_>, reporter: &Reporter) -> Result<()> {
     let (node, disk, since) = (plane.node, Disk::at("/"), Timestamp::now());
-    kubelet::start(node, &Recorder::open(false)?, reporter).await?;
+    start_kubelet(node, reporter).await?;
     CrashWatch::new(&node.runtime_endpoint, since)?
         .guard(health::wait_for_control_plane(plane, &disk, reporter))
         .await?;
     // The cluster's endpoint may not lead here yet.
-    let mut config = config_from_file(&User::Admin.kubeconfig()).await?;
-    health::aim_at_local_server(&mut config, plane.address, &disk)?;
-    let client = RetryingClient::new(config, node.timeouts.kubernetes_api_call.0)?;
-    crate::tokens::publish_authority(&client.kube(), &disk.require(&cluster.certificates_dir.join("ca.crt"))?).await?;
+    let client = health::local_client(node, plane.address, &disk).await?;
+    tokens::publish_authority(&client.kube(), &disk.require(&plane.pki("ca.crt"))?).await?;
     usable::a_job_runs(node, &client, false, reporter).await
 }
 

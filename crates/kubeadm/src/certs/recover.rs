@@ -6,18 +6,18 @@ use std::time::Duration;
 use careen_api::kubeadm::{BootstrapTokenDiscovery, ClusterConfiguration, Discovery, Timeouts};
 use careen_core::files::{if_found, replace_atomically};
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
-use careen_kube::{RetryingClient, config_from_file};
+use careen_kube::RetryingClient;
 use careen_pki::{BootstrapToken, Certificate};
 use jiff::Timestamp;
 
 use super::restart::stop;
 use crate::installed::{Installed, own_layout};
 use crate::layout::Component;
+use crate::node::start_kubelet;
 use crate::plan::certificates::Ca;
 use crate::plan::kubeconfigs::{self, ClusterAccess, User};
 use crate::plan::renewal::Inventory;
 use crate::plan::{Disk, Keys};
-use crate::record::Recorder;
 use crate::services::Manager;
 use crate::settings::key_algorithm;
 use crate::{health, join, kubelet, preflight, registration, tokens};
@@ -54,7 +54,7 @@ async fn control_plane(
     if !kubeconfigs::kubelet_is_certified(node, &access.authority, &disk, now) {
         disk.apply(inventory.for_kubelet(node, &Keys::prepare(key_algorithm(cluster), 0))?, reporter)?;
     }
-    restart(installed, &access, &Component::ALL.map(Component::name), reporter).await?;
+    restart(installed, &access, &Component::ALL, reporter).await?;
 
     // Another member whose certificates have expired cannot be talked to.
     let quorum = tokio::time::timeout(QUORUM_LIMIT, health::wait_for_component(Component::Etcd, installed, reporter));
@@ -65,9 +65,7 @@ async fn control_plane(
     for component in Component::ALL.into_iter().filter(|it| it.manifest().exists()) {
         health::wait_for_component(component, installed, reporter).await?;
     }
-    let mut config = config_from_file(&User::Admin.kubeconfig()).await?;
-    health::aim_at_local_server(&mut config, installed.require_control_plane()?, &disk)?;
-    let client = RetryingClient::new(config, node.timeouts.kubernetes_api_call.0)?;
+    let client = health::local_client(node, installed.require_control_plane()?, &disk).await?;
     tokens::publish_authority(&client.kube(), &access.authority).await?;
     restart_addons(&client, installed, &access).await?;
     if tokens::are_replaced_by_attestation(&client).await? {
@@ -114,7 +112,7 @@ async fn worker(installed: &Installed, old: ClusterAccess, token: Option<&str>, 
 async fn restart(
     installed: &Installed,
     access: &ClusterAccess,
-    containers: &[&str],
+    components: &[Component],
     reporter: &Reporter,
 ) -> Result<()> {
     let (node, disk) = (&installed.node, Disk::at("/"));
@@ -129,10 +127,10 @@ async fn restart(
             if_found(fs_err::remove_file(path))?;
         }
     }
-    for name in containers.iter().rev() {
-        stop(name, installed).await?;
+    for &component in components.iter().rev() {
+        stop(component, installed).await?;
     }
-    kubelet::start(node, &Recorder::open(false)?, reporter).await?;
+    start_kubelet(node, reporter).await?;
     health::wait_for_kubelet(node, &disk, reporter).await
 }
 

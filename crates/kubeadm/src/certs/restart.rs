@@ -19,7 +19,7 @@ pub async fn restart_readers(renewed: &[Renewable], reporter: &Reporter) -> Resu
     let needs_it = |component: &Component| renewed.iter().any(|one| one.reader() == Some(*component));
     // etcd reads its files for each connection, so its quorum need not be risked.
     for component in Component::KUBERNETES.into_iter().filter(needs_it).filter(|it| it.manifest().exists()) {
-        stop(component.name(), &installed).await?;
+        stop(component, &installed).await?;
         health::wait_for_component(component, &installed, reporter).await?;
         reporter.detail(format!("[certs] Restarted {}", component.name()));
     }
@@ -27,9 +27,9 @@ pub async fn restart_readers(renewed: &[Renewable], reporter: &Reporter) -> Resu
 }
 
 /// The kubelet starts it again.
-pub(super) async fn stop(name: &str, installed: &Installed) -> Result<()> {
+pub(super) async fn stop(component: Component, installed: &Installed) -> Result<()> {
     let runtime = Runtime::at(&installed.node.runtime_endpoint)?;
-    for container in runtime.system_containers().await?.iter().filter(|it| it.is_running() && it.is_static(name)) {
+    for container in runtime.system_containers().await?.iter().filter(|it| it.runs(component)) {
         runtime.stop(container, GRACE).await?;
     }
     Ok(())

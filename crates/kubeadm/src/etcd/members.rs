@@ -90,7 +90,7 @@ pub(crate) async fn discard_member(runtime_endpoint: &str, data_dir: &Path) -> R
     let runtime = Runtime::at(runtime_endpoint)?;
     let stopped = async || {
         let containers = runtime.system_containers().await?;
-        let runs = containers.iter().any(|container| container.is_static("etcd") && container.is_running());
+        let runs = containers.iter().any(|container| container.runs(Component::Etcd));
         Ok(if runs { Check::Pending("its container still runs".into()) } else { Check::Ready(()) })
     };
     Wait::new("etcd to stop", LIMIT).poll(stopped).await?;
@@ -108,17 +108,15 @@ pub async fn remove_dead_member(wanted: &str) -> Result<String> {
     let elsewhere = || Failure::new("this host has no etcd member").hint("run this on a control plane that works");
     let local = LocalMember::find()?.ok_or_else(elsewhere)?;
     let etcd = local.connect(&local.client_urls)?;
-    let members = Wait::new("etcd to answer", LIMIT).poll(async || Ok(Check::retrying(etcd.members().await))).await?;
+    let members = etcd.wait_for_members(LIMIT).await?;
     let member = members.iter().find(|member| member.is(wanted)).ok_or_else(|| {
         Failure::bad_input(format!("etcd has no member {wanted:?}")).hint(format!("it has {}", describe(&members)))
     })?;
-    if etcd.reaches(member).await.is_ok() {
+    if etcd.version_of(member).await.is_ok() {
         let problem = format!("the etcd member {} is alive", member.label());
         return Err(Failure::new(problem).hint("run `reset` on its host, which takes it out"));
     }
-    let id = format!("{:x}", member.id);
-    let wait = Wait::new("etcd to remove the member", LIMIT);
-    wait.poll(async || Ok(Check::retrying(etcd.ensure_removed(&id).await))).await?;
+    etcd.remove(&format!("{:x}", member.id), LIMIT).await?;
     Ok(member.label())
 }
 

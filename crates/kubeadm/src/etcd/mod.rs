@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use careen_core::{Context, Failure, Result};
+use careen_core::{Check, Context, Failure, Result, Wait};
 use tokio::time::timeout;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
@@ -75,6 +75,10 @@ impl Etcd {
         Ok(answer.members)
     }
 
+    pub(crate) async fn wait_for_members(&self, limit: Duration) -> Result<Vec<Member>> {
+        Wait::new("etcd to answer", limit).poll(async || Ok(Check::retrying(self.members().await))).await
+    }
+
     pub(crate) async fn add_learner(&self, peer_url: &str) -> Result<()> {
         let request = AddRequest { peer_urls: vec![peer_url.to_owned()], is_learner: true };
         self.call::<_, Nothing>("/etcdserverpb.Cluster/MemberAdd", request).await.map(drop)
@@ -85,22 +89,20 @@ impl Etcd {
     }
 
     /// An error may hide a success, so each try starts from the list of members. `key` is as for [`Member::is`].
-    pub(crate) async fn ensure_removed(&self, key: &str) -> Result<()> {
-        let Some(member) = self.members().await?.into_iter().find(|member| member.is(key)) else { return Ok(()) };
-        self.call::<_, Nothing>("/etcdserverpb.Cluster/MemberRemove", MemberId { id: member.id }).await.map(drop)
+    pub(crate) async fn remove(&self, key: &str, limit: Duration) -> Result<()> {
+        let attempt = async || {
+            let Some(member) = self.members().await?.into_iter().find(|member| member.is(key)) else { return Ok(()) };
+            self.call::<_, Nothing>("/etcdserverpb.Cluster/MemberRemove", MemberId { id: member.id }).await.map(drop)
+        };
+        Wait::new("etcd to remove the member", limit).poll(async || Ok(Check::retrying(attempt().await))).await
     }
 
     /// Asks that member itself, with the one call that a learner answers too.
-    pub(crate) async fn reaches(&self, member: &Member) -> Result<()> {
-        self.version_of(member).await.map(drop)
-    }
-
     pub(crate) async fn version_of(&self, member: &Member) -> Result<String> {
         if member.client_urls.is_empty() {
             return Err(Failure::new("it has never started"));
         }
-        let alone = Self::with(&member.client_urls, self.tls.clone())?;
-        alone.version().await
+        Self::with(&member.client_urls, self.tls.clone())?.version().await
     }
 
     /// It needs no quorum.

@@ -67,7 +67,7 @@ impl Membership {
     }
 
     async fn silent_voter(&self, plane: ControlPlane<'_>, disk: &Disk) -> Result<Option<Failure>> {
-        let members = self.members(plane.node.timeouts.etcd_api_call.0).await?;
+        let members = self.etcd.wait_for_members(plane.node.timeouts.etcd_api_call.0).await?;
         self.require_matching_data(&members, plane, disk)?;
         // The list has come through a quorum.
         if self.own(&members).is_some() || plane.cluster.release().joins_etcd_with_quorum {
@@ -91,7 +91,7 @@ impl Membership {
 
     async fn first_silent(&self, members: impl Iterator<Item = &Member>) -> Option<Failure> {
         let ask =
-            async |member| self.etcd.reaches(member).await.err().map(|why| self.blocked_by(member, why.to_string()));
+            async |member| self.etcd.version_of(member).await.err().map(|why| self.blocked_by(member, why.to_string()));
         join_all(members.map(ask)).await.into_iter().flatten().next()
     }
 
@@ -108,12 +108,8 @@ impl Membership {
     /// The manifest that a join would write now.
     pub(super) async fn dry_run(&self, plane: ControlPlane<'_>, disk: &Disk, step: &Reporter) -> Result<()> {
         step.detail(format!("[dryrun] Would add an etcd member at {}", self.peer_url));
-        let members = self.members(plane.node.timeouts.etcd_api_call.0).await?;
+        let members = self.etcd.wait_for_members(plane.node.timeouts.etcd_api_call.0).await?;
         disk.apply(manifests::for_joining_etcd(plane, &peers(&members), disk)?, step)
-    }
-
-    async fn members(&self, limit: Duration) -> Result<Vec<Member>> {
-        Wait::new("etcd to answer", limit).poll(async || Ok(Check::retrying(self.etcd.members().await))).await
     }
 
     pub(super) async fn join(
@@ -124,7 +120,7 @@ impl Membership {
         step: &Reporter,
     ) -> Result<()> {
         let limit = plane.node.timeouts.etcd_api_call;
-        let before = self.members(limit.0).await?;
+        let before = self.etcd.wait_for_members(limit.0).await?;
         self.require_matching_data(&before, plane, disk)?;
         let has_started = self.own(&before).is_some_and(|member| !member.name.is_empty());
         self.provisional.set(self.own(&before).is_none_or(|member| member.is_learner));
@@ -181,8 +177,7 @@ impl Membership {
     /// Takes out a provisional member. Its data goes too: it is a copy, and etcd never lets a removed member back in.
     pub(super) async fn withdraw(&self, plane: ControlPlane<'_>, reporter: &Reporter) -> Result<()> {
         let Some(local) = plane.cluster.etcd.local.as_ref().filter(|_| self.provisional.get()) else { return Ok(()) };
-        let wait = Wait::new("etcd to remove the member", WITHDRAWAL_LIMIT);
-        wait.poll(async || Ok(Check::retrying(self.etcd.ensure_removed(&self.peer_url).await))).await?;
+        self.etcd.remove(&self.peer_url, WITHDRAWAL_LIMIT).await?;
         discard_member(&plane.node.runtime_endpoint, &local.data_dir).await?;
         reporter.detail("[etcd] Took this node's etcd member out again");
         Ok(())

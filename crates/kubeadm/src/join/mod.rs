@@ -12,7 +12,7 @@ use careen_api::Gate;
 use careen_api::kubeadm::{ClusterConfiguration, Discovery, JoinConfiguration, JoinControlPlane};
 use careen_api::patches::Target;
 use careen_core::{Failure, Reporter, Result};
-use careen_kube::{RetryingClient, config_from_file};
+use careen_kube::RetryingClient;
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -213,9 +213,7 @@ impl Join {
         if !checks || self.is_certified(access) {
             return Ok(());
         }
-        let object = client.find(&registration::path(&self.node)).await?.unwrap_or_default();
-        let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-        if conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True") {
+        if client.find(&registration::path(&self.node)).await?.is_some_and(|object| registration::is_ready(&object)) {
             let name = self.node.registered_name();
             let problem = format!(r#"a Node with name {name:?} and status "Ready" already exists in the cluster"#);
             return Err(Failure::new(problem).hint("delete that Node, or give this one another name"));
@@ -276,10 +274,8 @@ impl Join {
     }
 
     async fn client_of(&self, user: User) -> Result<RetryingClient> {
-        RetryingClient::new(
-            config_from_file(&self.disk.locate(&user.kubeconfig())).await?,
-            self.node.timeouts.kubernetes_api_call.0,
-        )
+        let limit = self.node.timeouts.kubernetes_api_call.0;
+        RetryingClient::from_file(&self.disk.locate(&user.kubeconfig()), limit).await
     }
 
     fn crash_watch(&self) -> Result<CrashWatch> {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use careen_core::{Check, Reporter, Result, Wait};
-use careen_kube::{RetryingClient, config_from_file};
+use careen_core::{Reporter, Result};
+use careen_kube::RetryingClient;
 
 use super::Options;
 use super::observed::Observed;
@@ -32,8 +32,7 @@ async fn try_to_leave(local: &LocalMember, options: &Options, reporter: &Reporte
     let mut members = local.connect(&urls)?.members().await;
     if members.is_err() {
         let kubeconfig = options.kubeconfig.clone().unwrap_or_else(|| User::Admin.kubeconfig());
-        let ask =
-            async { likely_members(&RetryingClient::new(config_from_file(&kubeconfig).await?, API_LIMIT)?).await };
+        let ask = async { likely_members(&RetryingClient::from_file(&kubeconfig, API_LIMIT).await?).await };
         urls = ask.await.unwrap_or_default();
         urls.extend(local.client_urls.iter().cloned());
         members = local.connect(&urls)?.members().await;
@@ -50,8 +49,7 @@ async fn try_to_leave(local: &LocalMember, options: &Options, reporter: &Reporte
     }
     // A member stops as it is removed, so another must tell whether that worked.
     let etcd = local.connect(&others.into_iter().flat_map(|member| member.client_urls).collect::<Vec<_>>())?;
-    let wait = Wait::new("etcd to remove the member", ETCD_LIMIT.min(options.reset.timeouts.etcd_api_call.0));
-    wait.poll(async || Ok(Check::retrying(etcd.ensure_removed(&local.peer_url).await))).await?;
+    etcd.remove(&local.peer_url, ETCD_LIMIT.min(options.reset.timeouts.etcd_api_call.0)).await?;
     reporter.detail(format!("[reset] Removed the etcd member {}", own.label()));
     Ok(true)
 }

@@ -12,13 +12,14 @@ use tokio::time::Instant;
 use super::change::{FileChange, path_of};
 use crate::crashes::CrashWatch;
 use crate::cri::{Container, Runtime};
+use crate::health;
 use crate::installed::Installed;
 use crate::layout::Component;
+use crate::node::start_kubelet;
 use crate::ownership::{self, Ids};
 use crate::plan::Disk;
 use crate::pod_file::PodFile;
 use crate::record::Recorder;
-use crate::{health, kubelet};
 
 /// It exists while an upgrade is unfinished.
 pub const JOURNAL: &str = "/var/lib/careen/upgrade.json";
@@ -163,15 +164,13 @@ impl Journal {
     async fn undo(&mut self, installed: &Installed, step: &Reporter) -> Result<()> {
         let (disk, runtime) = (Disk::at("/"), Runtime::at(&installed.node.runtime_endpoint)?);
         // The API server goes back before those that need it are waited for.
-        while let Some(Replaced { component, original, .. }) = self.replaced.first().cloned() {
+        while let Some(Replaced { component, original, pod, .. }) = self.replaced.first().cloned() {
             let (old, now) = (PodFile::parse(original)?, PodFile::parse(disk.require(&path_of(component))?)?);
             if !self.replaced[0].stays(&now.text)? {
                 let containers = runtime.system_containers().await?;
                 replace_atomically(&path_of(component), &old.text, 0o600)?;
                 if let Some(component) = component.filter(|_| old.text != now.text) {
-                    let is_new = |it: &&Container| {
-                        is_running(it, component) && Some(it.pod_uid()) != self.replaced[0].pod.as_deref()
-                    };
+                    let is_new = |it: &&Container| it.runs(component) && Some(it.pod_uid()) != pod.as_deref();
                     if let Some(new) = containers.iter().find(is_new) {
                         wait_until_gone(component, new.pod_uid(), installed).await?;
                     }
@@ -188,10 +187,6 @@ impl Journal {
     }
 }
 
-fn is_running(container: &Container, component: Component) -> bool {
-    container.is_running() && container.is_static(component.name())
-}
-
 /// Until then, a health check is answered by the old process.
 async fn wait_until_gone(component: Component, pod: &str, installed: &Installed) -> Result<()> {
     let (runtime, start) = (Runtime::at(&installed.node.runtime_endpoint)?, Instant::now());
@@ -199,7 +194,7 @@ async fn wait_until_gone(component: Component, pod: &str, installed: &Installed)
     let lingers = component == Component::ApiServer && file.flag("shutdown-delay-duration").is_none();
     let is_gone = async || {
         let containers = runtime.system_containers().await?;
-        let Some(old) = containers.iter().find(|it| is_running(it, component) && it.pod_uid() == pod) else {
+        let Some(old) = containers.iter().find(|it| it.runs(component) && it.pod_uid() == pod) else {
             return Ok(Check::Ready(()));
         };
         let has_closed = async |address| tokio::net::TcpStream::connect(address).await.is_err();
@@ -217,7 +212,7 @@ async fn wait_until_gone(component: Component, pod: &str, installed: &Installed)
 
 async fn wait_for_health(component: Option<Component>, installed: &Installed, step: &Reporter) -> Result<()> {
     let Some(component) = component else {
-        kubelet::start(&installed.node, &Recorder::open(false)?, step).await?;
+        start_kubelet(&installed.node, step).await?;
         return health::wait_for_kubelet(&installed.node, &Disk::at("/"), step).await;
     };
     health::wait_for_component(component, installed, step)

@@ -21,7 +21,7 @@ use careen_api::patches::Target;
 use careen_api::{ETCD_STEPPING_STONES, KubernetesVersion, yaml};
 use careen_core::files::Lock;
 use careen_core::{Context, Failure, Reporter, Result};
-use careen_kube::{RetryingClient, config_from_file};
+use careen_kube::RetryingClient;
 use itertools::Itertools;
 use tokio::sync::Mutex;
 
@@ -139,8 +139,8 @@ impl Upgrade {
             r#"[upgrade] Reading configuration from the "kubeadm-config" ConfigMap in namespace "kube-system"..."#,
         );
         let user = if installed.address.is_some() { User::Admin } else { User::Kubelet };
-        let config = config_from_file(&options.kubeconfig.clone().unwrap_or(user.kubeconfig())).await?;
-        let client = RetryingClient::new(config, options.timeouts.kubernetes_api_call.0)?;
+        let kubeconfig = options.kubeconfig.clone().unwrap_or(user.kubeconfig());
+        let client = RetryingClient::from_file(&kubeconfig, options.timeouts.kubernetes_api_call.0).await?;
         let survey = Survey::take(&installed, &client).await?;
         if KubernetesVersion::is_open_label(&settings.kubernetes_version) {
             let next = survey.stored.cluster.kubernetes_version.next_stable(config::kubelet_version().as_ref());

@@ -15,7 +15,7 @@ use crate::installed::Installed;
 use crate::plan::images::version_of;
 use crate::plan::stored_config::{self, Place};
 use crate::pod_file::PodFile;
-use crate::registration::CONTROL_PLANE_LABELS;
+use crate::registration::{CONTROL_PLANE_LABELS, is_ready};
 
 const API_SERVERS: &str =
     "/api/v1/namespaces/kube-system/pods?labelSelector=component%3Dkube-apiserver,tier%3Dcontrol-plane";
@@ -89,9 +89,7 @@ pub(super) async fn members(client: &RetryingClient) -> Result<Vec<Member>> {
     let member = |node: Value| {
         let name = node["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         Member {
-            is_ready: items(&node["status"]["conditions"])
-                .iter()
-                .any(|it| it["type"] == "Ready" && it["status"] == "True"),
+            is_ready: is_ready(&node),
             is_control_plane: node["metadata"]["labels"][CONTROL_PLANE_LABELS[0]].is_string(),
             kubelet: node["status"]["nodeInfo"]["kubeletVersion"].as_str().and_then(|text| text.parse().ok()),
             api_server: api_servers.get(&name).cloned(),

@@ -89,6 +89,7 @@ async fn start_cluster(
         fields.map(|fields| fields.entry("serverTLSBootstrap").or_insert(true.into()));
     }
     let options = init::Options {
+        upload_certs: !init.certificate_key.is_empty(),
         init,
         cluster,
         kubelet,
@@ -96,8 +97,7 @@ async fn start_cluster(
         program: "careen".into(),
         ..init::Options::default()
     };
-    let upload_certs = !options.init.certificate_key.is_empty();
-    init::run(init::Options { upload_certs, ..options }, reporter).await
+    init::run(options, reporter).await
 }
 
 /// Images that were built from packages have those packages' versions.

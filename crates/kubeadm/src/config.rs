@@ -13,8 +13,9 @@ use serde_json::Value;
 
 use crate::cri::Runtime;
 use crate::host::Host;
-use crate::plan::{self, addons, kubelet};
-use crate::settings::{ControlPlane, Node, split_endpoint};
+pub use crate::plan::images::all as images;
+use crate::plan::{addons, kubelet};
+use crate::settings::{ControlPlane, Node, runtime_endpoint, split_endpoint};
 
 /// Long enough for a runtime that was started just before.
 const RUNTIME_LIMIT: Duration = Duration::from_secs(10);
@@ -48,14 +49,14 @@ pub fn fill_from_host(documents: &mut Documents) -> Result<()> {
         fill_node(&mut join.node_registration, endpoint, &host)?;
     }
     if let Some(reset) = &mut documents.reset {
-        reset.cri_socket = node_with_socket(&reset.cri_socket, host)?.runtime_endpoint;
+        reset.cri_socket = runtime_endpoint(&reset.cri_socket, &host)?;
     }
     Ok(())
 }
 
 /// Only a control plane has an `endpoint`.
 fn fill_node(registration: &mut NodeRegistration, endpoint: Option<&mut ApiEndpoint>, host: &Host) -> Result<()> {
-    let node = Node::new(registration.clone(), Timeouts::default(), Vec::new(), host.clone())?;
+    let node = Node::new(registration.clone(), Timeouts::default(), host.clone())?;
     if let Some(endpoint) = endpoint {
         endpoint.advertise_address = endpoint.advertise_address.or(host.address);
         registration.taints = Some(node.control_plane_taints());
@@ -64,23 +65,14 @@ fn fill_node(registration: &mut NodeRegistration, endpoint: Option<&mut ApiEndpo
     Ok(())
 }
 
-fn node_with_socket(socket: &str, host: Host) -> Result<Node> {
-    let registration = NodeRegistration { cri_socket: socket.to_owned(), ..NodeRegistration::default() };
-    Node::new(registration, Timeouts::default(), Vec::new(), host)
-}
-
 pub fn default_kubelet_document() -> Result<Value> {
     Ok(kubelet::cluster_config(&default_cluster(), None)?.document)
 }
 
 pub fn default_kube_proxy_document() -> Result<Value> {
-    let (node, cluster) = (&node_with_socket("", Host::default())?, &default_cluster());
+    let node = &Node::new(NodeRegistration::default(), Timeouts::default(), Host::default())?;
     let address = SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), ApiEndpoint::default().bind_port);
-    Ok(addons::kube_proxy_config(ControlPlane { node, cluster, address }, None)?.document)
-}
-
-pub fn images(cluster: &ClusterConfiguration) -> Vec<String> {
-    plan::images::all(cluster)
+    Ok(addons::kube_proxy_config(ControlPlane { node, cluster: &default_cluster(), address }, None)?.document)
 }
 
 /// An empty `socket` stands for whichever runtime the host has. When `offline`, only a registry on this host is asked.
@@ -90,7 +82,7 @@ pub async fn pull_images(
     offline: bool,
     reporter: &Reporter,
 ) -> Result<()> {
-    let runtime = Runtime::at(&node_with_socket(socket, Host::observe())?.runtime_endpoint)?;
+    let runtime = Runtime::at(&runtime_endpoint(socket, &Host::observe())?)?;
     runtime.wait_until_ready(RUNTIME_LIMIT).await?;
     for image in images(cluster) {
         let failed = || format!("failed to pull image {image:?}");

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::layout::{KUBELET_ROOT, KUBERNETES, MANIFESTS, TEMPORARY};
 
+pub(crate) const WITHHELD: &str = "<value withheld>";
 pub(crate) const WOULD_WAIT: &str = "[dryrun] Would wait for the kubelet and the control plane to be healthy";
 pub(crate) const WOULD_MARK: &str = "[dryrun] Would label and taint the Node as a control plane";
 pub(crate) const FINISHED: &str = "[dryrun] Finished, with no other change to the host and none to the cluster";
@@ -63,7 +64,7 @@ pub(crate) fn show_objects(objects: &[Value], reporter: &Reporter) -> Result<()>
     for mut object in objects.iter().cloned() {
         if object["kind"] == "Secret" {
             let values = object["data"].as_object_mut().into_iter().flat_map(|data| data.values_mut());
-            values.for_each(|value| *value = "<value withheld>".into());
+            values.for_each(|value| *value = WITHHELD.into());
         }
         reporter.detail(format!("[dryrun] Would apply this object:\n{}", yaml::to_string(&object)?.trim_end()));
     }

@@ -50,7 +50,7 @@ impl Installed {
             kubelet_extra_args: flags,
             ..NodeRegistration::default()
         };
-        let mut node = Node::new(registration, timeouts, Vec::new(), Host::observe())?;
+        let mut node = Node::new(registration, timeouts, Host::observe())?;
         let chain = disk.certificates(&node.kubelet_certificate()).unwrap_or_default();
         if let Some(name) = chain.first().and_then(|own| own.common_name.strip_prefix("system:node:")) {
             name.clone_into(&mut node.name);

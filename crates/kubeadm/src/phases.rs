@@ -16,15 +16,6 @@ pub struct Outline {
     pub children: Vec<Outline>,
 }
 
-/// Which phases to run. A phase is named by its path, such as `certs/ca`, and stands for its children too.
-#[derive(Clone, Debug, Default)]
-pub struct Selection {
-    /// Run this phase alone.
-    pub only: Option<String>,
-    /// Skipping wins over `only`.
-    pub skip: Vec<String>,
-}
-
 /// `T` names the task that a phase stands for.
 pub(crate) struct Phase<T> {
     name: &'static str,
@@ -67,14 +58,16 @@ impl<T: Copy> Workflow<T> {
     }
 
     /// Leaves the selected phases. Names are checked here, before anything runs.
-    pub(crate) fn select(mut self, selection: &Selection) -> Result<Self> {
+    ///
+    /// A phase is named by its path, such as `certs/ca`, and stands for its children too. `skip` wins over `only`.
+    pub(crate) fn select(mut self, only: Option<&str>, skip: &[String]) -> Result<Self> {
         let known: Vec<String> = walk(&self.0, "").into_iter().map(|(path, _)| path).collect();
-        let mut named = selection.skip.iter().chain(&selection.only).filter(|name| !name.is_empty());
-        if let Some(unknown) = named.find(|name| !known.contains(name)) {
+        let mut named = skip.iter().map(String::as_str).chain(only).filter(|name| !name.is_empty());
+        if let Some(unknown) = named.find(|name| !known.iter().any(|path| path == name)) {
             let hint = format!("the phases are {}", known.join(", "));
             return Err(Failure::bad_input(format!("invalid phase name: {unknown}")).hint(hint));
         }
-        prune(&mut self.0, "", selection);
+        prune(&mut self.0, "", only, skip);
         Ok(self)
     }
 
@@ -116,15 +109,15 @@ fn walk<'a, T>(phases: &'a [Phase<T>], parent: &str) -> Vec<(String, &'a Phase<T
     all
 }
 
-fn prune<T>(phases: &mut Vec<Phase<T>>, parent: &str, selection: &Selection) {
+fn prune<T>(phases: &mut Vec<Phase<T>>, parent: &str, only: Option<&str>, skip: &[String]) {
     phases.retain_mut(|phase| {
         let path = path_to(parent, phase.name);
-        let within = |only: &String| path == *only || path.starts_with(&format!("{only}/"));
-        if !selection.only.as_ref().is_none_or(within) {
+        let within = |only: &str| path == only || path.starts_with(&format!("{only}/"));
+        if !only.is_none_or(within) {
             phase.task = None;
         }
-        prune(&mut phase.children, &path, selection);
-        !selection.skip.contains(&path) && (phase.task.is_some() || !phase.children.is_empty())
+        prune(&mut phase.children, &path, only, skip);
+        !skip.contains(&path) && (phase.task.is_some() || !phase.children.is_empty())
     });
 }
 
@@ -186,8 +179,8 @@ mod tests {
     }
 
     fn selected(only: Option<&str>, skip: &[&str]) -> Result<String> {
-        let selection = Selection { only: only.map(Into::into), skip: skip.iter().map(|&name| name.into()).collect() };
-        Ok(workflow().select(&selection)?.tasks().into_iter().collect())
+        let skip: Vec<_> = skip.iter().map(|&name| name.into()).collect();
+        Ok(workflow().select(only, &skip)?.tasks().into_iter().collect())
     }
 
     #[test]

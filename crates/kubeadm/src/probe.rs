@@ -36,7 +36,7 @@ pub async fn probe_this_node(dns: Option<DnsCheck>, limit: Duration) -> Result<(
     Wait::new("cluster DNS and Services", limit).poll(attempt).await.map(drop)
 }
 
-/// Asks the because the kubelet's ports can be moved or closed by its configuration.
+/// Asks the supervisor, because the kubelet's ports can be moved or closed by its configuration.
 async fn wait_for_kubelet(limit: Duration) -> Result<()> {
     let Some(supervisor) = careen_supervisor::Client::find() else { return Ok(()) };
     let running = async || {

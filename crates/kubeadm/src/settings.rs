@@ -29,18 +29,13 @@ pub struct Node {
 }
 
 impl Node {
-    pub(crate) fn new(
-        registration: NodeRegistration,
-        timeouts: Timeouts,
-        patches: Vec<Patch>,
-        host: Host,
-    ) -> Result<Self> {
+    pub(crate) fn new(registration: NodeRegistration, timeouts: Timeouts, host: Host) -> Result<Self> {
         Ok(Self {
             name: if registration.name.is_empty() { host.name.clone() } else { registration.name.clone() },
             runtime_endpoint: runtime_endpoint(&registration.cri_socket, &host)?,
             registration,
             timeouts,
-            patches,
+            patches: Vec::new(),
             host,
             kubeconfig_dir: KUBERNETES.into(),
         })
@@ -59,7 +54,7 @@ impl Node {
             None => Default::default(),
         };
         notes.iter().for_each(|note| reporter.detail(format!("[patches] {note}")));
-        Self::new(registration.clone(), timeouts.clone(), patches, Host::observe())
+        Ok(Self { patches, ..Self::new(registration.clone(), timeouts.clone(), Host::observe())? })
     }
 
     /// The name of the Node object, which a kubelet flag can make differ from the configured one.
@@ -227,11 +222,8 @@ mod tests {
     #[test]
     fn several_runtimes_need_a_choice() {
         let host = Host { runtime_sockets: RUNTIME_SOCKETS.to_vec(), ..Host::default() };
-        assert!(Node::new(NodeRegistration::default(), Timeouts::default(), Vec::new(), host.clone()).is_err());
+        assert!(Node::new(NodeRegistration::default(), Timeouts::default(), host.clone()).is_err());
         let chosen = NodeRegistration { cri_socket: "unix:///run/crio.sock".into(), ..NodeRegistration::default() };
-        assert_eq!(
-            Node::new(chosen, Timeouts::default(), Vec::new(), host).unwrap().runtime_endpoint,
-            "unix:///run/crio.sock"
-        );
+        assert_eq!(Node::new(chosen, Timeouts::default(), host).unwrap().runtime_endpoint, "unix:///run/crio.sock");
     }
 }

@@ -46,7 +46,7 @@ pub async fn restore(
     let data_dir = cluster.etcd.local.as_ref().map(|local| local.data_dir.clone()).unwrap_or_default();
     let marker = saved.created.to_string();
     require_empty_host(&data_dir, &marker, &disk)?;
-    let blank = Node::new(NodeRegistration::default(), Timeouts::default(), Vec::new(), host)?;
+    let blank = Node::new(NodeRegistration::default(), Timeouts::default(), host)?;
     preflight::check_restore(&blank, reporter).await?;
 
     let recorder = Recorder::open(false)?;

@@ -129,7 +129,7 @@ impl Subject {
         let Self { init, cluster } = self;
         // No runtime is called, so a host with several needs no choice between them.
         let host = Host { runtime_sockets: Vec::new(), ..Host::observe() };
-        let node = &Node::new(init.node_registration.clone(), init.timeouts.clone(), Vec::new(), host)?;
+        let node = &Node::new(init.node_registration.clone(), init.timeouts.clone(), host)?;
         let plane = ControlPlane { node, cluster, address: node.advertised(&init.local_api_endpoint)? };
         let keys = &Keys::prepare(key_algorithm(cluster), keys);
         work(Issuer { plane, disk: &Disk::at("/"), keys, now: Timestamp::now() })

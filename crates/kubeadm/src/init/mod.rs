@@ -18,12 +18,11 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use self::phases::{Task, workflow};
-use self::summary::Summary;
 use crate::crashes::CrashWatch;
 use crate::dry_run::{self, DryRun};
 use crate::host::Host;
 use crate::layout::{Component, MANIFESTS};
-use crate::phases::{Outline, Selection};
+use crate::phases::Outline;
 use crate::plan::bootstrap::Token;
 use crate::plan::certificates::Issuer;
 use crate::plan::stored_config::ComponentConfig;
@@ -32,8 +31,6 @@ use crate::preflight::Occupant;
 use crate::record::Recorder;
 use crate::settings::{self, ControlPlane, Node};
 use crate::{health, kubelet, owned_paths, preflight, registration};
-
-const WITHHELD: &str = "<value withheld>";
 
 #[derive(Default)]
 pub struct Options {
@@ -64,8 +61,7 @@ pub fn outline() -> Vec<Outline> {
 
 /// Each phase is a step of `reporter`, and kubeadm's output lines are its details.
 pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
-    let selection = Selection { only: options.only_phase.clone(), skip: options.init.skip_phases.clone() };
-    let workflow = workflow().select(&selection)?;
+    let workflow = workflow().select(options.only_phase.as_deref(), &options.init.skip_phases)?;
     if options.only_phase.is_none() {
         reporter.detail(format!("[init] Using Kubernetes version: {}", options.cluster.kubernetes_version));
     }
@@ -118,14 +114,14 @@ impl Init {
         };
         let dry_run = init.dry_run.then(|| DryRun::start("init", &cluster.certificates_dir, reporter)).transpose()?;
         let disk = Disk::of_host(dry_run);
-        let plane = ControlPlane { node: &node, cluster, address };
         let needs_key = |task: &&Task| match task {
-            Task::KeyPair(pair) => pair.needs_key(plane.cluster, &disk),
+            Task::KeyPair(pair) => pair.needs_key(cluster, &disk),
             Task::Kubeconfig(user) => !disk.exists(&user.kubeconfig()),
             _ => false,
         };
         let keys = Keys::prepare(settings::key_algorithm(cluster), tasks.iter().filter(needs_key).count());
         let kubelet_config = plan::kubelet::cluster_config(cluster, options.kubelet.as_ref())?;
+        let plane = ControlPlane { node: &node, cluster, address };
         let proxy_config = addons::kube_proxy_config(plane, options.kube_proxy.as_ref())?;
         kubelet_config.warnings.iter().chain(&proxy_config.warnings).for_each(|warning| reporter.warn(warning));
         let certificate_key = match init.certificate_key.as_str() {
@@ -230,7 +226,7 @@ impl Init {
             Task::KubeProxy if plane.cluster.proxy.disabled => {}
             Task::KubeProxy => self.install_kube_proxy(step).await?,
             Task::ShowJoinCommand if self.options.init.dry_run => step.detail(dry_run::FINISHED),
-            Task::ShowJoinCommand => step.detail(self.summary()?.text()),
+            Task::ShowJoinCommand => step.detail(self.summary()?),
         }
         match task.patch_target() {
             Some(target) if !self.options.print_manifest => self.recorder.remember_patches(&self.node, target),
@@ -260,19 +256,5 @@ impl Init {
             health::wait_for_control_plane(self.plane(), &self.disk, step).await
         };
         CrashWatch::new(&self.node.runtime_endpoint, self.kubelet_started.get())?.guard(healthy).await
-    }
-
-    fn summary(&self) -> Result<Summary<'_>> {
-        let (options, plane) = (&self.options, self.plane());
-        let token = self.tokens.first().filter(|_| options.print_token).map(|token| token.value.to_string());
-        let key = if options.print_certificate_key { self.certificate_key.to_string() } else { WITHHELD.to_owned() };
-        Ok(Summary {
-            program: &options.program,
-            endpoint: plane.endpoint(),
-            token: token.unwrap_or_else(|| WITHHELD.to_owned()),
-            pins: self.disk.certificates(&plane.pki("ca.crt"))?.iter().map(|authority| authority.pin()).collect(),
-            takes_control_planes: !options.cluster.control_plane_endpoint.is_empty(),
-            certificate_key: options.upload_certs.then_some(key),
-        })
     }
 }

@@ -1,5 +1,10 @@
 //! What `init` prints last. Scripts cut the join commands out of it, so it is laid out as kubeadm's.
 
+use careen_core::Result;
+
+use super::Init;
+use crate::dry_run::WITHHELD;
+
 const USAGE: &str = r#"
 Your Kubernetes control-plane has initialized successfully!
 
@@ -18,25 +23,21 @@ Run "kubectl apply -f [podnetwork].yaml" with one of the options listed at:
   https://kubernetes.io/docs/concepts/cluster-administration/addons/
 "#;
 
-pub(super) struct Summary<'a> {
-    pub program: &'a str,
-    pub endpoint: String,
-    pub token: String,
-    pub pins: Vec<String>,
-    /// Only a cluster with an endpoint of its own can take more control planes.
-    pub takes_control_planes: bool,
-    /// Set if the certificates were uploaded.
-    pub certificate_key: Option<String>,
-}
-
-impl Summary<'_> {
-    pub(super) fn text(&self) -> String {
-        let Self { program, endpoint, token, .. } = self;
-        let pins: String = self.pins.iter().map(|pin| format!("--discovery-token-ca-cert-hash {pin} ")).collect();
+impl Init {
+    pub(super) fn summary(&self) -> Result<String> {
+        let (options, plane) = (&self.options, self.plane());
+        let (program, endpoint) = (&options.program, plane.endpoint());
+        let token = self.tokens.first().filter(|_| options.print_token);
+        let token = token.map_or(WITHHELD.to_owned(), |token| token.value.to_string());
+        let key = if options.print_certificate_key { self.certificate_key.to_string() } else { WITHHELD.to_owned() };
+        let authorities = self.disk.certificates(&plane.pki("ca.crt"))?;
+        let pins: String =
+            authorities.iter().map(|ca| format!("--discovery-token-ca-cert-hash {} ", ca.pin())).collect();
         let join = format!("{program} join {endpoint} --token {token} \\\n\t{pins}");
-        let control_planes = match &self.certificate_key {
-            _ if !self.takes_control_planes => String::new(),
-            Some(key) => format!(
+        let control_planes = match options.upload_certs {
+            // Only a cluster with an endpoint of its own can take more control planes.
+            _ if options.cluster.control_plane_endpoint.is_empty() => String::new(),
+            true => format!(
                 "\nYou can now join any number of control-plane nodes running the following command on each as \
                  root:\n\n  \
                  {join}\\\n\t--control-plane --certificate-key {key}\n\n\
@@ -44,13 +45,13 @@ impl Summary<'_> {
                  As a safeguard, uploaded-certs will be deleted in two hours; If necessary, you can use\n\
                  \"{program} init phase upload-certs --upload-certs\" to reload certs afterward.\n"
             ),
-            None => format!(
+            false => format!(
                 "\nYou can now join any number of control-plane nodes by copying certificate authorities\n\
                  and service account keys on each node and then running the following as root:\n\n  \
                  {join}\\\n\t--control-plane \n"
             ),
         };
         let workers = "Then you can join any number of worker nodes by running the following on each as root:";
-        format!("{USAGE}{control_planes}\n{workers}\n\n{join}")
+        Ok(format!("{USAGE}{control_planes}\n{workers}\n\n{join}"))
     }
 }

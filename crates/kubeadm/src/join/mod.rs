@@ -24,7 +24,7 @@ use self::phases::{Task, workflow};
 use crate::crashes::CrashWatch;
 use crate::dry_run::{self, DryRun};
 use crate::layout::Component;
-use crate::phases::{Outline, Selection};
+use crate::phases::Outline;
 use crate::plan::kubeconfigs::{self, ClusterAccess, User};
 use crate::plan::stored_config;
 use crate::plan::{self, Disk, Keys, Plan};
@@ -47,8 +47,7 @@ pub fn outline() -> Vec<Outline> {
 
 /// Each phase is a step of `reporter`, and kubeadm's output lines are its details.
 pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
-    let selection = Selection { only: options.only_phase.clone(), skip: options.join.skip_phases.clone() };
-    let workflow = workflow().select(&selection)?;
+    let workflow = workflow().select(options.only_phase.as_deref(), &options.join.skip_phases)?;
     let (config, tasks) = (&options.join, workflow.tasks());
     let recorder = Recorder::open(config.dry_run)?;
     let mut node = Node::observe(&config.node_registration, &config.timeouts, config.patches.as_ref(), reporter)?;
@@ -79,7 +78,7 @@ pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
     let outcome = workflow.run(reporter, async |task, step| join.perform(task, step).await).await;
     match &outcome {
         Ok(()) if join.is_dry_run() => reporter.detail(dry_run::FINISHED),
-        Ok(()) if selection.only.is_none() => reporter.detail(join.summary()),
+        Ok(()) if join.options.only_phase.is_none() => reporter.detail(join.summary()),
         Ok(()) => {}
         Err(_) => join.undo(reporter).await,
     }

@@ -11,7 +11,7 @@ fn default_tags(cluster: &ClusterConfiguration) -> ImageTags<'static> {
 }
 
 /// Every image that a control-plane node runs.
-pub(crate) fn all(cluster: &ClusterConfiguration) -> Vec<String> {
+pub fn all(cluster: &ClusterConfiguration) -> Vec<String> {
     let mut images = Component::KUBERNETES.map(|component| kubernetes(cluster, component.name())).to_vec();
     images.extend((!cluster.proxy.disabled).then(|| kubernetes(cluster, "kube-proxy")));
     images.extend((!cluster.dns.disabled).then(|| coredns(cluster)));

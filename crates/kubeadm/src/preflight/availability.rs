@@ -93,7 +93,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, host) =
             (listener.local_addr().unwrap(), crate::host::Host { name: "a".into(), ..Default::default() });
-        let node = &crate::settings::Node::new(Default::default(), Default::default(), Vec::new(), host).unwrap();
+        let node = &crate::settings::Node::new(Default::default(), Default::default(), host).unwrap();
         let is_taken = |version: &str, bound: &str| {
             let cluster =
                 &mut ClusterConfiguration { kubernetes_version: version.parse().unwrap(), ..Default::default() };

@@ -19,7 +19,7 @@ use careen_supervisor::{VERIFIER, VERIFIER_CONFIG};
 use self::observed::Observed;
 use crate::layout::MANIFESTS;
 use crate::owned_paths::remove;
-use crate::phases::{Outline, Phase, Selection, Workflow};
+use crate::phases::{Outline, Phase, Workflow};
 use crate::plan::bracketed;
 use crate::services::Manager;
 use crate::{kubelet, preflight, record, systemd, users};
@@ -60,8 +60,7 @@ pub fn outline() -> Vec<Outline> {
 
 /// Each phase is a step of `reporter`, and kubeadm's output lines are its details.
 pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
-    let selection = Selection { only: options.only_phase.clone(), skip: options.reset.skip_phases.clone() };
-    let workflow = workflow().select(&selection)?;
+    let workflow = workflow().select(options.only_phase.as_deref(), &options.reset.skip_phases)?;
     let cleans_up = workflow.tasks().contains(&Task::CleanUp);
     let reset = Reset { options, cleans_up, gives_up_etcd_data: Cell::new(false) };
     workflow.run(reporter, async |task, step| reset.perform(task, step).await).await

@@ -123,11 +123,10 @@ impl Change {
             let diff = similar::TextDiff::from_lines(old, new);
             diff.unified_diff().context_radius(context).header(name, &format!("{name} (new)")).to_string()
         };
-        let [old, new] = [stored, &self.wanted]
-            .map(|it| Result::<_>::Ok([yaml::to_string(&it.cluster)?, yaml::to_string(&it.kubelet)?]));
-        let (old, new) = (old?, new?);
+        let (old, new) = (stored, &self.wanted);
         let mut text =
-            unified("ClusterConfiguration", &old[0], &new[0]) + &unified("KubeletConfiguration", &old[1], &new[1]);
+            unified("ClusterConfiguration", &yaml::to_string(&old.cluster)?, &yaml::to_string(&new.cluster)?);
+        text += &unified("KubeletConfiguration", &yaml::to_string(&old.kubelet)?, &yaml::to_string(&new.kubelet)?);
         text.extend(self.files.iter().map(|file| unified(&file.path().display().to_string(), &file.old, &file.new)));
         Ok(text)
     }

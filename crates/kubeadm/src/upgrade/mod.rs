@@ -36,7 +36,7 @@ pub use self::rules::unsafe_changes;
 use self::survey::{Pin, Survey};
 use crate::installed::Installed;
 use crate::layout::KUBERNETES;
-use crate::phases::{Outline, Selection};
+use crate::phases::Outline;
 use crate::plan::kubeconfigs::User;
 use crate::plan::{self as files, Disk, bootstrap, stored_config};
 use crate::record::Recorder;
@@ -73,8 +73,7 @@ pub fn outline(scope: Scope) -> Vec<Outline> {
 
 /// Each phase is a step of `reporter`, and its output lines are details.
 pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
-    let selection = Selection { only: options.only_phase.clone(), skip: options.settings.skip_phases.clone() };
-    let workflow = workflow(options.scope).select(&selection)?;
+    let workflow = workflow(options.scope).select(options.only_phase.as_deref(), &options.settings.skip_phases)?;
     preflight::require_root(&options.settings.ignore_preflight_errors, reporter)?;
     let installed = Installed::observe(options.timeouts.clone())?;
     if options.settings.dry_run {
@@ -97,10 +96,10 @@ pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
     let (upgrade, journal) = (Upgrade::prepare(options, Some(installed), reporter).await?, Mutex::new(journal));
     let perform = async |task, step: &Reporter| Box::pin(upgrade.perform(task, &mut *journal.lock().await, step)).await;
     workflow.run(reporter, perform).await?;
-    if selection.only.as_deref() != Some("preflight") {
+    if upgrade.options.only_phase.as_deref() != Some("preflight") {
         Journal::discard()?;
     }
-    if selection.only.is_none() {
+    if upgrade.options.only_phase.is_none() {
         reporter.detail(upgrade.summary());
     }
     Ok(())

@@ -42,10 +42,8 @@ pub async fn plan(options: Options, reporter: &Reporter) -> Result<(KubernetesVe
     let mut rows = Vec::new();
     for node in &upgrade.survey.nodes {
         rows.extend(node.kubelet.as_ref().map(|version| row("kubelet", &node.name, version.to_string(), &target)));
-        for (component, version) in
-            Component::KUBERNETES.into_iter().filter_map(|it| Some((it, node.api_server.as_ref()?)))
-        {
-            rows.push(row(component.name(), &node.name, version.to_string(), &target));
+        if let Some(version) = &node.api_server {
+            rows.extend(Component::KUBERNETES.map(|it| row(it.name(), &node.name, version.to_string(), &target)));
         }
     }
     rows.extend(

@@ -47,7 +47,7 @@ impl Fixture {
             trust_folders: vec!["/etc/ca-certificates"],
             ..Host::default()
         };
-        let node = Node::new(init.node_registration, init.timeouts, Vec::new(), host).unwrap();
+        let node = Node::new(init.node_registration, init.timeouts, host).unwrap();
         let root = tempfile::tempdir().unwrap();
         Self {
             address: node.advertised(&init.local_api_endpoint).unwrap(),

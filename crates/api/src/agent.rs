@@ -10,6 +10,7 @@ use std::{
 use schemars::{JsonSchema, schema_for};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use smart_default::SmartDefault;
 
 use crate::{
     HostKubelet, KubernetesVersion, Problem, Problems,
@@ -25,32 +26,27 @@ pub const AGENT_CONFIG: &str = "/etc/careen/agent.yaml";
 pub const VERIFIER_PORT: u16 = 3988;
 pub const SHORTEST_SECRET: usize = 32;
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct AgentConfiguration {
     /// Of the programs that the host lacks. Default: the ClusterConfiguration's.
-    #[serde(skip_serializing_if = "is_unset")]
     pub kubernetes_version: Option<KubernetesVersion>,
     /// Without it, a node joins as its JoinConfiguration's discovery says.
-    #[serde(skip_serializing_if = "is_unset")]
     pub attestation: Option<Attestation>,
     /// In place of a folder of patches.
-    #[serde(skip_serializing_if = "is_unset")]
     pub patches: Vec<Patch>,
     /// Archives on this host to load into containerd before it becomes a node.
-    #[serde(skip_serializing_if = "is_unset")]
     pub images: Vec<PathBuf>,
     /// The cluster's, if its network routes each node's share to that node. The agent then sets up the pod network.
-    #[serde(skip_serializing_if = "is_unset")]
     #[schemars(with = "Option<String>", extend("format" = "cidr"))]
     pub routed_pod_subnet: Option<ipnet::IpNet>,
     /// On AWS: the EBS volume to attach and keep etcd's data on. One without an ext4 file system is formatted.
-    #[serde(skip_serializing_if = "is_unset")]
     pub etcd_volume: Option<String>,
 }
 
 /// Exactly one of `secret` and `aws` is set.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Attestation {
     /// To join: the HOST:PORT of each verifier, or of a load balancer in front of them.
@@ -60,26 +56,15 @@ pub struct Attestation {
     #[serde(skip_serializing_if = "is_unset")]
     pub ca_cert_hashes: Vec<String>,
     /// Where a control plane's verifier takes proofs. Default: :3988.
+    #[default(Listener { address: format!(":{VERIFIER_PORT}") })]
     pub verifier: Listener,
     /// Where it serves /metrics and /healthz. Default: 127.0.0.1:10298.
+    #[default(Listener { address: "127.0.0.1:10298".into() })]
     pub metrics: Listener,
     #[serde(skip_serializing_if = "is_unset")]
     pub secret: Option<SecretAttestation>,
     #[serde(skip_serializing_if = "is_unset")]
     pub aws: Option<AwsAttestation>,
-}
-
-impl Default for Attestation {
-    fn default() -> Self {
-        Self {
-            verifiers: Vec::new(),
-            ca_cert_hashes: Vec::new(),
-            verifier: Listener { address: format!(":{VERIFIER_PORT}") },
-            metrics: Listener { address: "127.0.0.1:10298".into() },
-            secret: None,
-            aws: None,
-        }
-    }
 }
 
 /// Each machine has a secret of its own.
@@ -95,16 +80,14 @@ pub struct SecretAttestation {
 }
 
 /// An instance proves itself with its role. Only a control plane needs any of these fields.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct AwsAttestation {
     /// Instances must have the tag kubernetes.io/cluster/NAME.
-    #[serde(skip_serializing_if = "is_unset")]
     pub cluster: String,
     /// Names of IAM roles whose instances get the cluster's keys.
-    #[serde(skip_serializing_if = "is_unset")]
     pub control_plane_roles: Vec<String>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub worker_roles: Vec<String>,
 }
 

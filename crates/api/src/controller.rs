@@ -5,6 +5,7 @@ use std::{net::SocketAddr, path::Path};
 use schemars::{JsonSchema, schema_for};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use smart_default::SmartDefault;
 
 use crate::{
     Problems,
@@ -17,31 +18,39 @@ use crate::{
 
 const KIND: Kind = Kind::ControllerConfiguration;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ControllerConfiguration {
     pub leader_election: LeaderElection,
     /// Serves /healthz and /readyz. Default: 127.0.0.1:10290.
+    #[default(Listener { address: "127.0.0.1:10290".into() })]
     pub health: Listener,
     /// Serves /metrics. Default: 127.0.0.1:10291.
+    #[default(Listener { address: "127.0.0.1:10291".into() })]
     pub metrics: Listener,
     /// How many resources of one kind are worked on at once. One that takes long stops counting.
     #[schemars(range(min = 1, max = 256))]
+    #[default(8)]
     pub concurrency: u16,
     pub addons: Addons,
     pub test_clusters: TestClusters,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct LeaderElection {
+    #[default(true)]
     pub enabled: bool,
     /// Of the Lease, which is named after the controller.
+    #[default("careen-system")]
     pub namespace: String,
     /// How long the others wait for a silent leader.
+    #[default(seconds(15))]
     pub lease_duration: Duration,
     /// A leader that cannot renew for this long exits.
+    #[default(seconds(10))]
     pub renew_deadline: Duration,
+    #[default(seconds(2))]
     pub retry_period: Duration,
 }
 
@@ -52,10 +61,11 @@ pub struct Listener {
     pub address: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Addons {
     /// How often each add-on's source is read again, and its objects are checked for drift.
+    #[default(seconds(120))]
     pub resync_period: Duration,
     /// Let sources and target clusters be on the controller's own machine.
     pub allow_loopback: bool,
@@ -65,37 +75,6 @@ pub struct Addons {
 
 const fn seconds(count: u64) -> Duration {
     Duration(std::time::Duration::from_secs(count))
-}
-
-impl Default for ControllerConfiguration {
-    fn default() -> Self {
-        Self {
-            leader_election: LeaderElection::default(),
-            health: Listener { address: "127.0.0.1:10290".into() },
-            metrics: Listener { address: "127.0.0.1:10291".into() },
-            concurrency: 8,
-            addons: Addons::default(),
-            test_clusters: TestClusters::default(),
-        }
-    }
-}
-
-impl Default for LeaderElection {
-    fn default() -> Self {
-        Self {
-            enabled: true,
-            namespace: "careen-system".into(),
-            lease_duration: seconds(15),
-            renew_deadline: seconds(10),
-            retry_period: seconds(2),
-        }
-    }
-}
-
-impl Default for Addons {
-    fn default() -> Self {
-        Self { resync_period: seconds(120), allow_loopback: false, allow_link_local: false }
-    }
 }
 
 impl Listener {

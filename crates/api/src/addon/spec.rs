@@ -16,30 +16,25 @@ pub struct Addon {
     pub plan_only: bool,
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct AddonSpec {
+    #[serde_with(skip_apply)]
     pub source: Source,
     /// For the objects that name none, and a chart's release. It is created if missing. Default: "default".
-    #[serde(default, skip_serializing_if = "is_unset")]
     pub namespace: Option<String>,
     /// Otherwise seen from the content: Chart.yaml, a kustomization, or plain manifests.
-    #[serde(default, skip_serializing_if = "is_unset")]
     pub render: Render,
     /// The add-ons that must be installed and healthy first.
-    #[serde(default, skip_serializing_if = "is_unset")]
     pub depends_on: Vec<String>,
     /// What is deleted too when it leaves the add-on. These are kept by default, because they hold users' data.
-    #[serde(default, skip_serializing_if = "is_unset")]
     pub also_prune: BTreeSet<Precious>,
     /// Delete an object and create it again when a change touches an immutable field.
-    #[serde(default, skip_serializing_if = "is_unset")]
     pub recreate: bool,
     /// For the operator: apply it as this account, with no approval. Its author must be allowed to impersonate that.
-    #[serde(default, skip_serializing_if = "is_unset")]
     pub service_account: Option<ObjectName>,
     /// For the operator: have the approver approve it. Its author must hold the verb install on addons.
-    #[serde(default, skip_serializing_if = "is_unset")]
     pub auto_approve: bool,
 }
 
@@ -66,38 +61,28 @@ impl FromStr for Precious {
 }
 
 /// Exactly one of path, url, git, oci, helmRepository, configMap, secret and inline.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Source {
     /// A manifest, a tar archive or a folder, relative to this file.
-    #[serde(skip_serializing_if = "is_unset")]
     pub path: Option<PathBuf>,
     /// A manifest or a tar archive, over HTTP or HTTPS.
-    #[serde(skip_serializing_if = "is_unset")]
     pub url: Option<String>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub git: Option<Git>,
     /// A chart or another artifact, as oci://HOST/REPOSITORY:TAG or oci://HOST/REPOSITORY@sha256:DIGEST.
-    #[serde(skip_serializing_if = "is_unset")]
     pub oci: Option<String>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub helm_repository: Option<HelmRepository>,
     /// Each key is a file.
-    #[serde(skip_serializing_if = "is_unset")]
     pub config_map: Option<ObjectName>,
     /// Each key is a file.
-    #[serde(skip_serializing_if = "is_unset")]
     pub secret: Option<ObjectName>,
     /// Manifests, as a string.
-    #[serde(skip_serializing_if = "is_unset")]
     pub inline: Option<String>,
     /// The file or folder to render, within what was fetched.
-    #[serde(skip_serializing_if = "is_unset")]
     pub sub_path: Option<PathBuf>,
     /// Refuses content with any other digest. Written as sha256:DIGEST, as `addon plan` shows it.
-    #[serde(skip_serializing_if = "is_unset")]
     pub digest: Option<String>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub credentials: Option<Credentials>,
 }
 
@@ -132,33 +117,27 @@ pub struct ObjectName {
 }
 
 /// Either a Secret, or the other fields. A password without a user name is sent as a bearer token.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Credentials {
     /// With the keys username and password, or token, or .dockerconfigjson; and optionally ca.crt.
-    #[serde(skip_serializing_if = "is_unset")]
     pub secret: Option<ObjectName>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub username: Option<String>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub password_file: Option<PathBuf>,
     /// The name of an environment variable.
-    #[serde(skip_serializing_if = "is_unset")]
     pub password_env: Option<String>,
     /// The server's certificate authority.
-    #[serde(skip_serializing_if = "is_unset")]
     pub ca_file: Option<PathBuf>,
 }
 
 /// At most one of these.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Render {
-    #[serde(skip_serializing_if = "is_unset")]
     pub plain: Option<NoSettings>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub kustomize: Option<NoSettings>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub helm: Option<Helm>,
 }
 
@@ -166,16 +145,14 @@ pub struct Render {
 #[serde(deny_unknown_fields)]
 pub struct NoSettings {}
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Helm {
     /// Default: the add-on's name.
-    #[serde(skip_serializing_if = "is_unset")]
     pub release_name: Option<String>,
     /// Relative to this file. A later one holds over an earlier, and values holds over all.
-    #[serde(skip_serializing_if = "is_unset")]
     pub values_files: Vec<PathBuf>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub values: Value,
     #[serde(skip)]
     pub assignments: Assignments,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::Provider;
 use crate::{
@@ -34,10 +35,11 @@ pub struct ClusterSpec {
     pub provider: Provider,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ControlPlane {
     /// 1, 3 or 5.
+    #[default(1)]
     pub count: u32,
     #[serde(skip_serializing_if = "is_unset")]
     pub labels: BTreeMap<String, String>,
@@ -46,28 +48,18 @@ pub struct ControlPlane {
     pub taints: Vec<Taint>,
 }
 
-impl Default for ControlPlane {
-    fn default() -> Self {
-        Self { count: 1, labels: BTreeMap::new(), taints: Vec::new() }
-    }
-}
-
 /// Nodes named `<name>-1`, `<name>-2` and so on. Those of the group `default` are `worker-1`, `worker-2`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WorkerGroup {
+    #[default(DEFAULT_GROUP.into())]
     pub name: String,
+    #[default(1)]
     pub count: u32,
     #[serde(skip_serializing_if = "is_unset")]
     pub labels: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "is_unset")]
     pub taints: Vec<Taint>,
-}
-
-impl Default for WorkerGroup {
-    fn default() -> Self {
-        Self { name: DEFAULT_GROUP.into(), count: 1, labels: BTreeMap::new(), taints: Vec::new() }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

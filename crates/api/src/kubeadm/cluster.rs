@@ -6,15 +6,18 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use smart_default::SmartDefault;
 
 use super::{Arg, CERTIFICATES_DIR, Duration};
 use crate::{Gate, HostKubelet, KubernetesVersion, Release, is_unset};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(remote = "Self", default, rename_all = "camelCase")]
 pub struct ClusterConfiguration {
+    #[default(Etcd { local: Some(LocalEtcd::default()), external: None })]
     pub etcd: Etcd,
     pub networking: Networking,
+    #[default(KubernetesVersion::DEFAULT)]
     pub kubernetes_version: KubernetesVersion,
     /// `host` or `host:port`.
     #[serde(skip_serializing_if = "is_unset")]
@@ -24,37 +27,19 @@ pub struct ClusterConfiguration {
     pub scheduler: ControlPlaneComponent,
     pub dns: Dns,
     pub proxy: Proxy,
+    #[default(CERTIFICATES_DIR.into())]
     pub certificates_dir: PathBuf,
+    #[default("registry.k8s.io")]
     pub image_repository: String,
     #[serde(skip_serializing_if = "is_unset")]
     pub feature_gates: BTreeMap<String, bool>,
+    #[default("kubernetes")]
     pub cluster_name: String,
     pub encryption_algorithm: EncryptionAlgorithm,
+    #[default(Duration::from_hours(365 * 24))]
     pub certificate_validity_period: Duration,
+    #[default(Duration::from_hours(3650 * 24))]
     pub ca_certificate_validity_period: Duration,
-}
-
-impl Default for ClusterConfiguration {
-    fn default() -> Self {
-        Self {
-            etcd: Etcd { local: Some(LocalEtcd::default()), external: None },
-            networking: Networking::default(),
-            kubernetes_version: KubernetesVersion::DEFAULT,
-            control_plane_endpoint: String::new(),
-            api_server: ApiServer::default(),
-            controller_manager: ControlPlaneComponent::default(),
-            scheduler: ControlPlaneComponent::default(),
-            dns: Dns::default(),
-            proxy: Proxy::default(),
-            certificates_dir: CERTIFICATES_DIR.into(),
-            image_repository: "registry.k8s.io".into(),
-            feature_gates: BTreeMap::new(),
-            cluster_name: "kubernetes".into(),
-            encryption_algorithm: EncryptionAlgorithm::default(),
-            certificate_validity_period: Duration::from_hours(365 * 24),
-            ca_certificate_validity_period: Duration::from_hours(3650 * 24),
-        }
-    }
 }
 
 impl ClusterConfiguration {
@@ -117,36 +102,21 @@ pub struct Etcd {
     pub external: Option<ExternalEtcd>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LocalEtcd {
-    #[serde(skip_serializing_if = "is_unset")]
     pub image_repository: String,
-    #[serde(skip_serializing_if = "is_unset")]
     pub image_tag: String,
+    #[default("/var/lib/etcd")]
+    #[serde_with(skip_apply)]
     pub data_dir: PathBuf,
-    #[serde(skip_serializing_if = "is_unset")]
     pub extra_args: Vec<Arg>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub extra_envs: Vec<EnvVar>,
-    #[serde(rename = "serverCertSANs", skip_serializing_if = "is_unset")]
+    #[serde(rename = "serverCertSANs")]
     pub server_cert_sans: Vec<String>,
-    #[serde(rename = "peerCertSANs", skip_serializing_if = "is_unset")]
+    #[serde(rename = "peerCertSANs")]
     pub peer_cert_sans: Vec<String>,
-}
-
-impl Default for LocalEtcd {
-    fn default() -> Self {
-        Self {
-            image_repository: String::new(),
-            image_tag: String::new(),
-            data_dir: "/var/lib/etcd".into(),
-            extra_args: Vec::new(),
-            extra_envs: Vec::new(),
-            server_cert_sans: Vec::new(),
-            peer_cert_sans: Vec::new(),
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -162,12 +132,14 @@ pub struct ExternalEtcd {
 }
 
 /// A subnet field holds one range, or two with a comma between them for dual stack.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Networking {
+    #[default("10.96.0.0/12")]
     pub service_subnet: String,
     #[serde(skip_serializing_if = "is_unset")]
     pub pod_subnet: String,
+    #[default("cluster.local")]
     pub dns_domain: String,
 }
 
@@ -186,33 +158,23 @@ fn subnets(list: &str) -> Vec<IpNet> {
     list.split(',').filter_map(|range| range.trim().parse::<IpNet>().ok()).map(|range| range.trunc()).collect()
 }
 
-impl Default for Networking {
-    fn default() -> Self {
-        Self { service_subnet: "10.96.0.0/12".into(), pod_subnet: String::new(), dns_domain: "cluster.local".into() }
-    }
-}
-
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiServer {
-    #[serde(skip_serializing_if = "is_unset")]
     pub extra_args: Vec<Arg>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub extra_volumes: Vec<HostPathMount>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub extra_envs: Vec<EnvVar>,
-    #[serde(rename = "certSANs", skip_serializing_if = "is_unset")]
+    #[serde(rename = "certSANs")]
     pub cert_sans: Vec<String>,
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ControlPlaneComponent {
-    #[serde(skip_serializing_if = "is_unset")]
     pub extra_args: Vec<Arg>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub extra_volumes: Vec<HostPathMount>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub extra_envs: Vec<EnvVar>,
 }
 
@@ -239,14 +201,12 @@ pub struct EnvVar {
     pub value_from: Option<Value>,
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Dns {
-    #[serde(skip_serializing_if = "is_unset")]
     pub image_repository: String,
-    #[serde(skip_serializing_if = "is_unset")]
     pub image_tag: String,
-    #[serde(skip_serializing_if = "is_unset")]
     pub disabled: bool,
 }
 

@@ -4,13 +4,15 @@ use std::{net::IpAddr, path::PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::{Arg, CERTIFICATES_DIR, Duration, Taint};
 use crate::is_unset;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(remote = "Self", default, rename_all = "camelCase")]
 pub struct InitConfiguration {
+    #[default(vec![BootstrapToken::default()])]
     pub bootstrap_tokens: Vec<BootstrapToken>,
     #[serde(skip_serializing_if = "is_unset")]
     pub dry_run: bool,
@@ -26,27 +28,13 @@ pub struct InitConfiguration {
     pub timeouts: Timeouts,
 }
 
-impl Default for InitConfiguration {
-    fn default() -> Self {
-        Self {
-            bootstrap_tokens: vec![BootstrapToken::default()],
-            dry_run: false,
-            node_registration: NodeRegistration::default(),
-            local_api_endpoint: ApiEndpoint::default(),
-            certificate_key: String::new(),
-            skip_phases: Vec::new(),
-            patches: None,
-            timeouts: Timeouts::default(),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(remote = "Self", default, rename_all = "camelCase")]
 pub struct JoinConfiguration {
     #[serde(skip_serializing_if = "is_unset")]
     pub dry_run: bool,
     pub node_registration: NodeRegistration,
+    #[default(PathBuf::from(CERTIFICATES_DIR).join("ca.crt"))]
     pub ca_cert_path: PathBuf,
     pub discovery: Discovery,
     #[serde(skip_serializing_if = "is_unset")]
@@ -58,59 +46,25 @@ pub struct JoinConfiguration {
     pub timeouts: Timeouts,
 }
 
-impl Default for JoinConfiguration {
-    fn default() -> Self {
-        Self {
-            dry_run: false,
-            node_registration: NodeRegistration::default(),
-            ca_cert_path: PathBuf::from(CERTIFICATES_DIR).join("ca.crt"),
-            discovery: Discovery::default(),
-            control_plane: None,
-            skip_phases: Vec::new(),
-            patches: None,
-            timeouts: Timeouts::default(),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(remote = "Self", default, rename_all = "camelCase")]
 pub struct ResetConfiguration {
-    #[serde(skip_serializing_if = "is_unset")]
     pub cleanup_tmp_dir: bool,
+    #[default(CERTIFICATES_DIR.into())]
+    #[serde_with(skip_apply)]
     pub certificates_dir: PathBuf,
-    #[serde(skip_serializing_if = "is_unset")]
     pub cri_socket: String,
-    #[serde(skip_serializing_if = "is_unset")]
     pub dry_run: bool,
-    #[serde(skip_serializing_if = "is_unset")]
     pub force: bool,
-    #[serde(skip_serializing_if = "is_unset")]
     pub ignore_preflight_errors: Vec<String>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub skip_phases: Vec<String>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub unmount_flags: Vec<String>,
+    #[serde_with(skip_apply)]
     pub timeouts: Timeouts,
 }
 
-impl Default for ResetConfiguration {
-    fn default() -> Self {
-        Self {
-            cleanup_tmp_dir: false,
-            certificates_dir: CERTIFICATES_DIR.into(),
-            cri_socket: String::new(),
-            dry_run: false,
-            force: false,
-            ignore_preflight_errors: Vec::new(),
-            skip_phases: Vec::new(),
-            unmount_flags: Vec::new(),
-            timeouts: Timeouts::default(),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BootstrapToken {
     /// Empty until one is generated.
@@ -119,28 +73,18 @@ pub struct BootstrapToken {
     #[serde(skip_serializing_if = "is_unset")]
     pub description: String,
     /// Zero is for ever. `expires`, when set, takes its place.
+    #[default(Duration::from_hours(24))]
     pub ttl: Duration,
     /// An RFC 3339 time.
     #[serde(skip_serializing_if = "is_unset")]
     pub expires: Option<String>,
+    #[default(vec!["signing".into(), "authentication".into()])]
     pub usages: Vec<String>,
+    #[default(vec!["system:bootstrappers:kubeadm:default-node-token".into()])]
     pub groups: Vec<String>,
 }
 
-impl Default for BootstrapToken {
-    fn default() -> Self {
-        Self {
-            token: String::new(),
-            description: String::new(),
-            ttl: Duration::from_hours(24),
-            expires: None,
-            usages: vec!["signing".into(), "authentication".into()],
-            groups: vec!["system:bootstrappers:kubeadm:default-node-token".into()],
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeRegistration {
     /// Empty for the host's name.
@@ -156,21 +100,8 @@ pub struct NodeRegistration {
     #[serde(skip_serializing_if = "is_unset")]
     pub ignore_preflight_errors: Vec<String>,
     pub image_pull_policy: PullPolicy,
+    #[default(true)]
     pub image_pull_serial: bool,
-}
-
-impl Default for NodeRegistration {
-    fn default() -> Self {
-        Self {
-            name: String::new(),
-            cri_socket: String::new(),
-            taints: None,
-            kubelet_extra_args: Vec::new(),
-            ignore_preflight_errors: Vec::new(),
-            image_pull_policy: PullPolicy::default(),
-            image_pull_serial: true,
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -181,19 +112,14 @@ pub enum PullPolicy {
     Never,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiEndpoint {
     /// `None` for the address of the host's default route.
     #[serde(skip_serializing_if = "is_unset")]
     pub advertise_address: Option<IpAddr>,
+    #[default(6443)]
     pub bind_port: u16,
-}
-
-impl Default for ApiEndpoint {
-    fn default() -> Self {
-        Self { advertise_address: None, bind_port: 6443 }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -203,14 +129,12 @@ pub struct Patches {
 }
 
 /// Exactly one of `bootstrap_token` and `file` is set in a valid configuration.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Discovery {
-    #[serde(skip_serializing_if = "is_unset")]
     pub bootstrap_token: Option<BootstrapTokenDiscovery>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub file: Option<FileDiscovery>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub tls_bootstrap_token: String,
 }
 
@@ -242,30 +166,23 @@ pub struct JoinControlPlane {
     pub certificate_key: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Timeouts {
+    #[default(Duration::from_minutes(4))]
     pub control_plane_component_health_check: Duration,
+    #[default(Duration::from_minutes(4))]
     pub kubelet_health_check: Duration,
     #[serde(rename = "kubernetesAPICall")]
+    #[default(Duration::from_minutes(1))]
     pub kubernetes_api_call: Duration,
     #[serde(rename = "etcdAPICall")]
+    #[default(Duration::from_minutes(2))]
     pub etcd_api_call: Duration,
+    #[default(Duration::from_minutes(5))]
     pub tls_bootstrap: Duration,
+    #[default(Duration::from_minutes(5))]
     pub discovery: Duration,
+    #[default(Duration::from_minutes(5))]
     pub upgrade_manifests: Duration,
-}
-
-impl Default for Timeouts {
-    fn default() -> Self {
-        Self {
-            control_plane_component_health_check: Duration::from_minutes(4),
-            kubelet_health_check: Duration::from_minutes(4),
-            kubernetes_api_call: Duration::from_minutes(1),
-            etcd_api_call: Duration::from_minutes(2),
-            tls_bootstrap: Duration::from_minutes(5),
-            discovery: Duration::from_minutes(5),
-            upgrade_manifests: Duration::from_minutes(5),
-        }
-    }
 }

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::{Patches, PullPolicy, Timeouts};
 use crate::{KubernetesVersion, check::Findings, is_unset};
@@ -17,51 +18,31 @@ pub struct UpgradeConfiguration {
 }
 
 /// For `apply`, and for `node`, which has no use for the fields about the version and the question.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct UpgradeSettings {
-    #[serde(skip_serializing_if = "is_unset")]
     pub kubernetes_version: String,
-    #[serde(skip_serializing_if = "is_unset")]
     pub allow_experimental_upgrades: bool,
-    #[serde(rename = "allowRCUpgrades", skip_serializing_if = "is_unset")]
+    #[serde(rename = "allowRCUpgrades")]
     pub allow_rc_upgrades: bool,
+    #[default(true)]
+    #[serde_with(skip_apply)]
     pub certificate_renewal: bool,
-    #[serde(skip_serializing_if = "is_unset")]
     pub dry_run: bool,
+    #[default(true)]
+    #[serde_with(skip_apply)]
     pub etcd_upgrade: bool,
-    #[serde(skip_serializing_if = "is_unset")]
     pub force_upgrade: bool,
-    #[serde(skip_serializing_if = "is_unset")]
     pub ignore_preflight_errors: Vec<String>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub patches: Option<Patches>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub print_config: bool,
-    #[serde(skip_serializing_if = "is_unset")]
     pub skip_phases: Vec<String>,
+    #[serde_with(skip_apply)]
     pub image_pull_policy: PullPolicy,
+    #[default(true)]
+    #[serde_with(skip_apply)]
     pub image_pull_serial: bool,
-}
-
-impl Default for UpgradeSettings {
-    fn default() -> Self {
-        Self {
-            kubernetes_version: String::new(),
-            allow_experimental_upgrades: false,
-            allow_rc_upgrades: false,
-            certificate_renewal: true,
-            dry_run: false,
-            etcd_upgrade: true,
-            force_upgrade: false,
-            ignore_preflight_errors: Vec::new(),
-            patches: None,
-            print_config: false,
-            skip_phases: Vec::new(),
-            image_pull_policy: PullPolicy::default(),
-            image_pull_serial: true,
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,36 +55,20 @@ pub struct UpgradeDiff {
     pub context_lines: Option<u16>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct UpgradePlan {
-    #[serde(skip_serializing_if = "is_unset")]
     pub kubernetes_version: String,
-    #[serde(skip_serializing_if = "is_unset")]
     pub allow_experimental_upgrades: bool,
-    #[serde(rename = "allowRCUpgrades", skip_serializing_if = "is_unset")]
+    #[serde(rename = "allowRCUpgrades")]
     pub allow_rc_upgrades: bool,
-    #[serde(skip_serializing_if = "is_unset")]
     pub dry_run: bool,
+    #[default(true)]
+    #[serde_with(skip_apply)]
     pub etcd_upgrade: bool,
-    #[serde(skip_serializing_if = "is_unset")]
     pub ignore_preflight_errors: Vec<String>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub print_config: bool,
-}
-
-impl Default for UpgradePlan {
-    fn default() -> Self {
-        Self {
-            kubernetes_version: String::new(),
-            allow_experimental_upgrades: false,
-            allow_rc_upgrades: false,
-            dry_run: false,
-            etcd_upgrade: true,
-            ignore_preflight_errors: Vec::new(),
-            print_config: false,
-        }
-    }
 }
 
 impl From<UpgradePlan> for UpgradeSettings {

@@ -36,20 +36,17 @@ pub struct External {
 }
 
 /// Either secret, or all the other fields.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KubeconfigSource {
     /// Where the other controller writes a whole kubeconfig.
-    #[serde(skip_serializing_if = "is_unset")]
     pub secret: Option<SecretKey>,
     /// An administrator's bearer token. Only the operator sees it: users get a token of the cluster's own.
-    #[serde(skip_serializing_if = "is_unset")]
     pub token: Option<SecretKey>,
     /// A JSON pointer to the API server's address in the first object, such as /status/endpoint.
-    #[serde(skip_serializing_if = "is_unset")]
     pub server_field: Option<String>,
     /// A JSON pointer to its CA certificate there, in base64.
-    #[serde(skip_serializing_if = "is_unset")]
     pub certificate_authority_field: Option<String>,
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use crate::{
     check::{Findings, names},
@@ -14,15 +15,18 @@ use crate::{
 /// Whoever may make pods or read Secrets in one of these gains far more than that namespace.
 const RESERVED: [&str; 3] = ["careen-system", "careen-addons", "kube-system"];
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct TestClusters {
     /// Where TestClusters, pools and templates are served.
     pub namespaces: Vec<String>,
+    #[default(Duration::from_hours(1))]
     pub default_lifetime: Duration,
     /// A longer lifetime is cut to this.
+    #[default(Duration::from_hours(8))]
     pub max_lifetime: Duration,
     /// A TestCluster that has had no cluster for this long ends.
+    #[default(Duration::from_hours(1))]
     pub max_wait: Duration,
     pub logs: Logs,
     pub hosted: Hosted,
@@ -31,10 +35,11 @@ pub struct TestClusters {
     pub aws_namespaces: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Logs {
     /// An absolute folder, or s3://BUCKET/PREFIX.
+    #[default("/var/log/careen")]
     pub location: String,
     /// The PersistentVolumeClaim in careen-system that `operator manifests` mounts there. Default: a new one.
     #[serde(skip_serializing_if = "is_unset")]
@@ -72,39 +77,15 @@ pub struct Resources {
 }
 
 /// As a pod's.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Toleration {
-    #[serde(skip_serializing_if = "is_unset")]
     pub key: Option<String>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub operator: Option<String>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub value: Option<String>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub effect: Option<String>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub toleration_seconds: Option<i64>,
-}
-
-impl Default for TestClusters {
-    fn default() -> Self {
-        Self {
-            namespaces: Vec::new(),
-            default_lifetime: Duration::from_hours(1),
-            max_lifetime: Duration::from_hours(8),
-            max_wait: Duration::from_hours(1),
-            logs: Logs::default(),
-            hosted: Hosted::default(),
-            aws_namespaces: Vec::new(),
-        }
-    }
-}
-
-impl Default for Logs {
-    fn default() -> Self {
-        Self { location: "/var/log/careen".into(), volume_claim: None }
-    }
 }
 
 impl Logs {

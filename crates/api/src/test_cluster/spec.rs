@@ -31,17 +31,15 @@ impl TestClusterSpec {
     }
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Overrides {
-    #[serde(skip_serializing_if = "is_unset")]
     #[schemars(range(max = 1000))]
     pub workers: Option<u32>,
-    #[serde(skip_serializing_if = "is_unset")]
     #[schemars(range(min = 1, max = 9))]
     pub control_planes: Option<u32>,
     /// Such as "1.34.3", "1.36" or "stable".
-    #[serde(skip_serializing_if = "is_unset")]
     #[schemars(length(max = 63), pattern(r"^(v?[0-9]+\.[0-9]+[-+.a-zA-Z0-9]*|(stable|latest)(-1(\.[0-9]+)?)?)$"))]
     pub kubernetes_version: Option<String>,
 }

@@ -22,20 +22,17 @@ const BUILT_IN: [(&str, &str); 4] = [
 ];
 
 /// Exactly one of cluster and external.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterTemplateSpec {
     /// A Cluster file, as `careen up` takes it. A local cluster runs as a privileged pod.
-    #[serde(skip_serializing_if = "is_unset")]
     pub cluster: Option<String>,
     /// Has another controller make the cluster.
-    #[serde(skip_serializing_if = "is_unset")]
     pub external: Option<External>,
     /// Installed before the cluster counts as ready.
-    #[serde(skip_serializing_if = "is_unset")]
     pub addons: Vec<NamedAddon>,
     /// A cluster that is not ready after this long is broken. Default: 30m.
-    #[serde(skip_serializing_if = "is_unset")]
     pub start_timeout: Option<Duration>,
 }
 

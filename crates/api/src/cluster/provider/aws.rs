@@ -10,6 +10,7 @@ use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use smart_default::SmartDefault;
 
 use crate::{
     check::{Findings, Kind, names::require},
@@ -69,20 +70,17 @@ fn usual_disk() -> u16 {
 }
 
 /// Either the range of a new one, or the id and subnets of one that exists.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Vpc {
     /// From a /16 to a /24. Default: 10.0.0.0/16.
-    #[serde(skip_serializing_if = "is_unset")]
     #[schemars(with = "Option<String>", extend("format" = "cidr"))]
     pub cidr: Option<ipnet::IpNet>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub id: Option<String>,
     /// For the instances, one in each zone. They need a way to S3, EC2, STS, IAM and SSM.
-    #[serde(skip_serializing_if = "is_unset")]
     pub subnets: Vec<String>,
     /// For the API's load balancer, unless it is internal: one in each of those zones.
-    #[serde(skip_serializing_if = "is_unset")]
     pub public_subnets: Vec<String>,
 }
 
@@ -118,35 +116,29 @@ impl AwsApi {
     }
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct AwsGroup {
-    #[serde(skip_serializing_if = "is_unset")]
     pub instance_type: Option<String>,
-    #[serde(rename = "diskGiB", skip_serializing_if = "is_unset")]
+    #[serde(rename = "diskGiB")]
     #[schemars(range(min = 8))]
     pub disk_gib: Option<u16>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub spot: bool,
     /// Lets cluster-autoscaler grow the group from its count to this.
-    #[serde(skip_serializing_if = "is_unset")]
     pub max_count: Option<u16>,
 }
 
 /// Turn one off to bring your own. That does not remove one that is installed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct AwsAddons {
     /// aws-cloud-controller, which sets nodes up, routes their pods' addresses and balances Services.
+    #[default(true)]
     pub cloud_controller: bool,
     /// aws-ebs-csi-driver, with the default StorageClass gp3.
+    #[default(true)]
     pub ebs_driver: bool,
-}
-
-impl Default for AwsAddons {
-    fn default() -> Self {
-        Self { cloud_controller: true, ebs_driver: true }
-    }
 }
 
 fn is_made_of(text: &str, marks: &str) -> bool {

@@ -10,22 +10,20 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 pub(super) use self::implied::{patches, values};
 use crate::is_unset;
 
 /// Nodes on this machine. A relative host path starts at the file's folder.
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct LocalSpec {
-    #[serde(skip_serializing_if = "is_unset")]
     pub ports: Vec<Port>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub mounts: Vec<Mount>,
     /// OCI or `docker save` archives to load into every node.
-    #[serde(skip_serializing_if = "is_unset")]
     pub images: Vec<PathBuf>,
-    #[serde(skip_serializing_if = "is_unset")]
     pub registries: Vec<Registry>,
     pub api_server: ApiServer,
 }
@@ -98,18 +96,13 @@ pub struct Registry {
 }
 
 /// Where the API server is reached on the host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ApiServer {
+    #[default(loopback())]
     pub listen_address: IpAddr,
     /// 0 picks a free one.
     pub port: u16,
-}
-
-impl Default for ApiServer {
-    fn default() -> Self {
-        Self { listen_address: loopback(), port: 0 }
-    }
 }
 
 pub(in crate::cluster) fn loopback() -> IpAddr {

@@ -301,7 +301,7 @@ fn take_one<T: JsonSchema + serde::de::DeserializeOwned>(
     nodes: &mut Vec<Node>,
     report: &mut Report,
 ) -> Option<(T, Source)> {
-    let Some(index) = nodes.iter().position(|node| node.get("kind").and_then(Node::text) == Some(kind.name())) else {
+    let Some(index) = nodes.iter().position(|node| node.text_of("kind") == Some(kind.name())) else {
         report
             .error(None, format!("needs a document with apiVersion: {} and kind: {}", kind.api_version(), kind.name()));
         return None;

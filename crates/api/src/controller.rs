@@ -13,7 +13,6 @@ use crate::{
     input,
     kubeadm::Duration,
     test_cluster::TestClusters,
-    yaml::Node,
 };
 
 const KIND: Kind = Kind::ControllerConfiguration;
@@ -95,7 +94,7 @@ impl ControllerConfiguration {
         let (mut report, documents) = Report::open(&name, &input::read_file(path)?, Strictness::Refuse)?;
         let mut found = None;
         for document in documents {
-            if document.get("kind").and_then(Node::text) != Some(KIND.name()) || found.is_some() {
+            if document.text_of("kind") != Some(KIND.name()) || found.is_some() {
                 report.error(document.at, format!("expected one document, of kind: {}", KIND.name()));
             } else if let Some((config, source)) = Source::read::<Self>(KIND, KIND.api_version(), document, &mut report)
             {

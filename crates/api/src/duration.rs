@@ -2,16 +2,18 @@
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
+use derive_more::Into;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_with::SerializeDisplay;
 
 const SECOND: u128 = 1_000_000_000;
 const MINUTE: u128 = 60 * SECOND;
 const HOUR: u128 = 60 * MINUTE;
 
 /// A Go duration that is not negative.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Into, SerializeDisplay, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Duration(pub std::time::Duration);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,12 +27,6 @@ impl Duration {
 
     pub const fn from_hours(hours: u64) -> Self {
         Self::from_minutes(hours * 60)
-    }
-}
-
-impl From<Duration> for std::time::Duration {
-    fn from(duration: Duration) -> Self {
-        duration.0
     }
 }
 
@@ -99,12 +95,6 @@ impl TryFrom<String> for Duration {
 
     fn try_from(text: String) -> Result<Self, DurationError> {
         text.parse()
-    }
-}
-
-impl From<Duration> for String {
-    fn from(duration: Duration) -> Self {
-        duration.to_string()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 /// A place in a file. Both numbers count from 1.
@@ -54,7 +55,8 @@ impl fmt::Display for Problem {
 }
 
 /// Every reason why an input was refused, in file order.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.iter().format("\n"))]
 pub struct Problems(Vec<Problem>);
 
 impl Problems {
@@ -80,12 +82,3 @@ pub(crate) fn in_file_order(mut problems: Vec<Problem>) -> Vec<Problem> {
     problems.dedup();
     problems
 }
-
-impl fmt::Display for Problems {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<String> = self.iter().map(Problem::to_string).collect();
-        f.write_str(&lines.join("\n"))
-    }
-}
-
-impl std::error::Error for Problems {}

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use derive_more::Deref;
 use serde::{Deserialize, Serialize};
 use tracing::debug;
 
@@ -134,7 +135,9 @@ impl Reporter {
 
 /// A running step. It is the [`Reporter`] for the work inside it.
 #[must_use]
+#[derive(Deref)]
 pub struct Step {
+    #[deref]
     reporter: Reporter,
     start: Instant,
     ok: bool,
@@ -143,14 +146,6 @@ pub struct Step {
 impl Step {
     pub fn finish(mut self) {
         self.ok = true;
-    }
-}
-
-impl std::ops::Deref for Step {
-    type Target = Reporter;
-
-    fn deref(&self) -> &Reporter {
-        &self.reporter
     }
 }
 

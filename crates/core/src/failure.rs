@@ -1,7 +1,6 @@
 //! The error that reaches a user: what failed, why, and what to do.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -23,7 +22,8 @@ pub enum FailureKind {
 /// Plain data, because a failure travels from a node, through sudo, to the user's terminal.
 ///
 /// It does not implement [`std::error::Error`], so that `?` can turn every error that does into one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
+#[display("{}", chain.join(": "))]
 pub struct Failure {
     pub kind: FailureKind,
     /// What failed, then each cause in turn. Never empty.
@@ -86,12 +86,6 @@ impl Failure {
 
     pub fn has_code(&self, code: &str) -> bool {
         self.code.as_deref() == Some(code)
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.chain.join(": "))
     }
 }
 

@@ -63,7 +63,7 @@ pub fn read_manifest_files(files: impl IntoIterator<Item = (String, Vec<u8>)>) -
 }
 
 pub(super) fn unlisted(document: Node) -> Vec<Node> {
-    let kind = document.get("kind").and_then(Node::text).unwrap_or_default();
+    let kind = document.text_of("kind").unwrap_or_default();
     let Some(items) = document.get("items").filter(|_| kind.ends_with("List")) else { return vec![document] };
     let is_short = |text: &str| text.len() <= LONGEST_TYPE;
     let version = document.get("apiVersion").filter(|version| is_short(kind) && version.text().is_some_and(is_short));

@@ -59,9 +59,9 @@ pub fn read_file(path: &Path) -> Result<(Vec<Addon>, Vec<Problem>), Problems> {
     let count = documents.len();
     let addons = take_from(&mut documents, path.parent().unwrap_or(path), &mut report);
     let is_known = |kind: &str| kind == "Cluster" || Kind::KUBEADM.iter().any(|known| known.name() == kind);
-    match documents.iter().find(|document| !kind_of(document).is_some_and(is_known)) {
+    match documents.iter().find(|document| !document.text_of("kind").is_some_and(is_known)) {
         Some(other) => {
-            let hint = kind_of(other).and_then(|kind| suggestion(kind, ["Addon"]));
+            let hint = other.text_of("kind").and_then(|kind| suggestion(kind, ["Addon"]));
             let hint = hint.unwrap_or_else(|| "; give manifests as NAME --source FILE".into());
             report.error(other.at, format!("expected kind: Addon{hint}"));
         }
@@ -80,12 +80,8 @@ pub fn read_values(path: &Path) -> Result<(String, Vec<Value>), Problems> {
     }
 }
 
-fn kind_of(document: &Node) -> Option<&str> {
-    document.get("kind").and_then(Node::text)
-}
-
 pub(crate) fn is_addon(document: &Node) -> bool {
-    matches!(kind_of(document), Some("Addon" | installer_configuration::KIND))
+    matches!(document.text_of("kind"), Some("Addon" | installer_configuration::KIND))
 }
 
 /// Takes the add-ons out of a file's documents, and gives them in dependency order.
@@ -93,7 +89,7 @@ pub(crate) fn take_from(documents: &mut Vec<Node>, folder: &Path, report: &mut R
     let (mut addons, mut lines) = (Vec::new(), BTreeMap::new());
     for document in documents.extract_if(.., |document| is_addon(document)) {
         let at = document.at;
-        let found = match kind_of(&document) {
+        let found = match document.text_of("kind") {
             Some("Addon") => Vec::from_iter(read(document, folder, report)),
             _ => installer_configuration::read(document, folder, report),
         };

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, path::PathBuf, str::FromStr};
 
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -109,7 +110,8 @@ pub struct HelmRepository {
     pub version: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Display, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[display("{namespace}/{name}")]
 #[serde(deny_unknown_fields)]
 pub struct ObjectName {
     pub namespace: String,
@@ -215,11 +217,5 @@ impl fmt::Display for Location<'_> {
             Self::Secret(name) => write!(f, "secret:{name}"),
             Self::Inline(_) => f.write_str("inline"),
         }
-    }
-}
-
-impl fmt::Display for ObjectName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
     }
 }

@@ -52,9 +52,9 @@ impl Source {
         node: Node,
         report: &mut Report,
     ) -> Option<(T, Self)> {
-        if node.get("apiVersion").and_then(Node::text) != Some(api_version) {
-            let at = node.entry("apiVersion").map_or(node.at, |entry| entry.at);
-            report.error(at, format!("{} needs apiVersion: {api_version}", node.get("kind")?.text()?));
+        if node.text_of("apiVersion") != Some(api_version) {
+            let at = node.key_position("apiVersion");
+            report.error(at, format!("{} needs apiVersion: {api_version}", node.text_of("kind")?));
         }
         let source =
             report.strictly(|report| Self::check(kind, node, schema_for!(T).as_value(), Blanks::Plain, report));

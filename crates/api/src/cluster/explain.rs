@@ -1,7 +1,7 @@
 //! The full spec as documents, with where each value came from.
 
-use std::fmt;
-
+use derive_more::Display;
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -12,22 +12,15 @@ use crate::{
     yaml,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Serialize)]
 #[serde(tag = "origin", rename_all = "lowercase")]
 pub enum Origin {
+    #[display("from the file")]
     File,
+    #[display("default")]
     Default,
+    #[display("implied by {by}: {reason}")]
     Implied { by: &'static str, reason: &'static str },
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::File => f.write_str("from the file"),
-            Self::Default => f.write_str("default"),
-            Self::Implied { by, reason } => write!(f, "implied by {by}: {reason}"),
-        }
-    }
 }
 
 /// One scalar or empty collection of the expanded documents.
@@ -48,7 +41,7 @@ impl FullSpec {
         let write = |document: &Explained<'_>| {
             yaml::emit(&document.value, &|path| document.origin(path).map(|origin| origin.to_string()))
         };
-        Ok(self.explained()?.iter().map(write).collect::<Vec<_>>().join("---\n"))
+        Ok(self.explained()?.iter().map(write).join("---\n"))
     }
 
     /// The same as [`to_annotated_yaml`](Self::to_annotated_yaml), as data.

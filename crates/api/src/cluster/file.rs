@@ -8,9 +8,9 @@ use std::{
 
 use schemars::{JsonSchema, schema_for};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{API_VERSION, ClusterSpec, expand::expand_into, kind, paths, read};
+use super::{ClusterSpec, expand::expand_into, kind, paths, read};
 use crate::{
     KubernetesVersion, Problem, Problems,
     addon::{self, Addon},
@@ -87,11 +87,7 @@ pub(super) struct Metadata {
 
 /// The JSON schema of the `Cluster` document.
 pub fn json_schema() -> Value {
-    let mut schema = schema_for!(Document).to_value();
-    schema["properties"]["apiVersion"] = json!({"const": API_VERSION});
-    schema["properties"]["kind"] = json!({"const": Kind::Cluster.name()});
-    schema["required"] = json!(["apiVersion", "kind"]);
-    schema
+    Kind::Cluster.published(schema_for!(Document).to_value(), &[])
 }
 
 /// A file as one of the readers leaves it: not yet checked as a whole, and with relative paths.

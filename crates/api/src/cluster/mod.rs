@@ -28,8 +28,9 @@ pub use self::{
     spec::{ClusterSpec, ControlPlane, JoinMethod, Network, NodeSettings, PodNetwork, WorkerGroup},
     validate::validate_name,
 };
+use crate::check::Kind;
 
-pub const API_VERSION: &str = "careen.dev/v1alpha1";
+pub const API_VERSION: &str = Kind::Cluster.api_version();
 
 /// The private network of a local cluster's nodes. Every cluster has its own, with the same addresses.
 pub const NODE_SUBNET: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 0, 0), 24);

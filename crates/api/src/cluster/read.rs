@@ -20,9 +20,9 @@ pub(super) fn read(documents: Vec<Node>, report: &mut Report) -> Option<Draft> {
     let mut cluster: Option<Node> = None;
     let mut others = Vec::new();
     for document in documents {
-        let is_careens = document.get("apiVersion").and_then(Node::text).is_some_and(|v| v.starts_with("careen.dev/"));
-        let at = document.entry("kind").map_or(document.at, |entry| entry.at);
-        match (document.get("kind").and_then(Node::text), &cluster) {
+        let is_careens = document.text_of("apiVersion").is_some_and(|v| v.starts_with("careen.dev/"));
+        let at = document.key_position("kind");
+        match (document.text_of("kind"), &cluster) {
             (Some("Cluster"), None) => cluster = Some(document),
             (Some("Cluster"), Some(first)) => {
                 report.error(at, format!("a file holds one Cluster, and there is one on line {}", first.at.line));
@@ -42,9 +42,8 @@ pub(super) fn read(documents: Vec<Node>, report: &mut Report) -> Option<Draft> {
         report.error(None, format!("needs a document with apiVersion: {API_VERSION} and kind: Cluster"));
         return None;
     };
-    if cluster.get("apiVersion").and_then(Node::text) != Some(API_VERSION) {
-        let at = cluster.entry("apiVersion").map_or(cluster.at, |entry| entry.at);
-        report.error(at, format!("Cluster needs apiVersion: {API_VERSION}"));
+    if cluster.text_of("apiVersion") != Some(API_VERSION) {
+        report.error(cluster.key_position("apiVersion"), format!("Cluster needs apiVersion: {API_VERSION}"));
     }
     if let Some(entry) = cluster.get_mut(&["spec", "provider"]).and_then(|provider| provider.remove("external")) {
         report.error(entry.at, "spec.provider.external is for a ClusterTemplate, as spec.external; use local or aws");

@@ -17,7 +17,6 @@ pub struct ClusterConfiguration {
     #[default(Etcd { local: Some(LocalEtcd::default()), external: None })]
     pub etcd: Etcd,
     pub networking: Networking,
-    #[default(KubernetesVersion::DEFAULT)]
     pub kubernetes_version: KubernetesVersion,
     /// `host` or `host:port`.
     #[serde(skip_serializing_if = "is_unset")]

@@ -113,7 +113,7 @@ impl Documents {
         let Reading { wanted, needs_discovery, migrates, kubelet } = reading;
         let mut versions = nodes.iter().filter_map(|node| node.get("apiVersion"));
         let old_api = versions.find(|version| version.text() == Some(v1beta3::API_VERSION)).map(|version| version.at);
-        let is_cluster = |node: &&mut Node| node.get("kind").and_then(Node::text) == Some("ClusterConfiguration");
+        let is_cluster = |node: &&mut Node| node.text_of("kind") == Some("ClusterConfiguration");
         if let Some(cluster) =
             nodes.iter_mut().find(is_cluster).filter(|_| wanted.contains(&Kind::ClusterConfiguration))
         {

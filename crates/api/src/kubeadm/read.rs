@@ -26,7 +26,7 @@ pub(crate) fn sources(documents: Vec<Node>, wanted: &[Kind], report: &mut Report
             continue;
         }
         seen.push((kind, document.at.line));
-        let Some(given) = document.get("apiVersion").and_then(Node::text) else {
+        let Some(given) = document.text_of("apiVersion") else {
             report.error(document.at, format!("{} needs apiVersion: {}", kind.name(), kind.api_version()));
             continue;
         };

@@ -2,6 +2,8 @@
 
 use std::{fs, io, path::Path};
 
+use itertools::Itertools;
+
 use super::{Patch, PatchType, Target};
 use crate::{Problem, Problems, input, yaml};
 
@@ -36,13 +38,13 @@ fn read_file(path: &Path) -> Result<File, Problems> {
     let Some(stem) = name.strip_suffix(".yaml").or_else(|| name.strip_suffix(".json")) else {
         return Ok(File::Skipped("its name does not end in .yaml or .json".into()));
     };
-    let Some(target) = Target::ALL.into_iter().find(|target| stem.starts_with(target.name())) else {
-        let targets = Target::ALL.map(Target::name).join(", ");
+    let Some(target) = Target::ALL.into_iter().find(|target| stem.starts_with(&target.to_string())) else {
+        let targets = Target::ALL.iter().join(", ");
         return Ok(File::Skipped(format!("its name does not start with one of {targets}")));
     };
     let kind = match stem.rsplit_once('+') {
         None => PatchType::default(),
-        Some((_, given)) => PatchType::ALL.into_iter().find(|kind| kind.name() == given).ok_or_else(|| {
+        Some((_, given)) => PatchType::ALL.into_iter().find(|kind| kind.to_string() == given).ok_or_else(|| {
             problem(None, format!("unknown patch type {given:?}; after the + comes strategic, merge or json"))
         })?,
     };

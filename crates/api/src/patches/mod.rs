@@ -5,6 +5,7 @@ mod strategic;
 
 use std::fmt;
 
+use derive_more::Display;
 use json_patch::PatchOperation;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -52,27 +53,17 @@ impl Target {
         Self::CoreDnsDeployment,
         Self::KubeProxyDaemonSet,
     ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Etcd => "etcd",
-            Self::KubeApiServer => "kube-apiserver",
-            Self::KubeControllerManager => "kube-controller-manager",
-            Self::KubeScheduler => "kube-scheduler",
-            Self::KubeletConfiguration => "kubeletconfiguration",
-            Self::CoreDnsDeployment => "corednsdeployment",
-            Self::KubeProxyDaemonSet => "kubeproxydaemonset",
-        }
-    }
 }
 
+/// Its name in files.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
+        self.serialize(f)
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[display(rename_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum PatchType {
     #[default]
@@ -83,20 +74,6 @@ pub enum PatchType {
 
 impl PatchType {
     const ALL: [Self; 3] = [Self::Strategic, Self::Merge, Self::Json];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Strategic => "strategic",
-            Self::Merge => "merge",
-            Self::Json => "json",
-        }
-    }
-}
-
-impl fmt::Display for PatchType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -3,8 +3,7 @@
 mod table;
 mod version;
 
-use std::fmt;
-
+use derive_more::Display;
 use jiff::civil::Date;
 
 pub use self::table::ETCD_STEPPING_STONES;
@@ -12,7 +11,8 @@ use self::table::TABLE;
 pub use self::version::{HostKubelet, KubernetesVersion, VersionError};
 
 /// One minor release of Kubernetes, and what its own kubeadm does.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Display, PartialEq, Eq)]
+#[display("1.{minor}")]
 pub struct Release {
     pub minor: u32,
     /// What the minor alone means: the patch that the tests have run, or else the newest known.
@@ -192,13 +192,6 @@ impl Release {
 
     fn has_reached(&self, version: &KubernetesVersion, patch: u32) -> bool {
         (version.major, version.minor, version.patch) >= (1, self.minor, patch)
-    }
-}
-
-/// As `1.36`.
-impl fmt::Display for Release {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "1.{}", self.minor)
     }
 }
 

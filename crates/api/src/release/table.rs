@@ -1,6 +1,6 @@
 //! The table of versions. After the first, a row lists what changed.
 //!
-//! A new row needs golden files in `node/src/plan/golden`, and its new kubelet fields in `component_fields.yaml`.
+//! A new row needs golden files in `kubeadm/src/plan/golden`, and its new kubelet fields in `component_fields.yaml`.
 
 use jiff::civil::date;
 

@@ -4,7 +4,8 @@ use std::{borrow::Cow, cmp::Ordering, fmt, str::FromStr};
 
 use jiff::civil::Date;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_with::SerializeDisplay;
 
 use super::Release;
 
@@ -12,8 +13,8 @@ use super::Release;
 pub type HostKubelet<'a> = &'a dyn Fn() -> Option<KubernetesVersion>;
 
 /// A semantic version, ordered as one. A minor of the table without its patch (`1.34`) parses as the table's patch.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, SerializeDisplay, Deserialize)]
+#[serde(try_from = "String")]
 pub struct KubernetesVersion {
     pub major: u32,
     pub minor: u32,
@@ -214,12 +215,6 @@ impl TryFrom<String> for KubernetesVersion {
 
     fn try_from(text: String) -> Result<Self, VersionError> {
         Self::from_label(&text)
-    }
-}
-
-impl From<KubernetesVersion> for String {
-    fn from(version: KubernetesVersion) -> Self {
-        version.to_string()
     }
 }
 

@@ -12,6 +12,7 @@ mod typos;
 
 use std::fmt;
 
+use itertools::Itertools;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -72,5 +73,5 @@ pub fn stream(documents: impl IntoIterator<Item = Value>) -> String {
         document.sort_all_objects();
         emit(&document, &|_| None)
     };
-    documents.into_iter().map(write).collect::<Vec<_>>().join("---\n")
+    documents.into_iter().map(write).join("---\n")
 }

@@ -95,6 +95,15 @@ impl Node {
         self.entry(key).map(|entry| &entry.value)
     }
 
+    pub(crate) fn text_of(&self, key: &str) -> Option<&str> {
+        self.get(key)?.text()
+    }
+
+    /// Where a key is written, or else the map that lacks it.
+    pub(crate) fn key_position(&self, key: &str) -> Position {
+        self.entry(key).map_or(self.at, |entry| entry.at)
+    }
+
     /// The node at a path of keys.
     pub(crate) fn get_mut(&mut self, path: &[&str]) -> Option<&mut Node> {
         path.iter().try_fold(self, |node, key| {

@@ -85,7 +85,7 @@ impl Translator<'_> {
         let mut sources = Vec::new();
         // Old versions of kind needed `metadata.name` to match a patch to its document.
         patch.remove("metadata");
-        match patch.get("apiVersion").and_then(Node::text) {
+        match patch.text_of("apiVersion") {
             Some(given) if given != kind.api_version() && given != v1beta3::API_VERSION => {
                 let message = format!("a patch for {given} has no effect, as in kind; use {}", kind.api_version());
                 self.report.warn(patch.at, message);

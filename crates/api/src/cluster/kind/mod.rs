@@ -8,6 +8,7 @@ mod nodes;
 
 use std::{collections::BTreeMap, fmt::Display};
 
+use itertools::Itertools;
 use schemars::schema_for;
 use serde::Deserialize;
 use serde_json::json;
@@ -22,7 +23,7 @@ use crate::{
 const API_VERSION: &str = "kind.x-k8s.io/v1alpha4";
 
 pub(super) fn is_kind_document(document: &Node) -> bool {
-    let version = document.get("apiVersion").and_then(Node::text).unwrap_or_default();
+    let version = document.text_of("apiVersion").unwrap_or_default();
     version.starts_with("kind.x-k8s.io/") || version.starts_with("kind.sigs.k8s.io/")
 }
 
@@ -33,9 +34,8 @@ pub(super) fn read(mut documents: Vec<Node>, report: &mut Report) -> Option<Draf
         report.error(other.at, "a kind file holds one document; kubeadm's settings go in kubeadmConfigPatches");
     }
     for (key, wanted) in [("apiVersion", API_VERSION), ("kind", "Cluster")] {
-        if document.get(key).and_then(Node::text) != Some(wanted) {
-            let at = document.entry(key).map_or(document.at, |entry| entry.at);
-            report.error(at, format!("a kind file needs {key}: {wanted}"));
+        if document.text_of(key) != Some(wanted) {
+            report.error(document.key_position(key), format!("a kind file needs {key}: {wanted}"));
         }
     }
     let source = Source::check(Kind::Cluster, document, schema_for!(Config).as_value(), Blanks::Plain, report);
@@ -150,5 +150,5 @@ impl Translator<'_> {
 }
 
 fn pairs(map: &BTreeMap<String, impl Display>) -> String {
-    map.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+    map.iter().map(|(key, value)| format!("{key}={value}")).join(",")
 }

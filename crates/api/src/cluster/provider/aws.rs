@@ -1,12 +1,9 @@
 //! `provider.aws`, and its rules. The comments on the fields are the descriptions in the JSON schema.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    net::Ipv4Addr,
-    path::PathBuf,
-};
+use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf};
 
 use ipnet::Ipv4Net;
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -208,7 +205,7 @@ impl AwsSpec {
     fn check_network(&self, check: &mut impl FnMut(&str, Result<(), String>)) {
         let Vpc { cidr, id: vpc, subnets, public_subnets } = &self.vpc;
         for (path, list) in [("zones", &self.zones), ("vpc.subnets", subnets), ("vpc.publicSubnets", public_subnets)] {
-            let is_valid = list.len() <= MOST_ZONES && HashSet::<_>::from_iter(list).len() == list.len();
+            let is_valid = list.len() <= MOST_ZONES && list.iter().all_unique();
             check(path, require(is_valid, || format!("expected at most {MOST_ZONES}, each once")));
             list.iter().filter(|_| path != "zones").for_each(|subnet| check(path, id(subnet, "subnet-")));
         }

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 pub use self::{
     aws::{AwsSpec, MOST_ZONES},
@@ -16,9 +17,10 @@ pub use self::{
 use super::{API_SERVER_PORT, ClusterFile, GATEWAY, NODE_SUBNET, Resolved, implied::Row};
 use crate::{is_unset, kubeadm::Duration, patches::Patch};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "Fields", into = "Fields")]
 pub enum Provider {
+    #[default]
     Local(LocalSpec),
     Aws(Box<AwsSpec>),
 }
@@ -54,12 +56,6 @@ impl From<Provider> for Fields {
             Provider::Local(local) => Self { local, ..Self::default() },
             Provider::Aws(aws) => Self { aws: Some(aws), ..Self::default() },
         }
-    }
-}
-
-impl Default for Provider {
-    fn default() -> Self {
-        Self::Local(LocalSpec::default())
     }
 }
 

@@ -21,6 +21,13 @@ pub(crate) const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub(crate) const DEFAULT_CLUSTER: &str = "default";
 pub(crate) const OWN_IMAGE: &str = concat!("localhost/careen:", env!("CARGO_PKG_VERSION"));
 
+/// Lets a flag that is given override a setting.
+pub(crate) fn set<T>(field: &mut T, flag: Option<T>) {
+    if let Some(value) = flag {
+        *field = value;
+    }
+}
+
 /// One binary for the whole life of a Kubernetes cluster.
 #[derive(Parser)]
 #[command(name = "careen", version, max_term_width = 110, arg = log_flag())]

@@ -8,14 +8,11 @@ use careen_api::agent::{AgentFile, Attestation};
 use careen_core::files::Lock;
 use careen_core::{Failure, Reporter, Result};
 
-use super::aws;
+use super::{aws, usable};
 use crate::kubeadm::install_bootstrap_addons;
 
 fn read(path: &Path, reporter: &Reporter) -> Result<AgentFile> {
-    let unusable = |problems| Failure::from(problems).blame_input().within(format!("could not use {}", path.display()));
-    let (file, warnings) = AgentFile::read(path, &careen_kubeadm::config::kubelet_version).map_err(unusable)?;
-    warnings.iter().for_each(|warning| reporter.warn(warning.to_string()));
-    Ok(file)
+    usable(path, AgentFile::read(path, &careen_kubeadm::config::kubelet_version), reporter)
 }
 
 pub(super) async fn run(path: &Path, reporter: &Reporter) -> Result<()> {

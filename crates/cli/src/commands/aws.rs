@@ -1,6 +1,5 @@
 //! `careen aws`, and what other commands keep in AWS.
 
-use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -12,6 +11,7 @@ use careen_core::{Failure, Reporter, Result};
 use careen_kube::Connection;
 use careen_kube::controller::Controller;
 use careen_pool::LogStore;
+pub(super) use careen_provider_aws::attach_volume;
 use careen_provider_aws::{Ec2Records, InstanceProver};
 use clap::Args;
 
@@ -56,8 +56,7 @@ async fn print_manifests(arguments: Manifests, reporter: &Reporter) -> Result<()
         &CloudManifests { image, api_server, cloud_config, node_identity, flags },
         reporter,
     )?;
-    let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects});
-    output::data(&output, &list, || careen_api::yaml::stream(objects))
+    output::objects(&output, objects, "")
 }
 
 async fn sweep(aws: &AwsOptions, options: &SweepOptions, output: &Output, reporter: &Reporter) -> Result<()> {
@@ -88,10 +87,6 @@ pub(super) async fn log_store(location: &str, flags: &ClientFlags) -> Result<Arc
 
 pub(super) async fn prover() -> Result<InstanceProver> {
     Ok(InstanceProver(Aws::load_for(&own_region().await?).await))
-}
-
-pub(super) async fn attach_volume(id: &str) -> Result<PathBuf> {
-    careen_provider_aws::attach_volume(id).await
 }
 
 pub(super) async fn records(settings: &AwsAttestation) -> Result<Ec2Records> {

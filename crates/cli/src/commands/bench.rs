@@ -7,7 +7,7 @@ use careen_bench::{Boot, regressions};
 use careen_cluster::Home;
 use careen_core::{Failure, Reporter, Result};
 
-use super::read_cluster_file;
+use super::{bad_input, read_cluster_file};
 use crate::args::bench::Command;
 use crate::output;
 
@@ -17,8 +17,7 @@ const WORTH_SHOWING: f64 = 0.1;
 pub(super) async fn run(Command::Boot(flags): Command, reporter: &Reporter) -> Result<()> {
     let file = flags.file.map(|path| read_cluster_file(&path, reporter)).transpose()?.unwrap_or_default();
     let at = |kubernetes_version| {
-        let changed = file.clone().with_overrides(Overrides { kubernetes_version, ..Overrides::default() });
-        changed.map_err(|problems| Failure::from(problems).blame_input())
+        file.clone().with_overrides(Overrides { kubernetes_version, ..Overrides::default() }).map_err(bad_input)
     };
     let (subject, other) = (at(flags.version.kubernetes_version)?, flags.against.map(|it| at(Some(it))).transpose()?);
     let (home, stored) = (Home::from_env()?, flags.baseline.as_deref().map(Boot::read).transpose()?);

@@ -20,11 +20,11 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use careen_api::KubernetesVersion;
 use careen_api::cluster::{ClusterFile, VersionOf};
+use careen_api::{KubernetesVersion, Problem, Problems};
 use careen_cluster::{Home, kubeconfig};
 use careen_components::{Cache, Settings, build_own_image};
-use careen_core::{Failure, Reporter, Result};
+use careen_core::{Context, Failure, Reporter, Result};
 use careen_kubeadm::probe::{DnsCheck, probe_this_node};
 use careen_lifecycle::{Cluster, provider_for};
 use clap::CommandFactory;
@@ -136,10 +136,17 @@ fn read_cluster_file(path: &Path, reporter: &Reporter) -> Result<ClusterFile> {
 }
 
 fn read_cluster_file_with(path: &Path, version: VersionOf<'_>, reporter: &Reporter) -> Result<ClusterFile> {
-    let (file, warnings) = ClusterFile::read_with(path, version).map_err(|problems| {
-        let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-        Failure::from(problems).blame_input().within(format!("could not use {name}"))
-    })?;
+    let name = if path == Path::new("-") { Path::new("standard input") } else { path };
+    usable(name, ClusterFile::read_with(path, version), reporter)
+}
+
+/// Shows the warnings of a file, or fails with all of its problems.
+fn usable<T>(name: &Path, outcome: Result<(T, Vec<Problem>), Problems>, reporter: &Reporter) -> Result<T> {
+    let (file, warnings) = outcome.map_err(bad_input).with_context(|| format!("could not use {}", name.display()))?;
     warnings.iter().for_each(|warning| reporter.warn(warning.to_string()));
     Ok(file)
+}
+
+fn bad_input(problems: Problems) -> Failure {
+    Failure::from(problems).blame_input()
 }

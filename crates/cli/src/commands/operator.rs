@@ -5,12 +5,14 @@ use std::sync::Arc;
 use careen_addons::operator::{self, ManifestOptions};
 use careen_api::controller::ControllerConfiguration;
 use careen_components::Settings;
-use careen_core::{Failure, Reporter, Result};
+use careen_core::{Reporter, Result};
 use careen_kube::controller::Controller;
 use careen_pool::{FolderStore, LogStore};
 
-use super::controller::{connect, connection, direct_address, set};
+use super::bad_input;
+use super::controller::{connect, connection, direct_address};
 use crate::args::operator::{Command, Manifests, Operator, Settings as Flags};
+use crate::args::set;
 use crate::output;
 
 pub(super) async fn run(arguments: Operator, reporter: &Reporter) -> Result<()> {
@@ -34,9 +36,9 @@ pub(super) async fn run(arguments: Operator, reporter: &Reporter) -> Result<()> 
 
 fn configuration(flags: &Flags) -> Result<ControllerConfiguration> {
     super::controller::configuration(&flags.common, |config| {
-        set(&mut config.addons.resync_period, flags.resync_period.as_ref());
-        set(&mut config.addons.allow_loopback, flags.allow_loopback.as_ref());
-        set(&mut config.addons.allow_link_local, flags.allow_link_local.as_ref());
+        set(&mut config.addons.resync_period, flags.resync_period);
+        set(&mut config.addons.allow_loopback, flags.allow_loopback);
+        set(&mut config.addons.allow_link_local, flags.allow_link_local);
     })
 }
 
@@ -54,7 +56,7 @@ async fn print_manifests(arguments: Manifests, reporter: &Reporter) -> Result<()
     } = arguments;
     let mut config = configuration(&controller)?;
     config.test_clusters.serve(arguments.test_clusters, arguments.hosted_clusters);
-    config.validate().map_err(|problems| Failure::from(problems).blame_input())?;
+    config.validate().map_err(bad_input)?;
     if api_server.is_none() {
         match direct_address(connection(&controller.common)).await {
             Ok(address) => api_server = Some(address),
@@ -64,6 +66,5 @@ async fn print_manifests(arguments: Manifests, reporter: &Reporter) -> Result<()
     }
     let options = ManifestOptions { image, api_server, config, replicas, approver, set_namespaces, service_accounts };
     let objects = [operator::manifests(&options)?, careen_pool::operator::manifests(&options)?].concat();
-    let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects});
-    output::data(&output, &list, || careen_api::yaml::stream(objects))
+    output::objects(&output, objects, "")
 }

@@ -2,12 +2,12 @@ use careen_api::cluster::{ClusterFile, Overrides};
 use careen_api::{KubernetesVersion, input, yaml};
 use careen_cluster::{ClusterFolder, Consent, Home, Pending, UpOptions, kubeconfig};
 use careen_components::Settings;
-use careen_core::{Failure, FailureKind, Reporter, Result};
+use careen_core::{FailureKind, Reporter, Result};
 use careen_lifecycle::{Cluster, snapshot_file, status};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::{question, read_cluster_file_with};
+use super::{bad_input, question, read_cluster_file_with};
 use crate::args::{DEFAULT_CLUSTER, Output, Up};
 use crate::output::{self, Printer};
 
@@ -42,7 +42,7 @@ pub(super) async fn run(mut arguments: Up, printer: &Printer) -> Result<()> {
         control_planes: arguments.control_planes,
         kubernetes_version: version,
     };
-    let file = base.with_overrides(overrides).map_err(|problems| Failure::from(problems).blame_input())?;
+    let file = base.with_overrides(overrides).map_err(bad_input)?;
 
     let consent = Consent {
         deletes_volumes: arguments.delete_volumes,

@@ -7,6 +7,8 @@ use careen_core::{Failure, Reporter, Result};
 use careen_kubeadm::backup;
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 
+use super::common::group;
+
 pub(super) const NAME: &str = "backup";
 
 #[derive(Subcommand)]
@@ -44,10 +46,7 @@ impl Archive {
 }
 
 pub(super) fn command() -> Command {
-    Action::augment_subcommands(Command::new(NAME))
-        .about("Save a cluster to a file, and restore it")
-        .subcommand_required(true)
-        .arg_required_else_help(true)
+    Action::augment_subcommands(group(NAME, "Save a cluster to a file, and restore it"))
 }
 
 pub(super) async fn run(matches: &ArgMatches, reporter: &Reporter) -> Result<()> {

@@ -8,6 +8,7 @@ use careen_kubeadm::certs::{self, Expiration, Expirations, Renewable};
 use careen_pki::CertificateKey;
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 
+use super::common::group;
 use super::files::{ConfigFlag, warn_if_overruled};
 use super::formats::{OutputFlags, columns, short_duration};
 use crate::output;
@@ -85,17 +86,11 @@ struct Source {
 
 pub(super) fn command() -> Command {
     let target = |name, about: String| Renewal::augment_args(Source::augment_args(Command::new(name))).about(about);
-    let renew = Command::new(RENEW)
-        .about("Give certificates a new key and a new validity period")
-        .subcommand_required(true)
-        .arg_required_else_help(true)
+    let renew = group(RENEW, "Give certificates a new key and a new validity period")
         .subcommand(target("all", "Renew all of this control plane's certificates".to_owned()))
         .subcommands(Renewable::ALL.map(|one| target(one.name, format!("Renew the {}", one.description))));
-    Action::augment_subcommands(Command::new(NAME))
-        .about("Inspect and renew a control plane's certificates")
+    Action::augment_subcommands(group(NAME, "Inspect and renew a control plane's certificates"))
         .visible_alias("certificates")
-        .subcommand_required(true)
-        .arg_required_else_help(true)
         .subcommand(renew)
 }
 
@@ -195,6 +190,5 @@ fn table(header: &[&str], expirations: &[Expiration]) -> String {
         row.push(format!("{:8}", if one.externally_managed { "yes" } else { "no" }));
         row
     };
-    let header = header.iter().map(|title| (*title).to_owned()).collect();
-    columns(&[header].into_iter().chain(expirations.iter().map(row)).collect::<Vec<_>>())
+    columns(Some(header), expirations.iter().map(row))
 }

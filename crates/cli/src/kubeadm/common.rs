@@ -11,6 +11,8 @@ use careen_kubeadm::config::kubelet_version;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command};
 
+use crate::args::set;
+
 /// Each is global, because callers put flags both before and after the name of a phase.
 #[derive(Args)]
 pub(super) struct Common {
@@ -40,10 +42,7 @@ pub(super) struct NodeFlags {
 
 impl Common {
     pub(super) fn read_config(&self, purpose: Purpose, reporter: &Reporter) -> Result<Option<Documents>> {
-        self.config
-            .as_ref()
-            .map(|path| accepted(Documents::read_for(purpose, path, &kubelet_version), reporter))
-            .transpose()
+        read_config(self.config.as_ref(), purpose, reporter)
     }
 
     /// For after the flags are applied. A file's warnings were shown as it was read.
@@ -69,12 +68,6 @@ impl NodeFlags {
     }
 }
 
-pub(super) fn set<T>(field: &mut T, flag: Option<T>) {
-    if let Some(value) = flag {
-        *field = value;
-    }
-}
-
 /// As in kubeadm, an empty address asks for the default one.
 pub(super) fn advertise_address(text: &str) -> Result<IpAddr, AddrParseError> {
     if text.is_empty() { Ok(Ipv4Addr::UNSPECIFIED.into()) } else { text.parse() }
@@ -82,6 +75,15 @@ pub(super) fn advertise_address(text: &str) -> Result<IpAddr, AddrParseError> {
 
 pub(super) fn version_on_host(text: &str) -> Result<KubernetesVersion, VersionError> {
     KubernetesVersion::on_host(text, &kubelet_version)
+}
+
+pub(super) fn read_config(path: Option<&PathBuf>, purpose: Purpose, reporter: &Reporter) -> Result<Option<Documents>> {
+    path.map(|path| accepted(Documents::read_for(purpose, path, &kubelet_version), reporter)).transpose()
+}
+
+/// A command that only holds others.
+pub(super) fn group(name: &'static str, about: &'static str) -> Command {
+    Command::new(name).about(about).subcommand_required(true).arg_required_else_help(true)
 }
 
 /// Refuses the flags of `Settings` beside `--config`.

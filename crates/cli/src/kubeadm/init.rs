@@ -13,9 +13,9 @@ use careen_kubeadm::config::default_cluster;
 use careen_kubeadm::init::{self, Options};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-use super::common::{Common, NodeFlags, advertise_address, refuse_mixed, set, version_on_host};
+use super::common::{Common, NodeFlags, advertise_address, refuse_mixed, version_on_host};
 use super::phases;
-use crate::args::ADMIN_KUBECONFIG;
+use crate::args::{ADMIN_KUBECONFIG, set};
 
 pub(super) const NAME: &str = "init";
 

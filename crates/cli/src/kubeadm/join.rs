@@ -9,12 +9,12 @@ use careen_core::{Failure, Reporter, Result};
 use careen_kubeadm::join::{self, Options};
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
-use super::common::{Common, NodeFlags, advertise_address, refuse_mixed, set};
+use super::common::{Common, NodeFlags, advertise_address, refuse_mixed};
 use super::phases;
+use crate::args::{ADMIN_KUBECONFIG, set};
 
 pub(super) const NAME: &str = "join";
 const ENDPOINT: &str = "api-server-endpoint";
-use crate::args::ADMIN_KUBECONFIG;
 
 #[derive(Args)]
 struct Flags {

@@ -5,6 +5,7 @@ use careen_core::{Failure, Reporter, Result};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgMatches, Command, FromArgMatches, Subcommand};
 
+use super::common::group;
 use super::files::ConfigFlag;
 use crate::output;
 
@@ -32,10 +33,7 @@ enum Action {
 }
 
 pub(super) fn command() -> Command {
-    Action::augment_subcommands(Command::new(NAME))
-        .about("Work with kubeconfigs")
-        .subcommand_required(true)
-        .arg_required_else_help(true)
+    Action::augment_subcommands(group(NAME, "Work with kubeconfigs"))
 }
 
 pub(super) fn run(matches: &ArgMatches, reporter: &Reporter) -> Result<()> {

@@ -3,12 +3,14 @@
 use careen_kubeadm::phases::Outline;
 use clap::{Arg, ArgMatches, Command};
 
+use super::common::group;
+
 const PHASE: &str = "phase";
 const ALL: &str = "all";
 
 /// `positional` is repeated on each phase, because only flags can be global.
 pub(super) fn add_to(command: Command, phases: &[Outline], positional: Option<&Arg>) -> Command {
-    let phase = Command::new(PHASE).about("Run one phase alone").subcommand_required(true).arg_required_else_help(true);
+    let phase = group(PHASE, "Run one phase alone");
     command
         .args(positional.cloned())
         .after_help(format!("The phases, in order:\n{}", listing(phases)))

@@ -7,8 +7,9 @@ use careen_core::{Failure, Reporter, Result};
 use careen_kubeadm::reset::{self, Options};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-use super::common::{Common, confirm, refuse_mixed, set};
+use super::common::{Common, confirm, refuse_mixed};
 use super::phases;
+use crate::args::set;
 
 pub(super) const NAME: &str = "reset";
 

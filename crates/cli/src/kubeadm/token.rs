@@ -150,8 +150,7 @@ fn join_command(endpoint: &str, token: &BootstrapToken, pins: &[String], key: Op
 
 /// As in kubeadm, the header is aligned with the first row alone, and an empty list has none.
 fn table(tokens: &[Listed], now: Timestamp) -> String {
-    let header = ["TOKEN", "TTL", "EXPIRES", "USAGES", "DESCRIPTION", "EXTRA GROUPS"];
-    let mut header = Some(header.map(str::to_owned).to_vec());
+    let mut header = Some(&["TOKEN", "TTL", "EXPIRES", "USAGES", "DESCRIPTION", "EXTRA GROUPS"][..]);
     let or_none = |text: String| if text.is_empty() { "<none>".to_owned() } else { text };
     let lines = |token: &Listed| {
         let (ttl, expires) = match token.expires {
@@ -166,7 +165,7 @@ fn table(tokens: &[Listed], now: Timestamp) -> String {
             format!("{:56}", or_none(token.description.replace(char::is_control, " "))),
             or_none(token.groups.join(",")),
         ];
-        columns(&header.take().into_iter().chain([row]).collect::<Vec<_>>())
+        columns(header.take(), [row])
     };
     tokens.iter().map(lines).collect()
 }

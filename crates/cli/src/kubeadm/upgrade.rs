@@ -10,9 +10,10 @@ use careen_kubeadm::upgrade::{self, ComponentUpgrade, Options, Scope};
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use serde_json::json;
 
-use super::common::{Common, accepted, confirm, set};
+use super::common::{Common, accepted, confirm, group, read_config};
 use super::formats::{OutputFlags, columns};
 use super::phases;
+use crate::args::set;
 use crate::output;
 
 pub(super) const NAME: &str = "upgrade";
@@ -110,10 +111,7 @@ pub(super) fn command() -> Command {
     let diff = DiffFlags::augment_args(Command::new("diff")).about("Show how this control plane's files would change");
     let apply = ApplyFlags::augment_args(Command::new("apply")).about("Upgrade or reconfigure the first control plane");
     let node = NodeFlags::augment_args(Command::new("node")).about("Have any other node follow");
-    Command::new(NAME)
-        .about("Take a cluster to another version or configuration, as kubeadm does")
-        .subcommand_required(true)
-        .arg_required_else_help(true)
+    group(NAME, "Take a cluster to another version or configuration, as kubeadm does")
         .subcommands([plan.arg(&version), diff.arg(&version)])
         .subcommand(phases::add_to(apply, &upgrade::outline(Scope::Cluster), Some(&version)))
         .subcommand(phases::add_to(node, &upgrade::outline(Scope::Node), None))
@@ -125,8 +123,7 @@ pub(super) async fn run(matches: &ArgMatches, reporter: &Reporter) -> Result<()>
     match name {
         "plan" => plan(matches, reporter).await,
         "diff" => {
-            let DiffFlags { preview, context_lines } = DiffFlags::from_arg_matches(matches)?;
-            let mut context = context_lines;
+            let DiffFlags { preview, context_lines: mut context } = DiffFlags::from_arg_matches(matches)?;
             let section = |file: UpgradeConfiguration| {
                 context = context.or(file.diff.context_lines);
                 UpgradeSettings { kubernetes_version: file.diff.kubernetes_version, ..file.apply }
@@ -181,12 +178,7 @@ async fn plan(matches: &ArgMatches, reporter: &Reporter) -> Result<()> {
             [it.name, &it.node_name, &it.current_version, &it.new_version].map(String::from).to_vec()
         };
         let chosen = rows.iter().filter(|it| (it.name == "kubelet") == of_kubelets).map(row);
-        columns(
-            &[["COMPONENT", "NODE", "CURRENT", "TARGET"].map(String::from).to_vec()]
-                .into_iter()
-                .chain(chosen)
-                .collect::<Vec<_>>(),
-        )
+        columns(Some(&["COMPONENT", "NODE", "CURRENT", "TARGET"]), chosen)
     };
     let text = || {
         let (kubelets, others, program) = (table(true), table(false), super::program());
@@ -205,9 +197,7 @@ impl Shared {
         section: impl FnOnce(UpgradeConfiguration) -> UpgradeSettings,
         reporter: &Reporter,
     ) -> Result<Options> {
-        let file = config
-            .map(|path| accepted(Documents::read_for(Purpose::Upgrade, path, &kubelet_version), reporter))
-            .transpose()?;
+        let file = read_config(config, Purpose::Upgrade, reporter)?;
         let file = file.and_then(|documents| documents.upgrade).unwrap_or_default();
         let (timeouts, mut settings) = (file.timeouts.clone(), section(file));
         set(&mut settings.etcd_upgrade, self.etcd_upgrade);

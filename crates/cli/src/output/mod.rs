@@ -8,6 +8,7 @@ use std::io::{ErrorKind, Write};
 
 use careen_core::{Context, Result};
 use serde::Serialize;
+use serde_json::{Value, json};
 
 pub(crate) use self::printer::Printer;
 use crate::args::{Format, Output};
@@ -27,6 +28,12 @@ pub(crate) fn data(output: &Output, value: &impl Serialize, text: impl FnOnce() 
         Some(Format::Json) => serde_json::to_string_pretty(value)? + "\n",
         Some(Format::Yaml) => careen_api::yaml::to_string(value)?,
     })
+}
+
+/// Kubernetes objects: one `List` for programs, or else YAML documents after the comments.
+pub(crate) fn objects(output: &Output, objects: Vec<Value>, comments: &str) -> Result<()> {
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+    data(output, &list, || comments.to_owned() + &careen_api::yaml::stream(objects))
 }
 
 pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {

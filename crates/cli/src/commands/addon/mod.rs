@@ -8,6 +8,7 @@ use careen_api::addon::{Addon, ObjectName};
 use careen_components::Settings;
 use careen_core::{Failure, Reporter, Result};
 use careen_kube::{Client, Connection};
+use itertools::Itertools;
 use serde_json::json;
 
 use super::question::ask;
@@ -140,20 +141,11 @@ async fn permissions(
             let permissions = release.permissions();
             json!({"name": release.name(), "inWords": release.describe(&permissions), "rules": permissions.rules, "powers": permissions.powers})
         };
-        let text = || releases.iter().map(|release| in_words(release, "")).collect::<Vec<_>>().join("\n");
+        let text = || releases.iter().map(|release| in_words(release, "")).join("\n");
         return output::data(&common.output, &releases.iter().map(describe).collect::<Vec<_>>(), text);
     };
-    let mut objects = Vec::new();
-    for object in releases.iter().flat_map(|release| release.grant_to(account)) {
-        if !objects.contains(&object) {
-            objects.push(object);
-        }
-    }
-    let text = || {
-        releases.iter().map(|release| in_words(release, "# ")).collect::<String>()
-            + &careen_api::yaml::stream(objects.clone())
-    };
-    output::data(&common.output, &json!({"apiVersion": "v1", "kind": "List", "items": objects}), text)
+    let objects = releases.iter().flat_map(|release| release.grant_to(account)).unique().collect();
+    output::objects(&common.output, objects, &releases.iter().map(|release| in_words(release, "# ")).join(""))
 }
 
 fn table(installed: &[Installed]) -> String {
@@ -164,12 +156,11 @@ fn table(installed: &[Installed]) -> String {
             Stage::Applied => "unconfirmed",
             Stage::Removing => "partly removed",
         };
-        let earlier: Vec<_> = addon.earlier.iter().map(u32::to_string).collect();
         [
             addon.name.clone(),
             state.into(),
             addon.revision.to_string(),
-            if earlier.is_empty() { "-".into() } else { earlier.join(",") },
+            if addon.earlier.is_empty() { "-".into() } else { addon.earlier.iter().join(",") },
             addon.objects.to_string(),
             format!("{:.0}", addon.updated),
             addon.source.clone(),

@@ -7,17 +7,13 @@ use careen_api::addon::{self, Addon, AddonSpec, Assignments, Helm, Source};
 use careen_core::{Context, Failure, Reporter, Result};
 
 use crate::args::addon::Addons;
+use crate::commands::{bad_input, usable};
 
 /// For the commands that need only names.
 pub(super) fn chosen(name: Option<&String>, file: Option<&Path>, reporter: &Reporter) -> Result<Vec<Addon>> {
     let mut addons = match file {
         None => vec![Addon { name: name.cloned().unwrap_or_default(), ..Addon::default() }],
-        Some(path) => {
-            let read = addon::read_file(path).map_err(|problems| Failure::from(problems).blame_input());
-            let (addons, warnings) = read.with_context(|| format!("could not use {}", path.display()))?;
-            warnings.iter().for_each(|warning| reporter.warn(warning.to_string()));
-            addons
-        }
+        Some(path) => usable(path, addon::read_file(path), reporter)?,
     };
     if let Some(name) = name {
         let all: Vec<_> = addons.iter().map(|addon| addon.name.clone()).collect();
@@ -43,7 +39,7 @@ pub(super) fn with_sources(flags: &Addons, reporter: &Reporter) -> Result<Vec<Ad
     let mut addons = named(flags, reporter)?;
     if let (None, [addon]) = (&flags.file, &mut addons[..]) {
         describe(&mut addon.spec, flags)?;
-        addon.validate().map_err(|problems| Failure::from(problems).blame_input())?;
+        addon.validate().map_err(bad_input)?;
     }
     Ok(addons)
 }
@@ -76,5 +72,5 @@ fn standard_input() -> Result<String> {
     if bytes.len() > careen_addons::MAX_BYTES {
         return Ok(String::from_utf8_lossy(&bytes).into_owned());
     }
-    careen_api::input::decode("standard input", bytes).map_err(|problems| Failure::from(problems).blame_input())
+    careen_api::input::decode("standard input", bytes).map_err(bad_input)
 }

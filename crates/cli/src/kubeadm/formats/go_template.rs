@@ -1,6 +1,7 @@
 //! The part of Go's templates that picks fields out of an object. The rest is refused by name.
 
 use careen_core::{Context, Failure, Result};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{MAX_DEPTH, compare, take, take_string, take_word};
@@ -198,10 +199,9 @@ fn printed(value: &Value) -> String {
     match value {
         Value::Null => "<nil>".to_owned(),
         Value::String(text) => text.clone(),
-        Value::Array(items) => format!("[{}]", items.iter().map(printed).collect::<Vec<_>>().join(" ")),
+        Value::Array(items) => format!("[{}]", items.iter().map(printed).join(" ")),
         Value::Object(fields) => {
-            let entries: Vec<_> = fields.iter().map(|(key, value)| format!("{key}:{}", printed(value))).collect();
-            format!("map[{}]", entries.join(" "))
+            format!("map[{}]", fields.iter().map(|(key, value)| format!("{key}:{}", printed(value))).join(" "))
         }
         other => other.to_string(),
     }

@@ -1,6 +1,7 @@
 //! Kubernetes' JSONPath templates: fields, indices, slices, wildcards, filters and `range`.
 
 use careen_core::{Context, Failure, Result};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{MAX_DEPTH, compare, indented_json, take, take_string, take_word};
@@ -67,7 +68,7 @@ impl Template {
         let render = |piece: &Piece| match piece {
             Piece::Text(text) => Ok(text.clone()),
             Piece::Path(path) if as_json => indented_json(&path.find(scope)?.into_iter().cloned().collect()),
-            Piece::Path(path) => Ok(path.find(scope)?.into_iter().map(plain).collect::<Vec<_>>().join(" ")),
+            Piece::Path(path) => Ok(path.find(scope)?.into_iter().map(plain).join(" ")),
             Piece::Range(path, body) => path
                 .find(scope)?
                 .into_iter()
@@ -113,11 +114,8 @@ impl Path {
     fn find<'a>(&self, scope: Scope<'a>) -> Result<Vec<&'a Value>> {
         let mut found = vec![if self.from_root { scope.root } else { scope.current }];
         for step in &self.steps {
-            let next = found
-                .iter()
-                .map(|current| step.apply(Scope { current, ..scope }))
-                .collect::<Result<Vec<_>>>()?
-                .concat();
+            let next: Vec<_> =
+                found.iter().map(|current| step.apply(Scope { current, ..scope })).flatten_ok().try_collect()?;
             if let Step::Field(name) = step
                 && next.is_empty()
                 && !found.is_empty()

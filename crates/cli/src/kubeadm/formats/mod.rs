@@ -172,11 +172,13 @@ fn take(rest: &mut &str, prefix: &str) -> bool {
 }
 
 /// Columns as Go's `tabwriter` sets them for kubeadm. The last cell of a row is not padded.
-pub(super) fn columns(rows: &[Vec<String>]) -> String {
+pub(super) fn columns(header: Option<&[&str]>, rows: impl IntoIterator<Item = Vec<String>>) -> String {
     const MIN_WIDTH: usize = 10;
     const PADDING: usize = 3;
+    let header = header.map(|titles| titles.iter().map(ToString::to_string).collect());
+    let rows: Vec<_> = header.into_iter().chain(rows).collect();
     let mut text = String::new();
-    for row in rows {
+    for row in &rows {
         let Some((last, padded)) = row.split_last() else { continue };
         for (column, cell) in padded.iter().enumerate() {
             let cells = rows.iter().filter_map(|row| row.get(column));

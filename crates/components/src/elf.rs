@@ -2,22 +2,18 @@
 //!
 //! `ldd` cannot say: it answers for the host's libraries, and calls some programs static that need the loader.
 
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use careen_core::{Context, Failure, Result};
+use elf::ElfStream;
+use elf::abi::{DT_NEEDED, DT_NULL, DT_RPATH, DT_RUNPATH, DT_STRTAB, PT_INTERP, PT_LOAD};
+use elf::endian::LittleEndian;
+use elf::segment::ProgramHeader;
 use fs_err::File;
 use fs_err::os::unix::fs::FileExt;
 
 const MAGIC: &[u8] = b"\x7fELF\x02\x01";
-const PT_LOAD: u32 = 1;
-const PT_DYNAMIC: u32 = 2;
-const PT_INTERP: u32 = 3;
-const DT_NULL: u64 = 0;
-const DT_NEEDED: u64 = 1;
-const DT_STRTAB: u64 = 5;
-const DT_RPATH: u64 = 15;
-const DT_RUNPATH: u64 = 29;
 
 /// Empty for a static program, and for a file that is not ELF.
 #[derive(Debug, Default)]
@@ -28,46 +24,28 @@ pub(crate) struct Linkage {
     run_path: Option<(u64, String)>,
 }
 
-struct Segment {
-    kind: u32,
-    offset: u64,
-    address: u64,
-    size: u64,
-}
-
 impl Linkage {
     pub(crate) fn of(path: &Path) -> Result<Self> {
         Self::read(&File::open(path)?).with_context(|| format!("could not read {} as a program", path.display()))
     }
 
-    fn read(file: &File) -> io::Result<Self> {
+    fn read(file: &File) -> Result<Self> {
         let mut linkage = Self::default();
         let mut magic = Vec::new();
         file.take(MAGIC.len() as u64).read_to_end(&mut magic)?;
         if magic != MAGIC {
             return Ok(linkage);
         }
-        let segments = segments(file)?;
-        let segment = |kind| segments.iter().find(|segment| segment.kind == kind);
-        linkage.loader = segment(PT_INTERP).map(|loader| text_at(file, loader.offset)).transpose()?;
+        let mut program = ElfStream::<LittleEndian, _>::open_stream(file)?;
+        let loader = program.segments().iter().find(|segment| segment.p_type == PT_INTERP);
+        linkage.loader = loader.map(|loader| text_at(file, loader.p_offset)).transpose()?;
 
-        let Some(dynamic) = segment(PT_DYNAMIC) else { return Ok(linkage) };
-        let mut tags = Vec::new();
-        for position in (dynamic.offset..dynamic.offset.saturating_add(dynamic.size)).step_by(16) {
-            match u64_at(file, position)? {
-                DT_NULL => break,
-                tag => tags.push((tag, u64_at(file, position + 8)?)),
-            }
-        }
-        let Some(&(_, strings)) = tags.iter().find(|(tag, _)| *tag == DT_STRTAB) else { return Ok(linkage) };
-        let strings = segments
-            .iter()
-            .filter(|segment| segment.kind == PT_LOAD)
-            .find_map(|segment| segment.position_of(strings))
-            .ok_or_else(|| io::Error::other("its string table is in no segment"))?;
-        for (tag, value) in tags {
-            let position = strings.saturating_add(value);
-            match tag {
+        let tags: Vec<_> = program.dynamic()?.into_iter().flatten().take_while(|tag| tag.d_tag != DT_NULL).collect();
+        let Some(strings) = tags.iter().find(|tag| tag.d_tag == DT_STRTAB) else { return Ok(linkage) };
+        let strings = position_of(strings.d_ptr(), program.segments()).context("its string table is in no segment")?;
+        for tag in tags {
+            let position = strings.saturating_add(tag.d_val());
+            match tag.d_tag {
                 DT_NEEDED => linkage.libraries.push(text_at(file, position)?),
                 DT_RPATH | DT_RUNPATH => linkage.run_path = Some((position, text_at(file, position)?)),
                 _ => {}
@@ -91,54 +69,30 @@ pub(crate) fn set_run_path(program: &Path, wanted: &str) -> Result<()> {
     }
 }
 
-impl Segment {
-    fn position_of(&self, address: u64) -> Option<u64> {
-        address.checked_sub(self.address).filter(|within| *within < self.size)?.checked_add(self.offset)
-    }
+/// Where the file has what is loaded at `address`.
+fn position_of(address: u64, segments: &[ProgramHeader]) -> Option<u64> {
+    segments.iter().filter(|segment| segment.p_type == PT_LOAD).find_map(|segment| {
+        address.checked_sub(segment.p_vaddr).filter(|within| *within < segment.p_filesz)?.checked_add(segment.p_offset)
+    })
 }
 
-fn segments(file: &File) -> io::Result<Vec<Segment>> {
-    let table = u64_at(file, 0x20)?;
-    let entry_size = u64::from(u16::from_le_bytes(bytes_at(file, 0x36)?));
-    let count = u64::from(u16::from_le_bytes(bytes_at(file, 0x38)?));
-    (0..count)
-        .map(|index| {
-            let start = table.saturating_add(index * entry_size);
-            Ok(Segment {
-                kind: u32::from_le_bytes(bytes_at(file, start)?),
-                offset: u64_at(file, start + 8)?,
-                address: u64_at(file, start + 16)?,
-                size: u64_at(file, start + 32)?,
-            })
-        })
-        .collect()
-}
-
-fn bytes_at<const N: usize>(file: &File, position: u64) -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    file.read_exact_at(&mut bytes, position)?;
-    Ok(bytes)
-}
-
-fn u64_at(file: &File, position: u64) -> io::Result<u64> {
-    bytes_at(file, position).map(u64::from_le_bytes)
-}
-
-fn text_at(mut file: &File, position: u64) -> io::Result<String> {
+fn text_at(mut file: &File, position: u64) -> Result<String> {
     file.seek(SeekFrom::Start(position))?;
     let text = BufReader::new(file).split(0).next().transpose()?.unwrap_or_default();
-    String::from_utf8(text).map_err(io::Error::other)
+    Ok(String::from_utf8(text)?)
 }
 
 #[cfg(test)]
 mod tests {
+    use elf::abi::{EV_CURRENT, PT_DYNAMIC};
+
     use super::*;
 
     /// One loaded segment at address 0x1000, a loader, one library and a run path.
     fn program(run_path: &str) -> Vec<u8> {
         let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
         let (dynamic, strings) = (64 + 3 * 56, 64 + 3 * 56 + 4 * 16);
-        let mut bytes = MAGIC.to_vec();
+        let mut bytes = [MAGIC, &[EV_CURRENT]].concat();
         bytes.resize(0x20, 0);
         bytes.extend(words(&[64, 0, 56 << 48, 3]));
         for (kind, offset, size) in [(PT_LOAD, 0, 4096), (PT_DYNAMIC, dynamic, 64), (PT_INTERP, strings, 7)] {
@@ -146,7 +100,8 @@ mod tests {
             let at = bytes.len() - 48;
             bytes[at..at + 16].copy_from_slice(&words(&[offset, 0x1000 + offset]));
         }
-        bytes.extend(words(&[DT_NEEDED, 7, DT_RPATH, 15, DT_STRTAB, 0x1000 + strings, DT_NULL, 0]));
+        let tags = [(DT_NEEDED, 7), (DT_RPATH, 15), (DT_STRTAB, 0x1000 + strings), (DT_NULL, 0)];
+        bytes.extend(tags.into_iter().flat_map(|(tag, value)| words(&[tag as u64, value])));
         bytes.extend(format!("/ld.so\0libx.so\0{run_path}\0").bytes());
         bytes
     }

@@ -39,7 +39,7 @@ pub use settings::Settings;
 pub use upstream::remote;
 
 /// Keeps disk and processor work off the async threads.
-async fn blocking<T: Send + 'static>(
+pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> careen_core::Result<T> + Send + 'static,
 ) -> careen_core::Result<T> {
     tokio::task::spawn_blocking(work).await?

@@ -64,13 +64,6 @@ pub(crate) fn resolve(root: &Path, path: &Path) -> Result<PathBuf> {
     Ok(root.join(resolved))
 }
 
-/// Where `name` itself is within `root`: links are followed in all but its last part.
-pub(crate) fn locate(root: &Path, name: &Path) -> Result<PathBuf> {
-    let (parent, last) =
-        name.parent().zip(name.file_name()).with_context(|| format!("{name:?} is not a file's name"))?;
-    Ok(resolve(root, parent)?.join(last))
-}
-
 /// Removes whatever is at `path`, without following a link.
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
     match if_found(fs_err::symlink_metadata(path))? {
@@ -111,8 +104,11 @@ pub(crate) fn write_entry(root: &Path, name: &Path, entry: &mut tar::Entry<'_, i
     }
 }
 
+/// Clears the place of `name` within `root`. Links are followed in all but its last part.
 fn make_room(root: &Path, name: &Path) -> Result<PathBuf> {
-    let path = locate(root, name)?;
+    let (parent, last) =
+        name.parent().zip(name.file_name()).with_context(|| format!("{name:?} is not a file's name"))?;
+    let path = resolve(root, parent)?.join(last);
     create_folder(path.parent().unwrap_or(root))?;
     remove(&path)?;
     Ok(path)

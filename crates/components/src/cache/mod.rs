@@ -14,6 +14,9 @@ use crate::staging::Staging;
 use crate::upstream::{self, UpstreamError};
 use crate::{ComponentSet, Settings, Source, blocking, bundle, packages};
 
+const OTHER_SOURCES: &str = "set CAREEN_BUNDLE to a file that `careen components bundle` made on another machine, \
+    or unset CAREEN_OFFLINE and point CAREEN_MIRROR and CAREEN_REGISTRY_MIRROR at mirrors";
+
 #[derive(Clone, Debug)]
 pub struct Cache {
     pub(crate) settings: Settings,
@@ -119,9 +122,9 @@ impl Cache {
         }
         reporter.note(format!("Getting Kubernetes {kubernetes} from {}, because {reason}", Source::Packages));
         let staging = self.staging().await?;
-        let fetched = packages::fetch(kubernetes, arch, &staging, reporter).await;
-        describe(staging, kubernetes, arch, fetched.with_context(|| format!("{reason}, and system packages failed"))?)
-            .await
+        let fetched = packages::fetch(kubernetes, arch, &staging, reporter).await.map_err(|it| it.hint(OTHER_SOURCES));
+        let fetched = fetched.with_context(|| format!("{reason}, and system packages failed"))?;
+        describe(staging, kubernetes, arch, fetched).await
     }
 
     async fn unpack_bundle(

@@ -7,6 +7,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use careen_core::{Context, Failure, Result};
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 use tempfile::NamedTempFile;
@@ -66,11 +67,7 @@ fn inspect(input: &Path) -> Result<PreparedArchive> {
             .map_err(|failure| failure.hint(MAKE_ROOM))?;
         archive.copy = Some(copy);
     }
-    for name in names {
-        if !archive.names.contains(&name) {
-            archive.names.push(name);
-        }
-    }
+    archive.names = names.into_iter().unique().collect();
     Ok(archive)
 }
 

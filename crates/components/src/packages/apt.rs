@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use careen_core::{Context, Failure, Result};
+use itertools::Itertools;
 use tokio::process::Command;
 
 use super::Unpacked;
@@ -137,14 +138,7 @@ fn likely_mirrors(sources: &str) -> Vec<&str> {
             }
         }
     }
-    found.sort_by_key(|(doubtful, _)| *doubtful);
-    let mut mirrors = Vec::new();
-    for (_, mirror) in found {
-        if !mirrors.contains(&mirror) {
-            mirrors.push(mirror);
-        }
-    }
-    mirrors
+    found.into_iter().sorted_by_key(|(doubtful, _)| *doubtful).map(|(_, mirror)| mirror).unique().collect()
 }
 
 /// apt saves a package as `name_version_architecture.deb`.

@@ -22,9 +22,6 @@ use crate::manifest::Fetched;
 use crate::staging::Staging;
 use crate::{Source, blocking};
 
-const OTHER_SOURCES: &str = "set CAREEN_BUNDLE to a file that `careen components bundle` made on another machine, \
-    or unset CAREEN_OFFLINE and point CAREEN_MIRROR and CAREEN_REGISTRY_MIRROR at mirrors";
-
 /// What one package manager delivered.
 struct Unpacked {
     root: PathBuf,
@@ -40,21 +37,12 @@ impl Unpacked {
     }
 }
 
-pub(crate) async fn fetch(
-    kubernetes: &KubernetesVersion,
-    arch: Arch,
-    staging: &Staging,
-    reporter: &Reporter,
-) -> Result<Fetched> {
-    fetch_and_assemble(kubernetes, arch, staging, reporter).await.map_err(|failure| failure.hint(OTHER_SOURCES))
-}
-
 /// Unpacks one package without its dependencies, and gives its root.
 pub(crate) async fn from_conda(package: String, staging: &Staging) -> Result<PathBuf> {
     Conda::find(staging)?.create(&[package]).await
 }
 
-async fn fetch_and_assemble(
+pub(crate) async fn fetch(
     kubernetes: &KubernetesVersion,
     arch: Arch,
     staging: &Staging,

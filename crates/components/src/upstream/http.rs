@@ -1,12 +1,15 @@
 //! Requests with deadlines and retries.
 
+use std::error::Error;
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
-use careen_core::{Failure, Result};
+use careen_core::{Context, Failure, Result};
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Request, RequestBuilder, Response, StatusCode, Url};
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 use tracing::debug;
 
@@ -21,6 +24,8 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const PAUSES: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(125)).with_jitter().without_max_times();
 pub(super) const LARGEST_DOCUMENT: usize = 4 << 20;
+/// The code of a failure in which the server answered a TLS handshake with something else.
+pub const NOT_TLS: &str = "NotTls";
 
 /// How long to keep trying while nothing is gained.
 struct RetryLimit {
@@ -66,6 +71,10 @@ impl Document {
     pub(super) fn successful(self) -> Outcome<Self> {
         check_status(self.status).map_err(|error| error.map(|failure| failure.within(&self.url)))?;
         Ok(self)
+    }
+
+    pub(super) fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.body).with_context(|| format!("could not read {}", self.url))
     }
 }
 
@@ -183,6 +192,18 @@ pub(super) async fn next_chunk(response: &mut Response) -> Outcome<Option<impl A
 
 fn arrived<T>(answer: Result<reqwest::Result<T>, tokio::time::error::Elapsed>) -> Outcome<T> {
     let answer = answer.map_err(|_| Unreachable(Failure::new(format!("nothing arrived for {LONGEST_SILENCE:?}"))))?;
-    // The URL of a redirect may hold a signature.
-    answer.map_err(|error| Unreachable(error.without_url().into()))
+    answer.map_err(|error| {
+        let code = is_not_tls(&error).then(|| NOT_TLS.to_owned());
+        // The URL of a redirect may hold a signature.
+        Unreachable(Failure { code, ..error.without_url().into() })
+    })
+}
+
+fn is_not_tls(error: &(dyn Error + 'static)) -> bool {
+    // An I/O error hides what it wraps from `source`.
+    match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+        Some(wrapped) => is_not_tls(wrapped),
+        None if matches!(error.downcast_ref(), Some(rustls::Error::InvalidMessage(_))) => true,
+        None => error.source().is_some_and(is_not_tls),
+    }
 }

@@ -145,7 +145,6 @@ async fn manifest_of(repository: &mut Repository<'_>, name: &str, reference: &st
     if let Some(sha256) = announced.and_then(|digest| digest.strip_prefix("sha256:")) {
         http::check_digest(&digest::of_bytes(&document.body), sha256).context(&document.url)?;
     }
-    let manifest =
-        serde_json::from_slice(&document.body).with_context(|| format!("could not read {}", document.url))?;
+    let manifest = document.json()?;
     Ok((document, manifest))
 }

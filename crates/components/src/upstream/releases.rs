@@ -23,6 +23,7 @@ enum Packaging {
     Archive(fn(&str) -> Option<String>),
 }
 
+#[derive(Clone)]
 pub(super) struct Release {
     pub name: &'static str,
     pub version: String,
@@ -119,16 +120,12 @@ impl Release {
         format!("{}/{}", self.folder, self.file)
     }
 
-    fn unpack(packaging: Packaging, name: &str, download: &Path, set: &Path) -> Result<()> {
-        let Packaging::Archive(place) = packaging else {
-            return unpack::write_file(
-                set,
-                &Path::new("bin").join(name),
-                fs_err::File::open(download)?.into_file(),
-                true,
-            );
+    fn unpack(&self, download: &Path, set: &Path) -> Result<()> {
+        let file = fs_err::File::open(download)?;
+        let Packaging::Archive(place) = self.packaging else {
+            return unpack::write_file(set, &Path::new("bin").join(self.name), file.into_file(), true);
         };
-        let mut archive = tar::Archive::new(gzip::decoded(fs_err::File::open(download)?)?);
+        let mut archive = tar::Archive::new(gzip::decoded(file)?);
         for entry in archive.entries()? {
             let entry = entry?;
             let name = unpack::relative_name(&entry.path()?)?;
@@ -174,15 +171,14 @@ impl ReleaseHosts {
         staging: &Staging,
         reporter: &Reporter,
     ) -> Outcome<()> {
-        let Release { name, packaging, .. } = *release;
-        let step = reporter.start(name, format!("Downloading {name} {}", release.version));
-        let (download, set) = (downloads.path(sha256), staging.set());
+        let step = reporter.start(release.name, format!("Downloading {} {}", release.name, release.version));
+        let (owned, download, set) = (release.clone(), downloads.path(sha256), staging.set());
         let request = self.client.get(format!("{}{}", self.prefix, release.location()));
         if let Transfer::Challenged(refusal) = downloads.fetch(request, sha256, &mut Progress::new(&step, None)).await?
         {
             return refusal.successful().map(drop);
         }
-        let unpacked = blocking(move || Release::unpack(packaging, name, &download, &set)).await;
+        let unpacked = blocking(move || owned.unpack(&download, &set)).await;
         unpacked.with_context(|| format!("could not unpack {}", release.file))?;
         step.finish();
         Ok(())

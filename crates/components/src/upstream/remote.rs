@@ -9,8 +9,9 @@ pub use reqwest::Url;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Certificate, Client, RequestBuilder, redirect};
 
-use super::error::UpstreamError;
-use super::http::{self, LARGEST_DOCUMENT};
+use super::error::Outcome;
+pub use super::http::NOT_TLS;
+use super::http::{self, Document, LARGEST_DOCUMENT};
 use super::repository::Repository;
 use crate::digest;
 use crate::oci::Manifest;
@@ -133,28 +134,22 @@ impl Remote {
     pub async fn get(&self, url: &Url, login: Option<&Login>) -> Result<Vec<u8>> {
         self.addresses.check(url)?;
         let request = authorized(self.client.get(url.clone()), login);
-        Ok(http::get(request, self.limit).await.and_then(http::Document::successful).map_err(without_fallback)?.body)
+        Ok(required(http::get(request, self.limit).await)?.body)
     }
 
     /// `repository` is `SCHEME://HOST/v2/NAME`, and `version` a tag or a digest.
     pub async fn pull(&self, repository: &Url, version: &str, login: Option<&Login>) -> Result<Artifact> {
         let mut repository = self.repository(repository, login)?;
-        let answer = repository
-            .get(&format!("manifests/{version}"), LARGEST_DOCUMENT)
-            .await
-            .and_then(http::Document::successful);
-        let answer = answer.map_err(without_fallback)?;
+        let answer = required(repository.get(&format!("manifests/{version}"), LARGEST_DOCUMENT).await)?;
         let digest = format!("sha256:{}", digest::of_bytes(&answer.body));
         if version.starts_with("sha256:") && digest != version {
             return Err(Failure::new(format!("the registry answered with {digest} when asked for {version}")));
         }
-        let manifest: Manifest =
-            serde_json::from_slice(&answer.body).with_context(|| format!("could not read {}", answer.url))?;
+        let manifest: Manifest = answer.json()?;
         let (mut layers, mut room) = (Vec::new(), self.limit);
         for layer in manifest.layers {
             let sha256 = layer.sha256()?;
-            let blob = repository.get(&format!("blobs/{}", layer.digest), room).await;
-            let content = blob.and_then(http::Document::successful).map_err(without_fallback)?.body;
+            let content = required(repository.get(&format!("blobs/{}", layer.digest), room).await)?.body;
             http::check_digest(&digest::of_bytes(&content), sha256)?;
             room -= content.len();
             layers.push(Layer { title: layer.annotations.get(TITLE).cloned(), media_type: layer.media_type, content });
@@ -171,15 +166,10 @@ impl Remote {
         let (mut tags, mut path) = (Vec::new(), "tags/list".to_owned());
         let (mut seen, mut room) = (HashSet::new(), LARGEST_TAG_LIST);
         loop {
-            let answer = repository
-                .get(&path, LARGEST_DOCUMENT)
-                .await
-                .and_then(http::Document::successful)
-                .map_err(without_fallback)?;
+            let answer = required(repository.get(&path, LARGEST_DOCUMENT).await)?;
             let left = room.checked_sub(answer.body.len().max(LEAST_PAGE_COST));
             room = left.with_context(|| format!("{} lists too many tags", answer.url))?;
-            let page: Page =
-                serde_json::from_slice(&answer.body).with_context(|| format!("could not read {}", answer.url))?;
+            let page: Page = answer.json()?;
             let new: Vec<_> = page.tags.into_iter().flatten().filter(|tag| seen.insert(tag.clone())).collect();
             let next =
                 new.last().filter(|_| answer.headers.contains_key("link")).map(|last| format!("tags/list?last={last}"));
@@ -198,8 +188,8 @@ impl Remote {
 }
 
 /// There is no other source to fall back on.
-fn without_fallback(error: UpstreamError) -> Failure {
-    error.failure().clone()
+fn required(answer: Outcome<Document>) -> Result<Document> {
+    answer.and_then(Document::successful).map_err(|error| error.failure().clone())
 }
 
 fn refused(address: IpAddr) -> Failure {

@@ -1,4 +1,7 @@
-use careen_components::remote::Remote;
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use careen_components::remote::{AddressPolicy, NOT_TLS, Remote};
 use careen_core::Result;
 use serde_json::json;
 
@@ -19,4 +22,20 @@ async fn tags_are_read_page_by_page_but_not_without_end() {
     assert_eq!(tags("latest".into(), 3).await.unwrap(), ["latest", "1", "2", "3"]);
     let failure = tags("x".repeat(1 << 20), 20).await.map(drop).unwrap_err();
     assert!(failure.to_string().contains("too many tags"), "{failure}");
+}
+
+#[tokio::test]
+async fn a_server_that_speaks_plain_http_is_known_by_a_code() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}/v2/app", listener.local_addr().unwrap()).parse().unwrap();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            drop(stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n"));
+            // Closing with the handshake unread would reset the connection.
+            drop(stream.read_to_end(&mut Vec::new()));
+        }
+    });
+    let remote = Remote::new(None, AddressPolicy { offline: true, filter: None }, 0).unwrap();
+    let failure = remote.tags(&url, None).await.unwrap_err();
+    assert!(failure.has_code(NOT_TLS), "{failure}");
 }

@@ -91,8 +91,8 @@ impl Api {
         self.server_side_apply(address, &body, &[]).await
     }
 
-    pub(crate) async fn overwrite(&self, address: &Address, body: &Value) -> Answer<Value> {
-        self.server_side_apply(address, body, &[]).await
+    pub(crate) async fn overwrite(&self, address: &Address, body: &Value) -> Result<Value> {
+        self.server_side_apply(address, body, &[]).await.with_context(|| format!("could not write {}", address.id))
     }
 
     pub(crate) async fn dry_run(&self, address: &Address, body: &Value) -> Answer<Value> {

@@ -1,6 +1,8 @@
 //! Whether an object has become what it was asked to be.
 
 use careen_core::{Check, Failure, Result};
+use careen_kube::controller::status::condition_of;
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::object::{Fields, Object, ObjectId, Phase};
@@ -36,10 +38,9 @@ pub(crate) fn check(object: &Object, live: &Value) -> Result<Check<()>> {
         ("apps", _) if is_unseen => unseen(),
         ("apps", "Deployment") if spec["paused"] == true => None,
         ("apps", "Deployment") => {
-            if let Some(stuck) =
-                condition(live, "Progressing").filter(|found| found["reason"] == "ProgressDeadlineExceeded")
-            {
-                return Err(Failure::new(stuck["message"].text()));
+            let progress = condition_of(live, "Progressing");
+            if progress["reason"] == "ProgressDeadlineExceeded" {
+                return Err(Failure::new(progress["message"].text()));
             }
             short_of("updatedReplicas", replicas, "updated")
                 .or_else(|| (count("replicas") > count("updatedReplicas")).then(|| "old pods are still running".into()))
@@ -55,11 +56,11 @@ pub(crate) fn check(object: &Object, live: &Value) -> Result<Check<()>> {
                 .or_else(|| short_of("readyReplicas", replicas, "ready"))
         }
         ("apps", _) => short_of("availableReplicas", replicas, "available"),
-        ("batch", _) => match condition(live, "Failed").filter(|found| found["status"] == "True") {
-            Some(failed) => return Err(Failure::new(format!("it failed: {}", explanation(failed)))),
-            None => {
-                (spec["suspend"] != true && unmet(live, "Complete").is_some()).then(|| "it has not finished".into())
+        ("batch", _) => match condition_of(live, "Failed") {
+            failed if failed["status"] == "True" => {
+                return Err(Failure::new(format!("it failed: {}", explanation(failed))));
             }
+            _ => (spec["suspend"] != true && unmet(live, "Complete").is_some()).then(|| "it has not finished".into()),
         },
         ("", _) => match status["phase"].text() {
             "Succeeded" => None,
@@ -71,7 +72,8 @@ pub(crate) fn check(object: &Object, live: &Value) -> Result<Check<()>> {
         ("apiregistration.k8s.io", _) => unmet(live, "Available"),
         // A custom resource need not report anything, so it is held only to what it does report.
         _ if is_unseen && status["observedGeneration"].is_number() => unseen(),
-        _ => condition(live, "Ready").and_then(|_| unmet(live, "Ready")),
+        _ if condition_of(live, "Ready").is_null() => None,
+        _ => unmet(live, "Ready"),
     };
     Ok(missing.map_or(Check::Ready(()), Check::Pending))
 }
@@ -91,20 +93,16 @@ pub(crate) fn pod_trouble(pod: &Value) -> Option<String> {
     containers.into_iter().flatten().find_map(of_container).or_else(of_pod)
 }
 
-fn condition<'a>(live: &'a Value, name: &str) -> Option<&'a Value> {
-    live["status"]["conditions"].items().iter().find(|condition| condition["type"] == name)
-}
-
 fn unmet(live: &Value, name: &str) -> Option<String> {
-    match condition(live, name) {
-        Some(found) if found["status"] == "True" => None,
-        Some(found) => Some(format!("it is not {name}: {}", explanation(found))),
-        None => Some(format!("it is not {name} yet")),
+    match condition_of(live, name) {
+        Value::Null => Some(format!("it is not {name} yet")),
+        found if found["status"] == "True" => None,
+        found => Some(format!("it is not {name}: {}", explanation(found))),
     }
 }
 
 fn explanation(state: &Value) -> String {
-    [&state["reason"], &state["message"]].iter().filter_map(|part| part.as_str()).collect::<Vec<_>>().join(": ")
+    [&state["reason"], &state["message"]].iter().filter_map(|part| part.as_str()).join(": ")
 }
 
 #[cfg(test)]

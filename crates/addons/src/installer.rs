@@ -6,6 +6,7 @@ use careen_api::KubernetesVersion;
 use careen_api::addon::{Precious, validate_name};
 use careen_core::{Context, Failure, Reporter, Result};
 use futures::future::try_join_all;
+use itertools::Itertools;
 use jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
@@ -90,10 +91,10 @@ impl Installer {
         let record = past.record().ok_or_else(absent)?;
         let chosen = record.earlier.iter().rfind(|revision| to.is_none_or(|number| number == revision.number));
         let revision = chosen.cloned().ok_or_else(|| {
-            let numbers: Vec<_> = record.earlier.iter().map(|revision| revision.number.to_string()).collect();
+            let numbers = record.earlier.iter().map(|revision| revision.number).join(", ");
             match to.filter(|_| !numbers.is_empty()) {
                 Some(number) => Failure::bad_input(format!("{name} has no earlier revision {number}"))
-                    .hint(format!("choose from: {}", numbers.join(", "))),
+                    .hint(format!("choose from: {numbers}")),
                 None => Failure::bad_input(format!("{name} has no earlier revision")),
             }
         })?;
@@ -172,7 +173,7 @@ async fn render_all(
 ) -> Result<Vec<Release>> {
     let mut releases = Vec::new();
     for (fetched, mut past) in addons.iter().zip(pasts) {
-        let (name, spec, renderer) = (&fetched.addon.name, &fetched.addon.spec, fetched.renderer.as_ref());
+        let (name, spec, renderer) = (&fetched.addon.name, &fetched.addon.spec, &fetched.renderer);
         let (namespace, failed) = (spec.namespace(), || format!("could not render {name} from {}", fetched.source));
         *lookups = Lookups::default();
         let target = Target { name, namespace, catalog: &catalog, past: &past, api, lookups };

@@ -44,13 +44,6 @@ pub use self::{
 /// The most that one add-on may be, unpacked.
 pub const MAX_BYTES: usize = 128 << 20;
 
-/// Keeps disk and processor work off the async threads.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> careen_core::Result<T> + Send + 'static,
-) -> careen_core::Result<T> {
-    tokio::task::spawn_blocking(work).await?
-}
-
 /// The code of a failure whose hint is of use only at the command line.
 const COMMAND_HINT: &str = "CommandHint";
 

@@ -5,7 +5,9 @@ use std::fmt;
 
 use careen_api::addon::Precious;
 use careen_components::sha256;
+use careen_kube::version_path;
 use kube::core::ObjectMeta;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -127,8 +129,13 @@ impl Address {
         Self { version: "v1".into(), resource: format!("{}s", id.kind.to_lowercase()), id }
     }
 
+    /// In Kubernetes' core group.
+    pub(crate) fn core(kind: &str, namespace: Option<&str>, name: &str) -> Self {
+        Self::of(ObjectId::new("", kind, namespace, name))
+    }
+
     pub(crate) fn collection(&self) -> String {
-        let mut path = group_path(&self.id.group, &self.version);
+        let mut path = version_path(&api_version(&self.id.group, &self.version));
         path.extend(self.id.namespace.iter().map(|namespace| format!("/namespaces/{}", escaped(namespace))));
         format!("{path}/{}", self.resource)
     }
@@ -136,10 +143,6 @@ impl Address {
     pub(crate) fn path(&self) -> String {
         format!("{}/{}", self.collection(), escaped(&self.id.name))
     }
-}
-
-pub(crate) fn group_path(group: &str, version: &str) -> String {
-    format!("/{}/{}", if group.is_empty() { "api" } else { "apis" }, api_version(group, version))
 }
 
 pub(crate) fn api_version(group: &str, version: &str) -> String {
@@ -152,10 +155,8 @@ pub(crate) fn split_api_version(text: &str) -> (&str, &str) {
 
 /// For a URL's path or query.
 pub(crate) fn escaped(text: &str) -> String {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~:".contains(&byte);
-    text.bytes()
-        .map(|byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") })
-        .collect()
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b':');
+    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 /// When a Helm hook runs, in Helm's own words.

@@ -6,7 +6,7 @@ use careen_api::addon::ObjectName;
 use careen_core::Result;
 use serde_json::Value;
 
-use crate::object::{Object, ObjectId};
+use crate::object::{Object, ObjectId, SYSTEM_NAMESPACES};
 use crate::permissions::{self, Borrowed, Permissions, Statement};
 use crate::record::{Cause, Entry, Record, Settings, Stage};
 use crate::store::{self, Stored};
@@ -99,9 +99,14 @@ impl Release {
         permissions::describe(permissions, &self.borrowed.rules)
     }
 
-    /// The objects that give an account exactly [`Self::permissions`].
+    /// The objects that give an account exactly [`Self::permissions`]. The namespaces come first, since a Role cannot
+    /// be made before its own.
     pub fn grant_to(&self, account: &ObjectName) -> Vec<Value> {
-        self.permissions().grant_to_account(&self.name, account)
+        let rules = self.permissions().rules;
+        let namespaces = permissions::namespaces(&rules).into_iter().filter(|name| !SYSTEM_NAMESPACES.contains(name));
+        let subject = permissions::service_account(&account.namespace, &account.name);
+        let roles = permissions::roles_and_bindings(&rules, &format!("careen:addon:{}", self.name), &subject);
+        namespaces.map(|namespace| store::namespace_object(namespace).1).chain(roles).collect()
     }
 
     /// What it needs once nothing is left to prune, now and as it is installed.

@@ -17,7 +17,7 @@ pub struct Fetched {
     pub(crate) addon: Addon,
     pub(crate) source: String,
     pub(crate) pin: Option<String>,
-    pub(crate) renderer: Box<dyn Renderer>,
+    pub(crate) renderer: Renderer,
     _scratch: TempDir,
 }
 

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::MAX_BYTES;
 use crate::api::{Answer, Api, unless, version_of};
-use crate::object::{Address, Fields, Object, ObjectId, metadata};
+use crate::object::{Address, Fields, Object, metadata};
 use crate::record::{FORMAT, Record, Revision, SLOTS};
 
 /// A namespace with no accounts of its own. Whoever may write a Secret can get a token for any account beside it.
@@ -32,7 +32,7 @@ pub(crate) struct Stored {
 }
 
 fn secret(name: &str) -> Address {
-    Address::of(ObjectId::new("", "Secret", Some(NAMESPACE), name))
+    Address::core("Secret", Some(NAMESPACE), name)
 }
 
 pub(crate) fn record_address(addon: &str) -> Address {
@@ -50,7 +50,7 @@ pub(crate) fn part_addresses(addon: &str, parts: usize) -> Vec<Address> {
 
 pub(crate) fn namespace_object(name: &str) -> (Address, Value) {
     let body = json!(Namespace { metadata: metadata(None, name), ..Namespace::default() });
-    (Address::of(ObjectId::new("", "Namespace", None, name)), body)
+    (Address::core("Namespace", None, name), body)
 }
 
 /// Leaves a namespace that exists as it is.
@@ -113,9 +113,7 @@ pub(crate) fn into_parts(objects: &[Object]) -> Result<Vec<Vec<u8>>> {
 pub(crate) async fn save_parts(api: &Api, addon: &str, slot: usize, parts: &[Vec<u8>]) -> Result<()> {
     let writes = parts.iter().enumerate().map(|(index, part)| async move {
         let address = part_address(addon, slot, index);
-        api.overwrite(&address, &secret_object(&address, part))
-            .await
-            .with_context(|| format!("could not write {}", address.id))
+        api.overwrite(&address, &secret_object(&address, part)).await
     });
     try_join_all(writes).await.map(drop)
 }

@@ -11,5 +11,5 @@ mod retrying;
 
 pub use answers::{explain, none_if_status, status_of, unless_status};
 pub use connection::*;
-pub use objects::{FIELD_MANAGER, Objects, collection_path, get_text};
+pub use objects::{FIELD_MANAGER, Objects, collection_path, get_text, version_path};
 pub use retrying::{Refusals, RetryingClient};

@@ -120,7 +120,7 @@ pub fn collection_path(api_version: &str, namespace: &str, plural: &str) -> Stri
     }
 }
 
-fn version_path(api_version: &str) -> String {
+pub fn version_path(api_version: &str) -> String {
     format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
 }
 

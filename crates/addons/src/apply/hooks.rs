@@ -1,6 +1,7 @@
 //! A chart's hooks, in Helm's order and with its delete policies.
 
 use careen_core::{Context, Result};
+use itertools::Itertools;
 
 use super::Run;
 use crate::object::{Fields, Object, Phase};
@@ -47,12 +48,8 @@ impl Run<'_> {
     }
 
     async fn start_without_waiting(&self, hooks: &[&Write]) -> Result<()> {
-        let names: Vec<_> = hooks
-            .iter()
-            .filter(|hook| health::runs_once(&hook.object))
-            .map(|hook| hook.object.id().to_string())
-            .collect();
-        self.reporter.warn(format!("these hooks are started but not waited for: {}", names.join(", ")));
+        let names = hooks.iter().map(|hook| &hook.object).filter(|it| health::runs_once(it)).map(Object::id).join(", ");
+        self.reporter.warn(format!("these hooks are started but not waited for: {names}"));
         for hook in hooks {
             self.write(hook, self.is_replaced(&hook.object)).await?;
         }

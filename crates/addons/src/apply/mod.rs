@@ -85,13 +85,10 @@ async fn one(
     let run = Run { api, plan, waiting, awaits_definitions, reporter: &step, watches: Semaphore::new(WATCHES_AT_ONCE) };
     let outcome = if is_removal { run.remove().await } else { run.apply().await };
     outcome.map_err(|failure| {
-        let back = plan
-            .opening
-            .earlier
-            .last()
-            .filter(|_| !is_removal)
-            .map(|_| format!(", or go back with `careen addon rollback {name}`"));
-        let hint = format!("mend the cause and run the command again{}", back.unwrap_or_default());
+        let mut hint = "mend the cause and run the command again".to_owned();
+        if !is_removal && !plan.opening.earlier.is_empty() {
+            hint += &format!(", or go back with `careen addon rollback {name}`");
+        }
         with_command_hint(failure.within(format!("could not {verb} {name}")), hint)
     })?;
     step.finish();
@@ -144,15 +141,12 @@ impl<'a> Run<'a> {
 
         let is_unready =
             |(object, live): &Applied<'_>| !matches!(health::check(object, live), Ok(careen_core::Check::Ready(())));
-        if opening.current.stage != Stage::Finished
-            && (self.has_hooks("post-") || (self.waiting.for_health && applied.iter().any(is_unready)))
-        {
-            journal.save(closing, Stage::Applied).await?;
-        } else {
-            journal.save(closing, Stage::Finished).await?;
-        }
+        let has_more_to_do = self.has_hooks("post-") || (self.waiting.for_health && applied.iter().any(is_unready));
+        let is_finished = opening.current.stage == Stage::Finished || !has_more_to_do;
+        let stage = if is_finished { Stage::Finished } else { Stage::Applied };
+        journal.save(closing, stage).await?;
         if let Err(failure) = self.until_healthy(&applied).await {
-            journal.save(&self.with_jobs_to_repeat(&applied), journal.stage).await?;
+            journal.save(&self.with_jobs_to_repeat(&applied), stage).await?;
             return Err(failure);
         }
         self.run_hooks("post-").await?;
@@ -200,13 +194,11 @@ impl<'a> Run<'a> {
             let results =
                 try_join_all(writes.iter().map(|(action, write)| self.write(write, **action == Action::Recreate)))
                     .await?;
-            let written: Vec<_> = writes.iter().map(|(_, write)| &write.object).zip(results).collect();
+            let written = writes.iter().map(|(_, write)| &write.object).zip(results);
             if phase == Phase::Definitions {
                 definitions.extend(written);
             } else {
-                applied.extend(
-                    written.into_iter().filter(|(object, _)| health::is_awaited(object.id())).collect::<Vec<_>>(),
-                );
+                applied.extend(written.filter(|(object, _)| health::is_awaited(object.id())));
             }
         }
         Ok(applied)
@@ -242,13 +234,12 @@ struct Journal<'a> {
     api: &'a Api,
     last: Option<Record>,
     version: Option<String>,
-    stage: Stage,
 }
 
 impl<'a> Journal<'a> {
     fn open(api: &'a Api, plan: &AddonPlan) -> Self {
         let version = plan.release.past.stored.as_ref().map(|stored| stored.version.clone());
-        Self { api, last: None, version, stage: plan.opening.current.stage }
+        Self { api, last: None, version }
     }
 
     /// The first call always reaches the server, which finds out whether the plan is stale.
@@ -265,7 +256,7 @@ impl<'a> Journal<'a> {
             let failure = Failure::new(format!("another command has changed {} since this one planned", record.name));
             return Err(with_command_hint(failure, "run the command again, to see what is left to do"));
         };
-        (self.last, self.version, self.stage) = (Some(record), Some(version), stage);
+        (self.last, self.version) = (Some(record), Some(version));
         Ok(())
     }
 
@@ -273,13 +264,11 @@ impl<'a> Journal<'a> {
     async fn hand_over(&self, own: &Record) -> Result<()> {
         let theirs = store::load(self.api, &own.name).await?;
         let mut record = theirs.as_ref().map_or(own, |theirs| &theirs.record).clone();
-        let unknown: Vec<_> = own
-            .inventory
-            .iter()
-            .filter(|entry| record.inventory.iter().all(|known| known.address.id != entry.address.id))
-            .cloned()
-            .collect();
-        record.inventory.extend(unknown);
+        for entry in &own.inventory {
+            if record.inventory.iter().all(|known| known.address.id != entry.address.id) {
+                record.inventory.push(entry.clone());
+            }
+        }
         record.inventory.iter_mut().filter(|entry| !entry.address.id.is_job()).for_each(|entry| entry.applied = None);
         store::save(self.api, &record, theirs.as_ref().map(|theirs| theirs.version.as_str())).await.map(drop)
     }

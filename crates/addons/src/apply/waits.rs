@@ -3,6 +3,7 @@
 use careen_core::{Check, Context, Failure, Result, Wait};
 use futures::StreamExt;
 use futures::future::try_join_all;
+use itertools::Itertools;
 use kube::core::WatchEvent;
 use serde_json::Value;
 use tokio::sync::{Mutex, SemaphorePermit};
@@ -95,11 +96,11 @@ impl Run<'_> {
     async fn pod_troubles(&self, id: &ObjectId, live: &Value) -> Vec<String> {
         const MOST: usize = 3;
         let labels = live["spec"]["selector"]["matchLabels"].entries();
-        let selector = labels.map(|(key, value)| format!("{key}={}", value.text())).collect::<Vec<_>>().join(",");
+        let selector = labels.map(|(key, value)| format!("{key}={}", value.text())).join(",");
         if selector.is_empty() || id.phase() != Phase::Workloads {
             return Vec::new();
         }
-        let pods = Address::of(ObjectId::new("", "Pod", id.namespace.as_deref(), "")).collection();
+        let pods = Address::core("Pod", id.namespace.as_deref(), "").collection();
         let pods = self.api.list(&pods, &selector).await.unwrap_or_default();
         let trouble =
             |pod: &Value| Some(format!("pod {}: {}", pod["metadata"]["name"].text(), health::pod_trouble(pod)?));

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use careen_api::addon::HelmRepository;
 use careen_api::{input, yaml};
+use careen_components::blocking;
 use careen_core::{Context, Failure, Result};
+use itertools::Itertools;
 use semver::{Version, VersionReq};
 use serde::Deserialize;
 
 use super::credentials::Access;
 use super::{digest_of, oci, parse_url, place};
-use crate::blocking;
 
 #[derive(Deserialize)]
 struct Index {
@@ -77,9 +78,8 @@ fn choose(versions: &[String], wanted: &str) -> Result<usize> {
     known.sort();
     let found = known.iter().rfind(|(version, _)| ranges.iter().any(|range| range.matches(version)));
     found.map(|(_, index)| *index).ok_or_else(|| {
-        let newest: Vec<_> = known.iter().rev().take(5).map(|(_, index)| versions[*index].as_str()).collect();
-        Failure::bad_input(format!("no version matches {wanted}"))
-            .hint(format!("the newest are: {}", newest.join(", ")))
+        let newest = known.iter().rev().take(5).map(|(_, index)| &versions[*index]).join(", ");
+        Failure::bad_input(format!("no version matches {wanted}")).hint(format!("the newest are: {newest}"))
     })
 }
 

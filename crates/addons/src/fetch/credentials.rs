@@ -19,7 +19,7 @@ use crate::object::Fields;
 
 pub(super) const HINT: &str = "check the address, and source.credentials if it is private";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Access {
     pub policy: FetchPolicy,
     pub login: Option<Login>,
@@ -78,12 +78,7 @@ impl Access {
 
     /// For a server that the source's own server names: it gets only the logins that are listed for it.
     pub(super) fn without_login(&self) -> Self {
-        Self {
-            policy: self.policy,
-            login: None,
-            authority: self.authority.clone(),
-            registries: self.registries.clone(),
-        }
+        Self { login: None, ..self.clone() }
     }
 
     pub(super) fn remote(&self) -> Result<Remote> {

@@ -9,8 +9,6 @@ use careen_api::{input, yaml};
 use careen_components::archive;
 use careen_core::files::if_found;
 use careen_core::{Context, Failure, Result};
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use serde::Deserialize;
 
 use super::credentials::Access;
@@ -46,30 +44,21 @@ pub(crate) async fn with_dependencies(files: &Files, policy: FetchPolicy, scratc
 }
 
 /// All levels share `room`, since a few small charts that each name the next many times make a huge copy.
-fn complete<'a>(
-    files: &'a Files,
-    copy: &'a Path,
-    policy: FetchPolicy,
-    depth: usize,
-    room: &'a mut usize,
-) -> BoxFuture<'a, Result<()>> {
-    async move {
-        if depth > DEEPEST {
-            return Err(Failure::bad_input(format!("its subcharts are nested deeper than {DEEPEST} levels")));
-        }
-        for (name, content) in tree::contents(&files.root)? {
-            *room = room.checked_sub(content.len().max(LEAST_FILE_COST)).ok_or_else(tree::too_large)?;
-            archive::write_file(copy, Path::new(&name), &content)?;
-        }
-        for (index, dependency) in missing(&files.root)?.into_iter().enumerate() {
-            let (name, scratch) = (dependency.name.clone(), private_folder()?);
-            let subchart = obtain(dependency, files, policy, scratch.path()).await;
-            let subchart = subchart.with_context(|| format!("could not get the subchart {name}"))?;
-            complete(&subchart, &copy.join(format!("charts/fetched-{index}")), policy, depth + 1, room).await?;
-        }
-        Ok(())
+async fn complete(files: &Files, copy: &Path, policy: FetchPolicy, depth: usize, room: &mut usize) -> Result<()> {
+    if depth > DEEPEST {
+        return Err(Failure::bad_input(format!("its subcharts are nested deeper than {DEEPEST} levels")));
     }
-    .boxed()
+    for (name, content) in tree::contents(&files.root)? {
+        *room = room.checked_sub(content.len().max(LEAST_FILE_COST)).ok_or_else(tree::too_large)?;
+        archive::write_file(copy, Path::new(&name), &content)?;
+    }
+    for (index, dependency) in missing(&files.root)?.into_iter().enumerate() {
+        let (name, scratch) = (dependency.name.clone(), private_folder()?);
+        let subchart = obtain(dependency, files, policy, scratch.path()).await;
+        let subchart = subchart.with_context(|| format!("could not get the subchart {name}"))?;
+        Box::pin(complete(&subchart, &copy.join(format!("charts/fetched-{index}")), policy, depth + 1, room)).await?;
+    }
+    Ok(())
 }
 
 async fn obtain(dependency: Dependency, parent: &Files, policy: FetchPolicy, scratch: &Path) -> Result<Files> {

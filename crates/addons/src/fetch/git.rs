@@ -8,6 +8,7 @@ use careen_api::addon::Git;
 use careen_components::remote::{Login, Url, allowed_addresses, require_loopback};
 use careen_components::run_program;
 use careen_core::{Context, Failure, Result};
+use itertools::Itertools;
 use tokio::process::Command;
 
 use super::credentials::{Access, HINT};
@@ -95,9 +96,8 @@ async fn settings(url: &str, access: &Access, scratch: &Path) -> Result<Vec<(Str
             require_loopback(host)?;
         }
         let addresses = allowed_addresses(host, filter).await?;
-        let addresses: Vec<_> =
-            addresses.iter().map(|address| address.to_string().trim_end_matches(":0").to_owned()).collect();
-        settings.push(("http.curloptResolve".into(), format!("{host}:{port}:{}", addresses.join(","))));
+        let addresses = addresses.iter().map(|address| address.to_string().trim_end_matches(":0").to_owned()).join(",");
+        settings.push(("http.curloptResolve".into(), format!("{host}:{port}:{addresses}")));
     }
     Ok(settings)
 }

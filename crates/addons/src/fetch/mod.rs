@@ -13,16 +13,16 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_api::addon::{Addon, Location, ObjectName, Source, is_manifest_name};
 use careen_components::remote::{AddressFilter, Url};
-use careen_components::{archive, sha256};
+use careen_components::{archive, blocking, sha256};
 use careen_core::{Context, Failure, Reporter, Result};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use self::credentials::Access;
 pub(crate) use self::dependencies::with_dependencies;
+use crate::MAX_BYTES;
 use crate::api::Api;
-use crate::object::{Address, Fields, ObjectId};
-use crate::{MAX_BYTES, blocking};
+use crate::object::{Address, Fields};
 
 /// What a source may reach. The default suits sources that other people write: it allows none of these.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,12 +72,7 @@ impl FetchPolicy {
 
 impl From<&careen_api::controller::Addons> for FetchPolicy {
     fn from(config: &careen_api::controller::Addons) -> Self {
-        Self {
-            local_files: false,
-            loopback: config.allow_loopback,
-            link_local: config.allow_link_local,
-            offline: false,
-        }
+        Self { loopback: config.allow_loopback, link_local: config.allow_link_local, ..Self::default() }
     }
 }
 
@@ -185,7 +180,7 @@ async fn download(location: Location<'_>, access: &Access, api: Option<&Api>, in
 }
 
 async fn read_object(api: Option<&Api>, kind: &str, name: &ObjectName) -> Result<Value> {
-    let address = Address::of(ObjectId::new("", kind, Some(&name.namespace), &name.name));
+    let address = Address::core(kind, Some(&name.namespace), &name.name);
     let no_cluster = || {
         Failure::bad_input(format!("there is no cluster yet to read {} from", address.id))
             .hint("use another source or other credentials, or apply this add-on once the cluster is up")

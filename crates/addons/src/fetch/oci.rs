@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use careen_components::remote::Url;
+use careen_components::remote::{NOT_TLS, Url};
 use careen_core::{Context, Failure, Result};
 
 use super::credentials::{Access, HINT};
@@ -45,7 +45,7 @@ impl Reference {
     }
 
     fn explain(&self, failure: Failure) -> Failure {
-        let may_be_plain = self.repository.scheme() == "https" && failure.to_string().contains("corrupt message");
+        let may_be_plain = self.repository.scheme() == "https" && failure.has_code(NOT_TLS);
         failure.hint(if may_be_plain { "for a registry without TLS, write oci+http://" } else { HINT })
     }
 

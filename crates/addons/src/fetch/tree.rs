@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use careen_components::sha256;
 use careen_core::{Failure, Result};
+use itertools::Itertools;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::MAX_BYTES;
@@ -59,9 +60,8 @@ pub(super) fn digest(root: &Path) -> Result<String> {
 
 /// The digest of what `sha256sum` would print for the files, in the order of their names.
 pub(crate) fn digest_of_files(files: &[(String, Vec<u8>)]) -> String {
-    let mut sums: Vec<_> = files.iter().map(|(name, content)| (name, sha256(content))).collect();
-    sums.sort();
-    super::digest_of(sums.iter().map(|(name, sum)| format!("{sum}  {name}\n")).collect::<String>().as_bytes())
+    let sums = files.iter().map(|(name, content)| (name, sha256(content))).sorted();
+    super::digest_of(sums.map(|(name, sum)| format!("{sum}  {name}\n")).collect::<String>().as_bytes())
 }
 
 pub(super) fn descend(root: &Path, sub_path: Option<&Path>) -> Result<PathBuf> {

@@ -143,7 +143,7 @@ impl Approver {
         Ok(Some(Prompt { name, digest, partial, statements, previous_source, need, addon }))
     }
 
-    async fn approval_of(&self, addon: &Value) -> Result<Option<Approval>> {
+    pub(super) async fn approval_of(&self, addon: &Value) -> Result<Option<Approval>> {
         Ok(Approval::find(&self.api, addon["metadata"]["name"].text()).await?.filter(|approval| approval.is_for(addon)))
     }
 
@@ -169,7 +169,7 @@ impl Approver {
             Result::<_>::Ok(live.filter(|live| is_first || !is_own(live)).map(|_| address.id.to_string()))
         };
         let taken: Vec<_> = try_join_all(shipped.map(look)).await?.into_iter().flatten().collect();
-        let text = format!("take over objects that exist: {}", list(taken.iter().cloned()));
+        let text = format!("take over objects that exist: {}", list(&taken));
         Ok((!taken.is_empty()).then_some(Statement { risk: Risk::Critical, text }))
     }
 
@@ -208,10 +208,8 @@ impl Approver {
         }
         self.require_held(needed).await?;
 
-        let save = async |spec: Value| {
-            let saved = self.api.overwrite(&address, &APPROVAL.object(metadata(None, name), "spec", spec)).await;
-            saved.with_context(|| format!("could not write {}", address.id))
-        };
+        let save =
+            async |spec| self.api.overwrite(&address, &APPROVAL.object(metadata(None, name), "spec", spec)).await;
         let (owner, before) = match Approval::find(&self.api, name).await? {
             Some(old) if old.is_for(addon) => (old.object, old.in_force.rules),
             stale => {
@@ -259,15 +257,14 @@ impl Approver {
         match review::refused(&self.api, &rules).await?.context("you may not ask what you may do")? {
             lacking if lacking.is_empty() => Ok(()),
             lacking => Err(Failure::new("you cannot grant what you do not hold, so nothing was granted")
-                .because(format!("you may not {}", list(lacking.iter().map(Rule::to_string))))
+                .because(format!("you may not {}", list(lacking)))
                 .hint("ask someone who holds these to approve it")),
         }
     }
 
     async fn write(&self, objects: &[Value]) -> Result<()> {
         for object in objects {
-            let address = roles::address_of(object);
-            self.api.overwrite(&address, object).await.with_context(|| format!("could not write {}", address.id))?;
+            self.api.overwrite(&roles::address_of(object), object).await?;
         }
         Ok(())
     }

@@ -11,20 +11,14 @@ use kube::api::{DynamicObject, PartialObjectMeta};
 use kube::runtime::{WatchStreamExt, watcher};
 
 use super::Approver;
-use super::resources::{ADDON, Approval, generation_of};
+use super::resources::{ADDON, generation_of};
 use super::status::{State, condition_of, is_observed};
 
 const LIMIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Automatic {
-    client: kube::Client,
-    reporter: Reporter,
-}
-
-impl Automatic {
-    pub(super) fn new(client: kube::Client, reporter: Reporter) -> Self {
-        Self { client, reporter }
-    }
+    pub client: kube::Client,
+    pub reporter: Reporter,
 }
 
 /// A request is in the status, so every change counts.
@@ -45,7 +39,7 @@ impl Reconciler for Automatic {
             return Ok(None);
         }
         // The author vouched for the source as it was. If it comes to want more by itself, that is for a person.
-        let earlier = Approval::find(&approver.api, name).await?.filter(|approval| approval.is_for(&addon));
+        let earlier = approver.approval_of(&addon).await?;
         let signed = earlier.as_ref().map(|approval| &approval.object["spec"]);
         if signed.is_some_and(|spec| spec["addonGeneration"] == generation_of(&addon) && spec["partial"] != true) {
             return Ok(None);

@@ -43,7 +43,7 @@ pub(super) async fn converge(
 
 fn news(plan: &AddonPlan) -> Option<(&'static str, String)> {
     let AddonPlan { revision, source, changes, .. } = plan;
-    let changed = list(changes.iter().map(|change| change.object.to_string()));
+    let changed = list(changes.iter().map(|change| &change.object));
     Some(match plan.operation {
         Operation::None => return None,
         Operation::Repair if changes.is_empty() => return None,

@@ -69,9 +69,8 @@ impl Grant {
             describe(&Permissions { rules: self.rules.clone(), powers: self.powers.clone() }, borrowed);
         let handed_on = uncovered(&self.role_rules, &self.rules);
         // A rule over a named object reads as harmless, but here it is one of the add-on's own workloads or roles.
-        let names: BTreeSet<_> = handed_on.iter().map(Rule::to_string).collect();
-        if !names.is_empty() {
-            let text = format!("give its own pods what only its installer could do: {}", list(names));
+        if !handed_on.is_empty() {
+            let text = format!("give its own pods what only its installer could do: {}", list(handed_on));
             statements.insert(0, Statement { risk: Risk::Critical, text });
         }
         statements

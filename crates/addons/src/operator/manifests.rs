@@ -89,8 +89,7 @@ pub fn workload(
 /// Where nodes reach the API server: the endpoint that they join by, or else the first behind its Service.
 pub async fn direct_address(client: kube::Client) -> Result<String> {
     let api = Api::new(client);
-    let info =
-        api.get_if_allowed(&Address::of(ObjectId::new("", "ConfigMap", Some("kube-public"), "cluster-info"))).await?;
+    let info = api.get_if_allowed(&Address::core("ConfigMap", Some("kube-public"), "cluster-info")).await?;
     let kubeconfig: Value = yaml::from_str(info.unwrap_or_default()["data"]["kubeconfig"].text()).unwrap_or_default();
     if let Some(server) = kubeconfig["clusters"][0]["cluster"]["server"].as_str() {
         return Ok(server.to_owned());

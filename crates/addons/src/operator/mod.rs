@@ -60,7 +60,7 @@ pub async fn run(controller: &Controller, components: Settings) -> Result<()> {
 pub async fn run_approver(controller: &Controller) -> Result<()> {
     let work = async {
         require_installation(controller).await?;
-        let approver = approver::Automatic::new(controller.client.clone(), controller.reporter.clone());
+        let approver = approver::Automatic { client: controller.client.clone(), reporter: controller.reporter.clone() };
         controller.work(approver, approver::requests(controller.client.clone())).await
     };
     controller.run("careen-approver", work).await

@@ -84,7 +84,7 @@ pub(super) fn objects_read_by(addon: &Addon) -> Vec<Address> {
     let credentials = source.credentials.as_ref().and_then(|credentials| credentials.secret.as_ref());
     let named =
         [("ConfigMap", source.config_map.as_ref()), ("Secret", source.secret.as_ref()), ("Secret", credentials)];
-    let address = |kind, name: &ObjectName| Address::of(ObjectId::new("", kind, Some(&name.namespace), &name.name));
+    let address = |kind, name: &ObjectName| Address::core(kind, Some(&name.namespace), &name.name);
     named.into_iter().filter_map(|(kind, name)| Some(address(kind, name?))).collect()
 }
 

@@ -9,14 +9,10 @@ use serde_json::{Value, json};
 
 use super::grant::narrowed;
 use super::{ACCOUNT, NAMESPACE};
+use crate::Rule;
 use crate::api::{Api, version_of};
 use crate::object::{Address, Fields, ObjectId, RBAC};
-use crate::permissions::{by_namespace, namespaces, service_account};
-use crate::{Permissions, Rule};
-
-fn objects(rules: BTreeSet<Rule>, name: &str, subject: &Subject) -> Vec<Value> {
-    Permissions { rules, ..Permissions::default() }.roles_and_bindings(name, subject)
-}
+use crate::permissions::{by_namespace, namespaces, roles_and_bindings, service_account};
 
 pub(super) fn operator() -> Subject {
     service_account(NAMESPACE, ACCOUNT)
@@ -41,20 +37,20 @@ fn bookkeeping_rules(user: &str) -> BTreeSet<Rule> {
 }
 
 fn impersonation(kind: &str, namespace: Option<&str>, name: &str) -> BTreeSet<Rule> {
-    [Rule::on(&Address::of(ObjectId::new("", kind, namespace, name)), "impersonate")].into()
+    [Rule::on(&Address::core(kind, namespace, name), "impersonate")].into()
 }
 
 /// Gives `user` exactly `rules`, and lets the operator act as that user.
 pub(super) fn for_user(user: &str, rules: &BTreeSet<Rule>) -> Vec<Value> {
     let subject = Subject { api_group: Some(RBAC.into()), kind: "User".into(), name: user.into(), namespace: None };
-    let own = objects(rules | &bookkeeping_rules(user), user, &subject);
-    [own, objects(impersonation("User", None, user), &format!("{user}:impersonate"), &operator())].concat()
+    let own = roles_and_bindings(&(rules | &bookkeeping_rules(user)), user, &subject);
+    [own, roles_and_bindings(&impersonation("User", None, user), &format!("{user}:impersonate"), &operator())].concat()
 }
 
 /// Lets the operator act as an account.
 pub(super) fn for_account(account: &ObjectName) -> Vec<Value> {
     let rule = impersonation("ServiceAccount", Some(&account.namespace), &account.name);
-    objects(rule, &format!("careen:impersonate:{}", account.name), &operator())
+    roles_and_bindings(&rule, &format!("careen:impersonate:{}", account.name), &operator())
 }
 
 /// All that someone must hold to write `objects`.

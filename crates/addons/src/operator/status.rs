@@ -12,7 +12,7 @@ use super::resources::{generation_of, uid_of};
 use super::{ACCOUNT, resources::Kind};
 use crate::COMMAND_HINT;
 use crate::api::{Api, unless};
-use crate::object::{Address, Fields, ObjectId, metadata};
+use crate::object::{Address, Fields, metadata};
 
 /// The reason of the `Ready` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -118,7 +118,7 @@ impl StatusWriter<'_> {
         let id = self.address().id;
         self.reporter.note(format!("{id}: {reason}: {message}"));
         let event = status::event(&self.object, ACCOUNT, is_warning, reason, message);
-        let events = Address::of(ObjectId::new("", "Event", id.namespace.as_deref().or(Some("default")), ""));
+        let events = Address::core("Event", id.namespace.as_deref().or(Some("default")), "");
         drop(self.api.create(&events.collection(), &event).await);
     }
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::borrowed::{Borrowed, read_roles_behind};
 pub(crate) use self::needs::needed;
 pub use self::powers::{Power, PowerKind};
-pub(crate) use self::roles::{binding, by_namespace, namespaces, service_account};
+pub(crate) use self::roles::{binding, by_namespace, namespaces, roles_and_bindings, service_account};
 pub use self::rule::Rule;
 pub(crate) use self::rule::{rule_for, uncovered};
 pub use self::words::{Risk, Statement};

@@ -2,38 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use careen_api::addon::ObjectName;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use serde_json::{Value, json};
 
-use super::{Permissions, Rule};
-use crate::object::{Fields, RBAC, SYSTEM_NAMESPACES, metadata};
-use crate::store;
+use super::Rule;
+use crate::object::{Fields, RBAC, metadata};
 
-impl Permissions {
-    /// A ClusterRole, a Role for each namespace, and their bindings to `subject`, all called `name`.
-    /// The namespaces must exist.
-    pub(crate) fn roles_and_bindings(&self, name: &str, subject: &Subject) -> Vec<Value> {
-        let mut objects = Vec::new();
-        for (namespace, rules) in by_namespace(&self.rules) {
-            let (metadata, rules) = (metadata(namespace, name), Some(rules));
-            let role = match namespace {
-                Some(_) => json!(Role { metadata, rules }),
-                None => json!(ClusterRole { metadata, rules, aggregation_rule: None }),
-            };
-            let binding = binding(namespace, role["kind"].text(), name, subject);
-            objects.extend([role, binding]);
-        }
-        objects
+/// A ClusterRole, a Role for each namespace, and their bindings to `subject`, all called `name`.
+/// The namespaces must exist.
+pub(crate) fn roles_and_bindings(rules: &BTreeSet<Rule>, name: &str, subject: &Subject) -> Vec<Value> {
+    let mut objects = Vec::new();
+    for (namespace, rules) in by_namespace(rules) {
+        let (metadata, rules) = (metadata(namespace, name), Some(rules));
+        let role = match namespace {
+            Some(_) => json!(Role { metadata, rules }),
+            None => json!(ClusterRole { metadata, rules, aggregation_rule: None }),
+        };
+        let binding = binding(namespace, role["kind"].text(), name, subject);
+        objects.extend([role, binding]);
     }
-
-    /// With the namespaces first, since a Role cannot be made before its own.
-    pub(crate) fn grant_to_account(&self, addon: &str, account: &ObjectName) -> Vec<Value> {
-        let namespaces = namespaces(&self.rules).into_iter().filter(|namespace| !SYSTEM_NAMESPACES.contains(namespace));
-        let subject = service_account(&account.namespace, &account.name);
-        let roles = self.roles_and_bindings(&format!("careen:addon:{addon}"), &subject);
-        namespaces.map(|namespace| store::namespace_object(namespace).1).chain(roles).collect()
-    }
+    objects
 }
 
 pub(crate) fn service_account(namespace: &str, name: &str) -> Subject {

@@ -1,8 +1,10 @@
 //! Permissions in plain words. Each statement goes on from "It can".
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use self::Risk::{Critical, High, Low, Medium};
@@ -159,10 +161,8 @@ fn of_rules(mut rules: BTreeSet<&Rule>) -> Vec<Statement> {
     }
     let objects = grouped(named.iter().map(|rule| (&rule.resource, full_name(rule))));
     if !objects.is_empty() {
-        let mut counts: Vec<_> =
-            objects.iter().map(|(resource, names)| (usize::MAX - names.len(), resource, names)).collect();
-        counts.sort();
-        let counted = counts.iter().map(|(_, resource, names)| match names.first().filter(|_| names.len() == 1) {
+        let most_first = objects.iter().sorted_by_key(|(_, names)| Reverse(names.len()));
+        let counted = most_first.map(|(resource, names)| match names.first().filter(|_| names.len() == 1) {
             Some(name) => format!("{resource} {name}"),
             None => format!("{} {resource}", names.len()),
         });
@@ -172,7 +172,7 @@ fn of_rules(mut rules: BTreeSet<&Rule>) -> Vec<Statement> {
 }
 
 fn of_powers(kind: PowerKind, powers: &BTreeSet<&Power>) -> Statement {
-    let details = list(powers.iter().map(|power| power.detail.clone()));
+    let details = list(powers.iter().map(|power| &power.detail));
     let has = |test: fn(&str) -> bool| powers.iter().any(|power| test(&power.detail));
     let unless = |is_critical: bool, risk| if is_critical { Critical } else { risk };
     let requests = || {
@@ -247,11 +247,11 @@ fn subject(rule: &Rule) -> String {
 }
 
 fn full_name(rule: &Rule) -> String {
-    rule.namespace.iter().chain(&rule.name).map(String::as_str).collect::<Vec<_>>().join("/")
+    rule.namespace.iter().chain(&rule.name).join("/")
 }
 
-pub(crate) fn list(items: impl IntoIterator<Item = String>) -> String {
-    in_order(items.into_iter().collect::<BTreeSet<_>>().into_iter().collect())
+pub(crate) fn list(items: impl IntoIterator<Item: ToString>) -> String {
+    in_order(items.into_iter().map(|item| item.to_string()).sorted().dedup().collect())
 }
 
 fn in_order(mut items: Vec<String>) -> String {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use careen_core::{Failure, Result};
+use itertools::Itertools;
 use jiff::Timestamp;
 use kube::core::Status;
 use serde_json::Value;
@@ -97,7 +98,6 @@ impl Batch {
     fn plan(&self, release: Release, observed: ObservedAddon) -> Result<AddonPlan> {
         let (operation, mut closing) = self.next_record(&release);
         let events = hook_events(operation, &closing.current);
-        let known: BTreeMap<_, _> = release.past.inventory().iter().map(|entry| (&entry.address.id, entry)).collect();
         let (mut changes, mut settled, mut unchanged, mut refusals) = (Vec::new(), Vec::new(), 0, Vec::new());
         if observed.lacks_namespace {
             let object = store::namespace_object(&release.settings.namespace).0.id;
@@ -105,14 +105,9 @@ impl Batch {
         }
         for (object, seen) in release.objects.iter().zip(observed.objects) {
             let actions = match &object.hook {
-                Some(hook) => self.hook_actions(
-                    &release,
-                    object,
-                    &seen,
-                    events.iter().filter(|event| hook.events.contains(event)),
-                ),
+                Some(_) => self.hook_actions(&release, object, &seen, &events),
                 None if release.goal == Goal::Remove => continue,
-                None => self.action(&release, object, &seen, known.get(object.id()).copied()).map(Vec::from_iter),
+                None => self.action(&release, object, &seen).map(Vec::from_iter),
             };
             match actions {
                 Err(refusal) => refusals.push(refusal),
@@ -125,8 +120,10 @@ impl Batch {
                 Ok(actions) => changes.extend(actions.into_iter().map(|action| self.write(action, object, &seen))),
             }
         }
-        if !refusals.is_empty() {
-            return Err(together(refusals).within(format!("{} cannot be applied", release.name)));
+        if let Some(first) = refusals.first() {
+            // All of them, with the first one's kind, code and hint.
+            let all = Failure { chain: vec![refusals.iter().join("\n")], ..first.clone() };
+            return Err(all.within(format!("{} cannot be applied", release.name)));
         }
 
         let mut inventory: BTreeMap<_, _> =
@@ -213,14 +210,9 @@ impl Batch {
         )
     }
 
-    fn hook_actions<'a>(
-        &self,
-        release: &Release,
-        object: &Object,
-        seen: &Seen,
-        events: impl Iterator<Item = &'a String>,
-    ) -> Result<Vec<Action>> {
-        let actions: Vec<_> = events.map(|event| Action::Hook { event: event.clone() }).collect();
+    fn hook_actions(&self, release: &Release, object: &Object, seen: &Seen, events: &[String]) -> Result<Vec<Action>> {
+        let due = events.iter().filter(|event| object.hook.as_ref().is_some_and(|hook| hook.events.contains(event)));
+        let actions: Vec<_> = due.map(|event| Action::Hook { event: event.clone() }).collect();
         if !actions.is_empty() {
             self.check_owner(release, object, seen)?;
             self.check_trial(object, seen)?;
@@ -229,11 +221,11 @@ impl Batch {
     }
 
     /// `None` if the object is as it should be.
-    fn action(&self, release: &Release, object: &Object, seen: &Seen, entry: Option<&Entry>) -> Result<Option<Action>> {
+    fn action(&self, release: &Release, object: &Object, seen: &Seen) -> Result<Option<Action>> {
         let id = object.id();
         let Some(live) = &seen.live else {
             // A Job may delete itself when it is done.
-            let has_run = id.is_job() && entry.is_some_and(|entry| entry.applied.as_ref() == Some(&object.digest));
+            let has_run = id.is_job() && seen.was_applied;
             return self.check_trial(object, seen).map(|()| (!has_run).then_some(Action::Create));
         };
         self.check_owner(release, object, seen)?;
@@ -254,10 +246,7 @@ impl Batch {
         let differs = match &seen.trial {
             Trial::NotNeeded => false,
             Trial::Accepted(result) => !diff::is_same(live, result),
-            Trial::Refused(_) => {
-                entry.is_none_or(|entry| entry.applied.as_ref() != Some(&object.digest))
-                    || !diff::is_same(live, &diff::estimate(live, &seen.body))
-            }
+            Trial::Refused(_) => !seen.was_applied || !diff::is_same(live, &diff::estimate(live, &seen.body)),
         };
         let is_own = live.owner() == Some(&release.name);
         let must_run_again = id.is_job() && is_own && (differs || health::check(object, live).is_err());
@@ -365,11 +354,4 @@ fn refusal(object: &Object, status: &Status) -> Failure {
         reason.splice(LONGEST_REASON / 2..reason.len() - LONGEST_REASON / 2, " ... ".chars());
     }
     Failure::new(format!("{}: {}: {}", object.origin, object.id(), String::from_iter(reason)))
-}
-
-/// All of an add-on's refusals, with the first one's kind, code and hint.
-fn together(refusals: Vec<Failure>) -> Failure {
-    let lines: Vec<_> = refusals.iter().map(Failure::to_string).collect();
-    let first = refusals.into_iter().next().unwrap_or_else(|| Failure::new(""));
-    Failure { chain: vec![lines.join("\n")], ..first }
 }

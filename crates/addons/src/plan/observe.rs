@@ -34,6 +34,8 @@ pub(super) struct Seen {
     /// What would be sent.
     pub body: Value,
     pub live: Option<Value>,
+    /// The record says that this very body was applied.
+    pub was_applied: bool,
     pub trial: Trial,
 }
 
@@ -89,12 +91,12 @@ async fn lacks_namespace(api: &Api, release: &Release) -> Result<bool> {
 }
 
 async fn observe_object(api: &Api, release: &Release, object: &Object, entry: Option<&Entry>) -> Result<Seen> {
-    let mut seen = Seen { body: object.body.clone(), live: None, trial: Trial::NotNeeded };
+    let was_applied = entry.is_some_and(|entry| entry.applied.as_ref() == Some(&object.digest));
+    let mut seen = Seen { body: object.body.clone(), live: None, was_applied, trial: Trial::NotNeeded };
     if release.goal == Goal::Remove && object.hook.is_none() {
         return Ok(seen);
     }
     seen.live = api.get(&object.address).await?;
-    let was_applied = entry.is_some_and(|entry| entry.applied.as_ref() == Some(&object.digest));
     let is_known = match &seen.live {
         _ if object.hook.is_some() => seen.live.is_some() || release.is_current(),
         Some(live) => {

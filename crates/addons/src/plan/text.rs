@@ -2,12 +2,14 @@
 
 use std::fmt;
 
+use itertools::Itertools;
+
 use super::{Action, AddonPlan, Change, Operation, Plan};
 use crate::Statement;
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.addons.iter().map(AddonPlan::to_string).collect::<Vec<_>>().join("\n"))
+        f.write_str(&self.addons.iter().join("\n"))
     }
 }
 

@@ -6,12 +6,10 @@ use std::path::{Path, PathBuf};
 use careen_api::addon::read_manifests;
 use careen_api::{input, yaml};
 use careen_core::{Failure, Result};
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::{Rendered, Renderer, Target, output_of};
+use super::{Rendered, output_of};
 use crate::fetch::{Files, tree};
 use crate::object::Fields;
 use crate::{FetchPolicy, MAX_BYTES, bad_input};
@@ -22,7 +20,7 @@ const LOADED: &str = "resources bases components crds configurations path paths 
     patchesStrategicMerge targetFilePath generators transformers validators";
 const PLUGIN_LISTS: [&str; 3] = ["generators", "transformers", "validators"];
 
-pub(super) struct Kustomize {
+pub(crate) struct Kustomize {
     program: PathBuf,
     files: Files,
     policy: FetchPolicy,
@@ -35,26 +33,21 @@ impl Kustomize {
         }
         Ok(Self { program, files, policy })
     }
-}
 
-impl Renderer for Kustomize {
-    fn render<'a>(&'a self, _: &'a Target<'a>) -> BoxFuture<'a, Result<Vec<Rendered>>> {
-        async move {
-            let mut command = Command::new(&self.program);
-            command.args(["build", "."]).current_dir(&self.files.root).envs(self.policy.proxy_variables());
-            if self.policy.offline {
-                // SSH uses no proxy, and git's own setting of one holds over the variables.
-                command.env("GIT_ALLOW_PROTOCOL", "file:http:https");
-                command.env("GIT_CONFIG_PARAMETERS", "'http.proxy=http://127.0.0.1:0'");
-            }
-            let output = output_of(&mut command).await.map_err(|failure| match self.policy.offline {
-                true => failure.hint("CAREEN_OFFLINE is set, so a kustomization can load nothing from other hosts"),
-                false => failure,
-            })?;
-            let manifests = read_manifests("kustomize's output", output.into_bytes()).map_err(bad_input)?;
-            Ok(manifests.into_iter().map(Rendered::from).collect())
+    pub(super) async fn render(&self) -> Result<Vec<Rendered>> {
+        let mut command = Command::new(&self.program);
+        command.args(["build", "."]).current_dir(&self.files.root).envs(self.policy.proxy_variables());
+        if self.policy.offline {
+            // SSH uses no proxy, and git's own setting of one holds over the variables.
+            command.env("GIT_ALLOW_PROTOCOL", "file:http:https");
+            command.env("GIT_CONFIG_PARAMETERS", "'http.proxy=http://127.0.0.1:0'");
         }
-        .boxed()
+        let output = output_of(&mut command).await.map_err(|failure| match self.policy.offline {
+            true => failure.hint("CAREEN_OFFLINE is set, so a kustomization can load nothing from other hosts"),
+            false => failure,
+        })?;
+        let manifests = read_manifests("kustomize's output", output.into_bytes()).map_err(bad_input)?;
+        Ok(manifests.into_iter().map(Rendered::from).collect())
     }
 }
 

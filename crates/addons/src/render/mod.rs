@@ -4,17 +4,15 @@ mod helm;
 mod kustomize;
 mod lookups;
 mod normalize;
-mod plain;
 mod repeats;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Stdio;
 
-use careen_api::addon::{Addon, Manifest};
-use careen_components::{Cache, Program, run_program};
+use careen_api::addon::{Addon, Manifest, is_manifest_name, read_manifest_files};
+use careen_components::{Cache, Program, blocking, run_program};
 use careen_core::{Failure, Reporter, Result};
-use futures::future::BoxFuture;
 use tokio::process::Command;
 
 pub(crate) use self::lookups::Lookups;
@@ -22,7 +20,7 @@ use crate::api::Api;
 use crate::fetch::{Files, tree};
 use crate::object::{Hook, Object};
 use crate::release::Past;
-use crate::{Catalog, FetchPolicy, MAX_BYTES, with_command_hint};
+use crate::{Catalog, FetchPolicy, MAX_BYTES, bad_input, with_command_hint};
 
 /// Where an add-on is going.
 pub(crate) struct Target<'a> {
@@ -46,17 +44,22 @@ impl From<Manifest> for Rendered {
     }
 }
 
-pub(crate) trait Renderer: Send + Sync {
-    fn render<'a>(&'a self, target: &'a Target<'a>) -> BoxFuture<'a, Result<Vec<Rendered>>>;
+pub(crate) enum Renderer {
+    /// A manifest, or the manifests below a folder.
+    Plain(Files),
+    Kustomize(kustomize::Kustomize),
+    Helm(Box<helm::Helm>),
+}
 
-    /// The last revision of what another tool installed from the same source, if this add-on takes that over.
-    fn predecessor<'a>(&'a self, _target: &'a Target<'a>) -> BoxFuture<'a, Result<Option<u32>>> {
-        Box::pin(async { Ok(None) })
+impl Renderer {
+    /// The last revision of the Helm release that the add-on takes over, if there is one.
+    pub(crate) async fn predecessor(&self, target: &Target<'_>) -> Result<Option<u32>> {
+        if let Self::Helm(helm) = self { helm.revision_in_helm(target).await } else { Ok(None) }
     }
 
-    /// For a renderer whose output can be random: a digest of all else that `objects` depend on.
-    fn inputs(&self, _target: &Target<'_>, _objects: &[Object]) -> Option<String> {
-        None
+    /// For a chart, whose output can be random: a digest of all else that `objects` depend on.
+    fn inputs(&self, target: &Target<'_>, objects: &[Object]) -> Option<String> {
+        if let Self::Helm(helm) = self { helm.inputs(target, objects) } else { None }
     }
 }
 
@@ -68,10 +71,10 @@ pub(crate) async fn choose(
     cache: &Cache,
     scratch: &Path,
     reporter: &Reporter,
-) -> Result<Box<dyn Renderer>> {
+) -> Result<Renderer> {
     let asked = &addon.spec.render;
     if asked.plain.is_some() {
-        return Ok(Box::new(plain::Plain(files)));
+        return Ok(Renderer::Plain(files));
     }
     if [helm::CHART_FILE].iter().chain(&kustomize::FILE_NAMES).any(|name| files.root.ends_with(name))
         && files.root.is_file()
@@ -88,13 +91,13 @@ pub(crate) async fn choose(
         (settings, None) if is_chart => {
             let program = cache.program(Program::Helm, reporter).await?;
             let settings = settings.clone().unwrap_or_default();
-            Ok(Box::new(helm::Helm::new(program, &files, settings, policy, scratch).await?))
+            Ok(Renderer::Helm(helm::Helm::new(program, &files, settings, policy, scratch).await?.into()))
         }
         _ if is_kustomization => {
             let program = cache.program(Program::Kustomize, reporter).await?;
-            Ok(Box::new(kustomize::Kustomize::new(program, files, policy)?))
+            Ok(Renderer::Kustomize(kustomize::Kustomize::new(program, files, policy)?))
         }
-        _ => Ok(Box::new(plain::Plain(files))),
+        _ => Ok(Renderer::Plain(files)),
     }
 }
 
@@ -107,7 +110,7 @@ pub(crate) struct Rendition {
 }
 
 impl Rendition {
-    fn new(objects: Vec<Object>, renderer: &dyn Renderer, target: &Target<'_>, lookups: &Lookups) -> Self {
+    fn new(objects: Vec<Object>, renderer: &Renderer, target: &Target<'_>, lookups: &Lookups) -> Self {
         let found = lookups.digest(target.name, &objects).map(|digest| format!("+{digest}")).unwrap_or_default();
         let inputs = renderer.inputs(target, &objects).map(|own| own + &found);
         Self { objects, inputs, lookups: lookups.paths() }
@@ -115,7 +118,7 @@ impl Rendition {
 }
 
 /// The stored objects, if nothing that they were made from has changed.
-async fn unchanged(renderer: &dyn Renderer, target: &Target<'_>) -> Option<Rendition> {
+async fn unchanged(renderer: &Renderer, target: &Target<'_>) -> Option<Rendition> {
     let (current, stored) = (&target.past.record()?.current, target.past.objects.as_ref()?);
     current.inputs.as_ref()?.strip_prefix(&renderer.inputs(target, stored)?)?;
     let lookups = Lookups::default();
@@ -126,16 +129,30 @@ async fn unchanged(renderer: &dyn Renderer, target: &Target<'_>) -> Option<Rendi
     Some(Rendition::new(stored.clone(), renderer, target, &lookups)).filter(|same| same.inputs == current.inputs)
 }
 
-pub(crate) async fn render(renderer: &dyn Renderer, target: &Target<'_>) -> Result<Rendition> {
+pub(crate) async fn render(renderer: &Renderer, target: &Target<'_>) -> Result<Rendition> {
     if let Some(stored) = unchanged(renderer, target).await {
         return Ok(stored);
     }
-    let objects = normalize::objects(renderer.render(target).await?, target)?;
+    let rendered = match renderer {
+        Renderer::Plain(files) => read_plain(files.clone()).await?,
+        Renderer::Kustomize(kustomize) => kustomize.render().await?,
+        Renderer::Helm(helm) => helm.render(target).await?,
+    };
+    let objects = normalize::objects(rendered, target)?;
     if objects.is_empty() {
         let hint = format!("to delete all that it installed, run `careen addon remove {}`", target.name);
         return Err(with_command_hint(Failure::bad_input("it has no objects"), hint));
     }
     Ok(Rendition::new(objects, renderer, target, target.lookups))
+}
+
+async fn read_plain(files: Files) -> Result<Vec<Rendered>> {
+    blocking(move || {
+        let found = tree::read_all(&files.root, |name| name.starts_with('.'), is_manifest_name)?;
+        let named = found.into_iter().map(|(path, content)| (files.name_of(&path), content));
+        Ok(read_manifest_files(named).map_err(bad_input)?.into_iter().map(Rendered::from).collect())
+    })
+    .await
 }
 
 /// A renderer that fails has been given bad files.

@@ -1,5 +1,6 @@
 //! Lists in a pod's spec that repeat a key. kubectl and Helm take them, and a server-side apply does not.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::object::Fields;
@@ -26,9 +27,7 @@ fn with_list(holder: &mut Value, field: &str, change: fn(&mut Vec<Value>)) {
 }
 
 fn drop_copies(items: &mut Vec<Value>) {
-    for item in std::mem::take(items) {
-        items.extend(Some(item).filter(|item| !items.contains(item)));
-    }
+    *items = items.iter().unique().cloned().collect();
 }
 
 fn merge_aliases(aliases: &mut Vec<Value>) {
@@ -52,9 +51,8 @@ fn keep_last_values(variables: &mut Vec<Value>) {
             later[..=next].iter_mut().filter_map(|variable| variable.get_mut("value")).filter(|it| it.is_string())
         {
             // `$$` stands for a plain `$`.
-            let pieces =
-                value.text().split("$$").map(|it| it.replace(&format!("$({name})"), &format!("$({new_name})")));
-            let text = Vec::from_iter(pieces).join("$$");
+            let renamed = |piece: &str| piece.replace(&format!("$({name})"), &format!("$({new_name})"));
+            let text = value.text().split("$$").map(renamed).join("$$");
             is_used |= *value != text;
             *value = text.into();
         }

@@ -34,7 +34,7 @@ pub(super) async fn matching(api: &Api, namespace: &str, selector: &Value, catal
     };
     let selector: Result<Selector> = parse();
     let selector = selector.context("clusterSelector").map_err(State::Invalid.for_failure())?;
-    let secret = |name: &str| Address::of(ObjectId::new("", "Secret", Some(namespace), name));
+    let secret = |name: &str| Address::core("Secret", Some(namespace), name);
     let secrets = api.read(&format!("{}?labelSelector={NAME_LABEL}", secret("").collection()), METADATA_ONLY).await;
     let secrets = unless(403, secrets).context("could not list the kubeconfigs")?.ok_or_else(|| {
         State::WaitingForApproval.because(format!(
@@ -79,9 +79,8 @@ impl Target {
         let reach = async {
             let installer = Installer::new(kubeconfig.client(policy).await?);
             // A Service made any earlier could take the API's own address.
-            let service =
-                installer.api.get(&Address::of(ObjectId::new("", "Service", Some("default"), "kubernetes"))).await?;
-            let system = installer.api.get(&Address::of(ObjectId::new("", "Namespace", None, "kube-system"))).await?;
+            let service = installer.api.get(&Address::core("Service", Some("default"), "kubernetes")).await?;
+            let system = installer.api.get(&Address::core("Namespace", None, "kube-system")).await?;
             let uid = uid_of(&service.and(system).context("its API server is still starting")?).to_owned();
             Ok((installer, uid))
         };

@@ -10,26 +10,23 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use careen_api::addon::{self, read_manifests};
-use careen_components::{archive, sha256};
+use careen_components::{archive, blocking, sha256};
 use careen_core::Result;
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use serde_json::json;
 use tokio::process::Command;
 
 use self::values::Values;
-use self::view::View;
-use super::{Rendered, Renderer, Target, output_of};
+use super::{Rendered, Target, output_of};
 use crate::catalog::defined_by;
 use crate::fetch::{Files, private_folder, tree, with_dependencies};
 use crate::object::{Fields, Object, split_api_version};
-use crate::{Catalog, FetchPolicy, MAX_BYTES, bad_input, blocking};
+use crate::{Catalog, FetchPolicy, MAX_BYTES, bad_input};
 
 pub(super) const CHART_FILE: &str = "Chart.yaml";
 /// Helm renders the deepest template first, and no subchart's is this deep.
 const FIRST_TEMPLATE_DEPTH: usize = 64;
 
-pub(super) struct Helm {
+pub(crate) struct Helm {
     program: PathBuf,
     chart: PathBuf,
     release: Option<String>,
@@ -43,7 +40,7 @@ pub(super) struct Helm {
 /// What `lookup` and `.Capabilities` see.
 enum Sight<'a> {
     Kinds(&'a Catalog),
-    KindsAndObjects(&'a View),
+    KindsAndObjects(&'a Catalog),
 }
 
 impl Helm {
@@ -84,8 +81,8 @@ impl Helm {
                 command.args(catalog.api_versions(|_| true).iter().map(|version| format!("--api-versions={version}")));
                 None
             }
-            Sight::KindsAndObjects(view) => {
-                let (kubeconfig, server) = view.serve().await?;
+            Sight::KindsAndObjects(catalog) => {
+                let (kubeconfig, server) = view::start(target, catalog).await?;
                 fs_err::write(home.path().join("kubeconfig"), kubeconfig)?;
                 command.args(["--kubeconfig=kubeconfig", "--dry-run=server", "--disable-openapi-validation"]);
                 command.args(["--qps=1000", "--burst-limit=1000"]);
@@ -125,11 +122,11 @@ impl Helm {
         .await
     }
 
-    async fn render_all(&self, target: &Target<'_>) -> Result<Vec<Rendered>> {
+    pub(super) async fn render(&self, target: &Target<'_>) -> Result<Vec<Rendered>> {
         let (is_upgrade, mut catalog) = (target.past.is_installed(), target.catalog.clone());
         if self.text.contains("lookup") && !catalog.is_assumed {
             self.learn_own_kinds(target, &mut catalog).await?;
-            return self.template(target, Sight::KindsAndObjects(&View::new(target, &catalog)), is_upgrade).await;
+            return self.template(target, Sight::KindsAndObjects(&catalog), is_upgrade).await;
         }
         let draft = self.template(target, Sight::Kinds(&catalog), is_upgrade).await?;
         // Helm installs crds/ before it renders the templates.
@@ -164,19 +161,9 @@ impl Helm {
         draft.iter().filter(is_seen).for_each(|one| catalog.learn(&one.manifest.value));
         Ok(())
     }
-}
-
-impl Renderer for Helm {
-    fn render<'a>(&'a self, target: &'a Target<'a>) -> BoxFuture<'a, Result<Vec<Rendered>>> {
-        self.render_all(target).boxed()
-    }
-
-    fn predecessor<'a>(&'a self, target: &'a Target<'a>) -> BoxFuture<'a, Result<Option<u32>>> {
-        self.revision_in_helm(target).boxed()
-    }
 
     /// Of the cluster, only what the chart could ask about counts, and not the kinds that it brings itself.
-    fn inputs(&self, target: &Target<'_>, objects: &[Object]) -> Option<String> {
+    pub(super) fn inputs(&self, target: &Target<'_>, objects: &[Object]) -> Option<String> {
         let own: BTreeSet<_> = objects.iter().filter_map(|object| Some(defined_by(&object.body)?.0)).collect();
         let served: BTreeSet<_> = objects
             .iter()

@@ -9,7 +9,7 @@ use crate::render::{Target, normalize};
 
 impl Helm {
     /// Helm's last revision, if the chart's objects in the cluster are still that release's.
-    pub(super) async fn revision_in_helm(&self, target: &Target<'_>) -> Result<Option<u32>> {
+    pub(crate) async fn revision_in_helm(&self, target: &Target<'_>) -> Result<Option<u32>> {
         let Some(api) = target.api.filter(|_| target.past.record().is_none()) else { return Ok(None) };
         let (name, secrets) = (self.release_name(target), format!("/api/v1/namespaces/{}/secrets", target.namespace));
         let selection = format!("{secrets}?labelSelector={}", escaped(&format!("owner=helm,name={name}")));
@@ -26,7 +26,7 @@ impl Helm {
             known => known.flatten().map(|(revision, _)| revision),
         };
         // A chart that cannot be rendered as a first install leaves only Helm's records to go by.
-        let Ok(draft) = self.render_all(target).await else { return Ok(revision) };
+        let Ok(draft) = self.render(target).await else { return Ok(revision) };
         for address in
             draft.iter().filter_map(|it| normalize::locate(&it.manifest.value, target.catalog, target.namespace).ok())
         {

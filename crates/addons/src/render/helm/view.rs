@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use careen_core::{Context, Result};
 use careen_kube::controller::server::{Reply, serve};
+use careen_kube::version_path;
 use http::request::Parts;
 use http::{Method, StatusCode};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
@@ -20,45 +21,42 @@ use tokio::task::JoinSet;
 
 use crate::Catalog;
 use crate::api::Api;
-use crate::object::{api_version, group_path};
+use crate::object::api_version;
 use crate::render::{Lookups, Target};
 
 /// Far longer than a lookup may take, so that its own failure is the one that is seen.
 const REQUEST_LIMIT: Duration = Duration::from_mins(10);
 const NOT_FOUND: &str = r#"{"apiVersion":"v1","kind":"Status","status":"Failure","reason":"NotFound","code":404}"#;
 
-#[derive(Clone)]
-pub(super) struct View {
+struct View {
+    prefix: String,
     /// By path.
-    discovery: Arc<BTreeMap<String, Value>>,
+    discovery: BTreeMap<String, Value>,
     api: Option<Api>,
     lookups: Lookups,
 }
 
+/// Gives a kubeconfig, and the server, which stops when it is dropped.
+pub(super) async fn start(target: &Target<'_>, catalog: &Catalog) -> Result<(String, JoinSet<()>)> {
+    // Helm sends no token without TLS, so other users of this machine are kept out by a secret path.
+    let mut secret = [0; 16];
+    aws_lc_rs::rand::fill(&mut secret).ok().context("no random numbers are available")?;
+    let prefix = format!("/{}", hex::encode(secret));
+    let listener = TcpListener::bind("127.0.0.1:0").await.context("could not listen on loopback for Helm")?;
+    let kubeconfig = json!({
+        "current-context": "view",
+        "clusters": [{"name": "view", "cluster": {"server": format!("http://{}{prefix}", listener.local_addr()?)}}],
+        "contexts": [{"name": "view", "context": {"cluster": "view"}}],
+    });
+    let (api, lookups, mut server) = (target.api.cloned(), target.lookups.clone(), JoinSet::new());
+    let view = Arc::new(View { prefix, discovery: discovery(catalog), api, lookups });
+    server.spawn(serve(listener, REQUEST_LIMIT, move |request| view.clone().answer(request)));
+    Ok((kubeconfig.to_string(), server))
+}
+
 impl View {
-    pub(super) fn new(target: &Target<'_>, catalog: &Catalog) -> Self {
-        Self { discovery: Arc::new(discovery(catalog)), api: target.api.cloned(), lookups: target.lookups.clone() }
-    }
-
-    /// Gives a kubeconfig, and the server, which stops when it is dropped.
-    pub(super) async fn serve(&self) -> Result<(String, JoinSet<()>)> {
-        // Helm sends no token without TLS, so other users of this machine are kept out by a secret path.
-        let mut secret = [0; 16];
-        aws_lc_rs::rand::fill(&mut secret).ok().context("no random numbers are available")?;
-        let prefix = format!("/{}", hex::encode(secret));
-        let listener = TcpListener::bind("127.0.0.1:0").await.context("could not listen on loopback for Helm")?;
-        let kubeconfig = json!({
-            "current-context": "view",
-            "clusters": [{"name": "view", "cluster": {"server": format!("http://{}{prefix}", listener.local_addr()?)}}],
-            "contexts": [{"name": "view", "context": {"cluster": "view"}}],
-        });
-        let (view, mut server) = (self.clone(), JoinSet::new());
-        server.spawn(serve(listener, REQUEST_LIMIT, move |request| view.clone().answer(prefix.clone(), request)));
-        Ok((kubeconfig.to_string(), server))
-    }
-
-    async fn answer(self, prefix: String, request: Parts) -> Reply {
-        let path = request.uri.path().strip_prefix(&prefix).filter(|_| request.method == Method::GET);
+    async fn answer(self: Arc<Self>, request: Parts) -> Reply {
+        let path = request.uri.path().strip_prefix(&self.prefix).filter(|_| request.method == Method::GET);
         let found = match path {
             Some(path) if !self.discovery.contains_key(path) => self.lookups.ask(self.api.as_ref(), path).await,
             _ => path.and_then(|path| self.discovery.get(path)).cloned(),
@@ -85,7 +83,7 @@ fn discovery(catalog: &Catalog) -> BTreeMap<String, Value> {
         for (version, resources) in by_version {
             let group_version = api_version(group, version);
             versions.push(GroupVersionForDiscovery { group_version: group_version.clone(), version: version.into() });
-            answers.insert(group_path(group, version), json!(APIResourceList { group_version, resources }));
+            answers.insert(version_path(&group_version), json!(APIResourceList { group_version, resources }));
         }
         if !group.is_empty() {
             let preferred_version = versions.first().cloned();

@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use careen_components::blocking;
 use careen_core::files::write_atomically;
 use careen_core::{Failure, Result};
 use futures::future::BoxFuture;
@@ -21,8 +22,7 @@ impl LogStore for FolderStore {
                 return Err(Failure::bad_input(format!("{key:?} is not a path inside {}", self.0.display())));
             }
             let path = self.0.join(key);
-            let location = path.display().to_string();
-            tokio::task::spawn_blocking(move || write_atomically(&path, content, 0o644)).await?.map(|()| location)
+            blocking(move || write_atomically(&path, content, 0o644).map(|()| path.display().to_string())).await
         })
     }
 }

@@ -6,6 +6,7 @@ use careen_api::test_cluster::{InstanceSpec, Job};
 use careen_cluster::manifest;
 use careen_cluster::manifest::{literal, variable};
 use careen_core::Result;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 
@@ -56,9 +57,7 @@ pub(super) fn pod(job: &Job, test: &str, instance: &Live<InstanceSpec>, deadline
 pub(super) fn state(pod: &Pod) -> JobState {
     let status = json!(pod.status);
     let listed = |field: &str| status[field].as_array().into_iter().flatten();
-    let words = |of: &serde_json::Value| {
-        Vec::from_iter(["reason", "message"].into_iter().filter_map(|field| of[field].as_str())).join(": ")
-    };
+    let words = |of: &serde_json::Value| ["reason", "message"].iter().filter_map(|field| of[field].as_str()).join(": ");
     // A webhook may have added other containers.
     let state = listed("containerStatuses").find(|it| it["name"] == "job").map(|it| &it["state"]).unwrap_or_default();
     let exit_code = state["terminated"]["exitCode"].as_i64().and_then(|code| i32::try_from(code).ok());

@@ -7,6 +7,7 @@ use careen_api::test_cluster::{ClusterTemplateSpec, Overrides, Recipe};
 use careen_cluster::requests::{answer, explain};
 use careen_core::{Context, Failure, Result};
 use careen_kube::controller::{Next, Outcome, Reconciler};
+use itertools::Itertools;
 use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
 use kube::Api;
 
@@ -49,7 +50,7 @@ impl Place<'_> {
     pub(super) fn recipe(self, template: &ClusterTemplateSpec, overrides: &Overrides, name: &str) -> Result<Recipe> {
         template
             .recipe(self.namespace, name, overrides)
-            .map_err(|problems| Failure::bad_input(Vec::from_iter(problems.iter().map(ToString::to_string)).join("; ")))
+            .map_err(|problems| Failure::bad_input(problems.iter().join("; ")))
     }
 
     /// Whether clusters for the resource `user` can be made from it.

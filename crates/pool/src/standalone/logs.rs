@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use careen_cluster::{ClusterFolder, Home};
 use careen_core::{Context, Reporter, Result};
 use careen_lifecycle::Cluster;
+use itertools::Itertools;
 
 use crate::standalone::ticket::create_private_folder;
 
@@ -36,10 +37,8 @@ pub(crate) async fn collect(
 fn make_room(logs: &Path) -> Result<()> {
     create_private_folder(logs)?;
     let entries = fs_err::read_dir(logs)?.flatten();
-    let mut all: Vec<_> =
-        entries.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))).collect();
-    all.sort();
+    let all = entries.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))).sorted();
     // Another run may be removing the same.
-    all.iter().rev().skip(KEPT - 1).for_each(|(_, old)| drop(fs_err::remove_dir_all(old)));
+    all.rev().skip(KEPT - 1).for_each(|(_, old)| drop(fs_err::remove_dir_all(old)));
     Ok(())
 }

@@ -81,9 +81,7 @@ impl Reconciler for Pools {
                 outcomes.push(place.create_instance(&cluster_name(name, fastrand::u32(..)), labels, spec).await);
             }
         }
-        if let Some(failure) = outcomes.into_iter().find_map(Result::err) {
-            return Err(failure);
-        }
+        outcomes.into_iter().collect::<Result<()>>()?;
         Ok(Some(Outcome { state: plan.verdict.reason, next: Next::After(LOOK_PERIOD) }))
     }
 }

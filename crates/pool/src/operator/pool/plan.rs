@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use careen_api::test_cluster::{ClusterPoolSpec, ClusterPoolStatus, InstancePhase, Setback};
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use crate::operator::place::{Verdict, since};
@@ -60,7 +61,7 @@ pub(super) struct Plan {
 
 pub(super) fn decide(situation: &Situation) -> Plan {
     let Situation { spec, digest, members, waiting, now, .. } = *situation;
-    let those = |holds: &dyn Fn(&Member) -> bool| Vec::from_iter((0..members.len()).filter(|at| holds(&members[*at])));
+    let those = |holds: &dyn Fn(&Member) -> bool| members.iter().positions(holds).collect_vec();
     // A template that is broken by an edit costs no spare.
     let is_current = |member: &Member| digest.ok().is_none_or(|digest| digest == member.digest);
     let is_spare = |member: &Member| member.is_kept() && member.claim.is_none();
@@ -71,7 +72,7 @@ pub(super) fn decide(situation: &Situation) -> Plan {
 
     let is_served =
         |uid: &str| members.iter().any(|member| member.claim == Some(uid) && (member.is_kept() || member.handed_over));
-    let unserved = Vec::from_iter((0..waiting.len()).filter(|at| !is_served(waiting[*at])));
+    let unserved = waiting.iter().positions(|uid| !is_served(uid)).collect_vec();
     let ready = spares.iter().copied().filter(|at| is(at, InstancePhase::Ready));
     let claims = Vec::from_iter(ready.zip(unserved.iter().copied()));
     spares.drain(..claims.len());

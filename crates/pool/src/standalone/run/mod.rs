@@ -15,6 +15,7 @@ use careen_cluster::{ClusterFolder, Home};
 use careen_components::Settings;
 use careen_core::files::write_atomically;
 use careen_core::{Context, Failure, Reporter, Result};
+use itertools::Itertools;
 
 use self::junit::{Case, Verdict};
 use self::process::{Ending, Group, code_for_signal};
@@ -229,9 +230,8 @@ impl Run<'_> {
 
     fn write_report(&self, cluster: &str) {
         let Some(folder) = &self.options.artifacts else { return };
-        let words =
-            [&self.options.program].into_iter().chain(&self.options.arguments).map(|word| word.to_string_lossy());
-        let report = junit::report(cluster, &words.collect::<Vec<_>>().join(" "), &self.cases);
+        let words = [&self.options.program].into_iter().chain(&self.options.arguments);
+        let report = junit::report(cluster, &words.map(|word| word.display()).join(" "), &self.cases);
         if let Err(failure) = write_atomically(&folder.join(format!("junit_{cluster}.xml")), report, 0o644) {
             self.reporter.warn(failure.to_string());
         }

@@ -104,7 +104,7 @@ struct Run<'a, P> {
 
 impl<P: Machines> Run<'_, P> {
     fn planned(&self, action: fn(String) -> Action) -> Vec<&NodeSpec> {
-        self.plan.select(&self.spec.nodes, action)
+        self.spec.nodes.iter().filter(|node| self.plan.actions.contains(&action(node.name.clone()))).collect()
     }
 
     fn update_record(&self, change: impl FnOnce(&mut Record)) -> Result<()> {

@@ -1,52 +1,45 @@
 //! From what exists and what is wanted to a list of actions. No I/O.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use careen_api::cluster::{FullSpec, NodeSpec, Role};
 use careen_core::{Failure, Result};
 use careen_kubeadm::upgrade::unsafe_changes;
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::{Applied, Machine, MachineState};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "action", content = "node", rename_all = "camelCase")]
 pub enum Action {
     /// Remove what an interrupted or failed creation left.
+    #[display("discard what an unfinished creation left")]
     DiscardUnfinished,
+    #[display("clone the snapshot's nodes")]
     CloneSnapshot,
+    #[display("change the forwarded ports")]
     SetPorts,
+    #[display("load the declared images")]
     SetImages,
+    #[display("start {_0}")]
     Start(String),
+    #[display("restart {_0} with its new mounts and registries")]
     Restart(String),
+    #[display("remove {_0}")]
     Remove(String),
+    #[display("upgrade the control plane on {_0}")]
     UpgradeControlPlane(String),
+    #[display("drain {_0}, and upgrade its kubelet")]
     Roll(String),
+    #[display("create {_0} and initialize the cluster on it")]
     Initialize(String),
+    #[display("create {_0} and join it as a control plane")]
     JoinControlPlane(String),
+    #[display("create {_0} and join it as a worker")]
     JoinWorker(String),
+    #[display("change the labels and taints of {_0}")]
     Relabel(String),
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::DiscardUnfinished => write!(formatter, "discard what an unfinished creation left"),
-            Self::CloneSnapshot => write!(formatter, "clone the snapshot's nodes"),
-            Self::SetPorts => write!(formatter, "change the forwarded ports"),
-            Self::SetImages => write!(formatter, "load the declared images"),
-            Self::Start(node) => write!(formatter, "start {node}"),
-            Self::Restart(node) => write!(formatter, "restart {node} with its new mounts and registries"),
-            Self::Remove(node) => write!(formatter, "remove {node}"),
-            Self::UpgradeControlPlane(node) => write!(formatter, "upgrade the control plane on {node}"),
-            Self::Roll(node) => write!(formatter, "drain {node}, and upgrade its kubelet"),
-            Self::Initialize(node) => write!(formatter, "create {node} and initialize the cluster on it"),
-            Self::JoinControlPlane(node) => write!(formatter, "create {node} and join it as a control plane"),
-            Self::JoinWorker(node) => write!(formatter, "create {node} and join it as a worker"),
-            Self::Relabel(node) => write!(formatter, "change the labels and taints of {node}"),
-        }
-    }
 }
 
 /// Actions in the order in which they begin. It is empty when the cluster matches its spec.
@@ -64,11 +57,6 @@ impl Plan {
     pub fn removals(&self) -> Vec<String> {
         let removed = |action: &Action| if let Action::Remove(name) = action { Some(name.clone()) } else { None };
         self.actions.iter().filter_map(removed).collect()
-    }
-
-    /// Those of `nodes` that `action` is planned for.
-    pub(crate) fn select<'a>(&self, nodes: &'a [NodeSpec], action: fn(String) -> Action) -> Vec<&'a NodeSpec> {
-        nodes.iter().filter(|node| self.actions.contains(&action(node.name.clone()))).collect()
     }
 }
 

@@ -67,15 +67,8 @@ impl Home {
 
     /// A snapshot that can be cloned.
     pub fn origin(&self, name: &str) -> Result<Origin> {
-        let folder = self.snapshot(name)?;
-        if !folder.exists() {
-            let all = self.members(FOLDER)?;
-            let hint = match all.iter().map(ClusterFolder::name).collect::<Vec<_>>().as_slice() {
-                [] => format!("make it with `careen snapshot save CLUSTER {name}`"),
-                names => format!("the snapshots are: {}", names.join(", ")),
-            };
-            return Err(Failure::bad_input(format!("there is no snapshot named {name}")).hint(hint));
-        }
+        let if_none = format!("make it with `careen snapshot save CLUSTER {name}`");
+        let folder = SnapshotFolder(self.existing_member(FOLDER, name, if_none)?);
         let unfinished = || {
             Failure::bad_input(format!("the snapshot {name} is not finished"))
                 .hint(format!("save it again, or remove it with `careen snapshot delete {name}`"))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use careen_api::cluster::Role;
-use careen_core::{Failure, Result};
+use careen_core::Result;
 use careen_kube::direct_client;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -11,13 +11,14 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 
+use crate::requests::within;
 use crate::usable::{is_control_plane, not_ready_because, pod_trouble};
 use crate::{ClusterFolder, Machine, MachineState, kubeconfig};
 
 const EXPIRY_NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(30 * 24);
 const API_PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum State {
     Running,
@@ -25,10 +26,11 @@ pub enum State {
     Degraded,
     Stopped,
     /// It is being created, or its creation failed or was interrupted.
+    #[default]
     Unfinished,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub name: String,
@@ -62,18 +64,8 @@ impl Status {
     /// What can be told without the API server. A folder that cannot be read is a problem in the
     /// report, so that it does not hide the other clusters.
     pub fn of(folder: &ClusterFolder, machines: Result<Vec<Machine>>) -> Self {
-        let mut status = Self {
-            name: folder.name().to_owned(),
-            state: State::Unfinished,
-            kubernetes_version: None,
-            created: None,
-            server: folder.kubeconfig().ok().and_then(|text| kubeconfig::server(&text)),
-            nodes: Vec::new(),
-            ports: Vec::new(),
-            problems: Vec::new(),
-            warnings: Vec::new(),
-            least_nodes: None,
-        };
+        let server = folder.kubeconfig().ok().and_then(|text| kubeconfig::server(&text));
+        let mut status = Self { name: folder.name().to_owned(), server, ..Self::default() };
         if let Err(failure) = machines.and_then(|machines| status.read(folder, &machines)) {
             status.state = State::Degraded;
             status.problems.push(failure.to_string());
@@ -86,12 +78,9 @@ impl Status {
         let spec = record.spec()?;
         self.kubernetes_version = Some(spec.kubernetes_version.to_string());
         self.created = Some(record.created);
-        self.warnings.extend(
-            record
-                .roll
-                .as_ref()
-                .map(|_| "a roll has stopped half-way; run `up` again, with the new file or the old".to_owned()),
-        );
+        if record.roll.is_some() {
+            self.warnings.push("a roll has stopped half-way; run `up` again, with the new file or the old".into());
+        }
         let (name, replaces_machines) = (folder.name(), spec.provider.abilities().replaces_machines);
         let remedy = if replaces_machines {
             format!("`careen up {name}`")
@@ -132,8 +121,7 @@ impl Status {
         if self.least_nodes.is_none() && !self.nodes.iter().any(|node| node.running) {
             return;
         }
-        let answer = tokio::time::timeout(API_PATIENCE, self.read_cluster(folder)).await;
-        if let Err(failure) = answer.unwrap_or_else(|_| Err(Failure::new(format!("no answer in {API_PATIENCE:?}")))) {
+        if let Err(failure) = within(API_PATIENCE, self.read_cluster(folder)).await {
             self.problems.push(format!("the API server is not available: {failure}"));
         }
         if self.state == State::Running && !self.problems.is_empty() {

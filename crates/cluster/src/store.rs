@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use careen_api::cluster::{ClusterFile, FullSpec, NodeSpec, Resolved, expand, validate_name};
 use careen_core::files::{Lock, if_found, read_versioned, sync_folder, versioned, write_atomically};
 use careen_core::{Context, Failure, Reporter, Result};
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -62,16 +63,18 @@ impl Home {
     }
 
     pub fn existing_cluster(&self, name: &str) -> Result<ClusterFolder> {
-        let folder = self.cluster(name)?;
+        self.existing_member(CLUSTERS, name, format!("create it with `careen up {name}`"))
+    }
+
+    /// `if_none` is the hint for when there are no others to name.
+    pub(crate) fn existing_member(&self, kind: &str, name: &str, if_none: String) -> Result<ClusterFolder> {
+        let folder = self.member(kind, name)?;
         if folder.exists() {
             return Ok(folder);
         }
-        let names: Vec<_> = self.clusters()?.into_iter().map(|cluster| cluster.name).collect();
-        let hint = match names.as_slice() {
-            [] => format!("create it with `careen up {name}`"),
-            _ => format!("the clusters are: {}", names.join(", ")),
-        };
-        Err(Failure::bad_input(format!("there is no cluster named {name}")).hint(hint))
+        let names = self.members(kind)?.iter().map(ClusterFolder::name).join(", ");
+        let hint = if names.is_empty() { if_none } else { format!("the {kind} are: {names}") };
+        Err(Failure::bad_input(format!("there is no {} named {name}", kind.trim_end_matches('s'))).hint(hint))
     }
 
     pub fn clusters(&self) -> Result<Vec<ClusterFolder>> {
@@ -211,7 +214,7 @@ fn inherit_owner(path: &Path) -> Result<()> {
     Ok(())
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub created: Timestamp,

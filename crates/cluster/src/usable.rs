@@ -1,14 +1,13 @@
 //! What "usable" means: a new pod would be scheduled, run, and reach Services by name, on every node.
 
 use std::convert::Infallible;
-use std::pin::pin;
 use std::time::Duration;
 
 use careen_api::cluster::{FullSpec, NodeSpec, PodNetwork};
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
 use careen_kube::get_text;
 use careen_kubeadm::crashes::quote;
-use futures::future::{Either, select, try_join_all};
+use futures::future::try_join_all;
 use futures::try_join;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, ServiceAccount};
 use kube::api::{ListParams, LogParams, Patch, PatchParams};
@@ -49,22 +48,18 @@ pub(crate) async fn wait(
         )
     };
     let crash = async {
-        let watched = async {
-            tokio::select! {
-                crash = crashing_addon(client, timeout), if new => crash,
-                never = retry_unconfigured_addons(client, timeout) => match never {},
-            }
-        };
-        match watched.await {
-            Ok(failure) => failure,
-            Err(_) => std::future::pending().await,
+        tokio::select! {
+            crash = crashing_addon(client, timeout), if new => crash,
+            never = retry_unconfigured_addons(client, timeout) => match never {},
         }
     };
-    match select(pin!(usable), pin!(crash)).await {
-        Either::Left((Ok(_), _)) => Ok(()),
-        Either::Left((Err(failure), _)) => Err(with_unready_addons(client, failure).await),
-        Either::Right((failure, _)) => Err(failure),
-    }
+    let outcome = tokio::select! {
+        biased;
+        outcome = usable => outcome,
+        Ok(crash) = crash => return Err(crash),
+    };
+    let Err(failure) = outcome else { return Ok(()) };
+    Err(with_unready_addons(client, failure).await)
 }
 
 /// For machines that careen cannot run a probe on, and that the caller has seen to be ready. With `routed_nodes`, pods

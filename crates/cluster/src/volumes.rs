@@ -2,11 +2,14 @@
 
 use careen_core::{Context, Failure, Result};
 use careen_kube::unless_status;
+use derive_more::Display;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::{NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client, ResourceExt};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
+#[display("the claim {namespace}/{claim}, on {node}")]
 pub struct NodeVolume {
     pub node: String,
     volume: String,
@@ -14,12 +17,6 @@ pub struct NodeVolume {
     claim: String,
     /// No other node can serve it. Otherwise it is a host path, which any node has or makes.
     is_pinned: bool,
-}
-
-impl std::fmt::Display for NodeVolume {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "the claim {}/{}, on {}", self.namespace, self.claim, self.node)
-    }
 }
 
 /// Those of `nodes`. Unless `may_go`, there must be none.
@@ -33,7 +30,7 @@ pub async fn check(client: &Client, nodes: &[String], may_go: bool) -> Result<Ve
         return Ok(held);
     }
     Err(Failure::bad_input("a node that would go holds the data of volumes")
-        .because(Vec::from_iter(held.iter().map(ToString::to_string)).join("\n"))
+        .because(held.iter().join("\n"))
         .hint("keep the node, or move the data first; --delete-volumes deletes these claims with their data"))
 }
 

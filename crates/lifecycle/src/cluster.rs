@@ -1,11 +1,12 @@
 //! Finding a cluster's provider from its file or its record, and the part of `up` that is the same for all.
 
-use careen_addons::BootstrapAddons;
-use careen_api::cluster::{ClusterFile, ClusterSpec, Resolved};
+use careen_addons::{BootstrapAddons, Waiting};
+use careen_api::cluster::{ClusterFile, ClusterSpec, PodNetwork, Resolved};
 use careen_cluster::{ClusterFolder, ClusterProvider, Goal, Preview, Status, UpOptions, kubeconfig};
 use careen_core::{Failure, Reporter, Result};
+use careen_kube::direct_client;
 
-use crate::{addons, table};
+use crate::table;
 
 /// A cluster with a folder on this machine, or one that is to get it.
 pub struct Cluster<'a> {
@@ -77,11 +78,31 @@ impl Cluster<'_> {
             kubeconfig::export(folder, path).await?;
         }
         if let Some(addons) = &addons {
-            let network = provider.await_pod_network(options, reporter);
-            let changed = addons::install(addons, folder, spec.pod_network, options.timeout, reporter, network).await?;
-            has_changed |= !changed.is_empty();
+            has_changed |= self.install(addons, spec.pod_network, options, reporter).await?;
         }
         Ok(has_changed)
+    }
+
+    /// Tells whether any changed. This runs as the user, whose files and credentials they may need.
+    async fn install(
+        &self,
+        addons: &BootstrapAddons,
+        pod_network: PodNetwork,
+        options: &UpOptions,
+        reporter: &Reporter,
+    ) -> Result<bool> {
+        // Until there is a pod network, most add-ons cannot become healthy.
+        let has_network = pod_network == PodNetwork::Builtin || addons.brings_pod_network();
+        if !has_network {
+            reporter.note("No add-on writes to /etc/cni, so the add-ons' pods are not waited for");
+        }
+        let client = direct_client(&self.folder.kubeconfig()?).await?;
+        let waiting = Waiting { for_health: has_network, timeout: options.timeout };
+        let changed = addons.install(client, waiting, reporter).await?;
+        if has_network && pod_network == PodNetwork::None {
+            self.provider.await_pod_network(options, reporter).await?;
+        }
+        Ok(!changed.is_empty())
     }
 
     fn check_snapshot(&self, options: &UpOptions) -> Result<()> {

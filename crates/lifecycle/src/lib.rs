@@ -1,6 +1,5 @@
 //! A cluster's life, with whichever provider its file names. Only `table` knows which there are.
 
-mod addons;
 mod cluster;
 mod table;
 

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use careen_core::Result;
+use itertools::Itertools;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::redact::REDACTED;
@@ -28,11 +29,10 @@ impl Scrubber {
             let json = serde_json::Value::from(text).to_string();
             json[1..json.len() - 1].to_owned()
         };
-        let mut literals = Vec::from_iter(secrets.flat_map(|it| [it.clone(), quoted(it), quoted(&quoted(it))]));
+        let literals = secrets.flat_map(|it| [it.clone(), quoted(it), quoted(&quoted(it))]);
         // The first that matches wins, and one may begin with another.
-        literals.sort_by_key(|text| (Reverse(text.len()), text.clone()));
-        literals.dedup();
-        let known = Vec::from_iter(literals.iter().map(|text| regex::escape(text))).join("|");
+        let longest_first = literals.sorted_by_key(|text| (Reverse(text.len()), text.clone())).dedup();
+        let known = longest_first.map(|text| regex::escape(&text)).join("|");
         let known = (!known.is_empty()).then(|| RegexBuilder::new(&known).size_limit(usize::MAX).build());
         let shapes = SHAPES.map(|(before, secret, after)| Regex::new(&format!("(?-u)({before}){secret}({after})")));
         Ok(Self(known.into_iter().chain(shapes).collect::<Result<_, _>>()?))

@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use careen_core::{Context, Result};
+use careen_core::Result;
 use careen_kube::{Objects, direct_client};
 use futures::future::try_join_all;
 
 use crate::ClusterFolder;
+use crate::requests::within;
 
 const API_PATIENCE: Duration = Duration::from_secs(10);
 const LISTS: [&str; 12] = [
@@ -40,6 +41,5 @@ pub async fn object_lists(client: &kube::Client) -> Result<Vec<(String, String)>
         let kind = path.rsplit('/').next().unwrap_or(path);
         Ok((format!("{kind}.yaml"), careen_api::yaml::to_string(&list)?))
     };
-    let all = tokio::time::timeout(API_PATIENCE, try_join_all(LISTS.map(read))).await;
-    all.ok().with_context(|| format!("no answer in {API_PATIENCE:?}"))?
+    within(API_PATIENCE, try_join_all(LISTS.map(read))).await
 }

@@ -12,13 +12,13 @@ mod nodes;
 mod options;
 mod routes;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, Tag};
 use careen_core::{Context, Failure, Reporter, Result};
 use careen_kube::controller::Controller;
 use futures::future::OptionFuture;
+use itertools::Itertools;
 use regex_lite::Regex;
 use tokio::sync::watch;
 
@@ -112,7 +112,7 @@ async fn cluster_of_own_instance(aws: &Aws) -> Result<String> {
     let names = tags.filter_map(|tag| {
         tag.key()?.strip_prefix(CLUSTER_TAG_PREFIX).or(tag.value().filter(|_| tag.key() == Some(LEGACY_CLUSTER_TAG)))
     });
-    match Vec::from_iter(BTreeSet::from_iter(names))[..] {
+    match names.unique().collect_vec()[..] {
         [only] => Ok(only.to_owned()),
         ref names => Err(Failure::new(format!("{} has the tags of {} clusters", own.id, names.len()))),
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, Instance, InstanceStateName, NetworkInterfaceStatus};
 use careen_core::Result;
+use itertools::Itertools;
 
 use super::Cloud;
 use careen_aws_sdk::AwsResult;
@@ -63,17 +64,12 @@ impl Machine {
         let mut interfaces: Vec<_> = it.network_interfaces().iter().filter(|one| is_attached(one.status())).collect();
         interfaces
             .sort_by_key(|one| one.attachment().map(|at| (at.network_card_index().unwrap_or(0), at.device_index())));
-        let mut private_ips: Vec<String> = Vec::new();
         let of_each = interfaces.iter().flat_map(|one| {
             [one.private_ip_address()]
                 .into_iter()
                 .chain(one.private_ip_addresses().iter().map(|ip| ip.private_ip_address()))
         });
-        for address in of_each.chain([it.private_ip_address()]).flatten() {
-            if !address.is_empty() && !private_ips.iter().any(|known| known == address) {
-                private_ips.push(address.into());
-            }
-        }
+        let private_ips = of_each.chain([it.private_ip_address()]).flatten().filter(|address| !address.is_empty());
         let tags = || it.tags().iter().map(|tag| (tag.key().unwrap_or_default(), tag.value().unwrap_or_default()));
         let primary = interfaces.first().filter(|_| interfaces.len() > 1);
         Self {
@@ -89,7 +85,7 @@ impl Machine {
             vpc: text(it.vpc_id()),
             private_name: text(it.private_dns_name()),
             public_name: text(it.public_dns_name()),
-            private_ips,
+            private_ips: private_ips.unique().map(Into::into).collect(),
             public_ip: text(it.public_ip_address()),
             ipv6: interfaces
                 .iter()

@@ -1,15 +1,20 @@
 //! From a node's name to its instance.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::str::FromStr;
+
+use derive_more::Display;
+use itertools::Itertools;
 
 use crate::machine::{Fleet, Machine, State};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Hash)]
 enum Rule {
+    #[display("private DNS name")]
     PrivateDns,
+    #[display("id")]
     InstanceId,
+    #[display("tag {_0}")]
     Tag(String),
 }
 
@@ -40,16 +45,6 @@ impl FromStr for NamePolicy {
             }
         }
         Ok(Self(rules))
-    }
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::PrivateDns => formatter.write_str("private DNS name"),
-            Self::InstanceId => formatter.write_str("id"),
-            Self::Tag(key) => write!(formatter, "tag {key}"),
-        }
     }
 }
 
@@ -97,14 +92,12 @@ impl<'a> Names<'a> {
                 [] => {}
                 [only] => return Ok(only),
                 many => {
-                    let mut ids: Vec<_> = many.iter().map(|it| it.id.as_str()).collect();
-                    ids.sort_unstable();
-                    return Err(("InstanceAmbiguous", format!("Its name is the {rule} of each of {}", ids.join(", "))));
+                    let ids = many.iter().map(|it| &it.id).sorted().join(", ");
+                    return Err(("InstanceAmbiguous", format!("Its name is the {rule} of each of {ids}")));
                 }
             }
         }
-        let rules: Vec<_> = self.policy.0.iter().map(Rule::to_string).collect();
-        let tried = rules.join(" or ");
+        let tried = self.policy.0.iter().join(" or ");
         Err((
             "InstanceNotFound",
             format!("No instance with the cluster's tag has this name as its {tried}, and the node has no provider ID"),

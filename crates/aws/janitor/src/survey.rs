@@ -3,7 +3,9 @@
 use std::fmt;
 
 use careen_core::{Failure, Reporter};
+use derive_more::Display;
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 
 use super::kinds::{ALL, AnyKind, Query};
 use super::options::Selection;
@@ -42,15 +44,11 @@ impl fmt::Display for Scope {
     }
 }
 
+#[derive(Display)]
+#[display("{} {}", scope.kind.name, resource.id)]
 pub(super) struct Item {
     pub(super) scope: Scope,
     pub(super) resource: Resource,
-}
-
-impl fmt::Display for Item {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}", self.scope.kind.name, self.resource.id)
-    }
 }
 
 #[derive(Default)]
@@ -108,7 +106,7 @@ pub(super) async fn survey(
         }
     }
     if !closed.is_empty() {
-        let closed = Vec::from_iter(closed).join(", ");
+        let closed = closed.iter().join(", ");
         reporter.warn(format!("access to {closed} is denied, so what runs there does not protect roles or records"));
     }
     survey

@@ -1,7 +1,11 @@
 //! Shorthand for the SDK's requests and replies.
 
+use std::collections::BTreeMap;
+
 use aws_sdk_ec2::types::builders::IpPermissionBuilder;
-use aws_sdk_ec2::types::{Filter, IpPermission, IpRange, Ipv6Range, UserIdGroupPair};
+use aws_sdk_ec2::types::{
+    Filter, IpPermission, IpRange, Ipv6Range, ResourceType, RouteTable, Tag, TagSpecification, UserIdGroupPair,
+};
 
 use crate::AwsError;
 
@@ -67,6 +71,23 @@ pub fn if_there<T>(answer: Result<T, AwsError>) -> Result<Option<T>, AwsError> {
 
 pub fn filter(name: &str, values: impl IntoIterator<Item: Into<String>>) -> Filter {
     Filter::builder().name(name).set_values(Some(values.into_iter().map(Into::into).collect())).build()
+}
+
+pub fn tag<'a>(tags: &'a [Tag], key: &str) -> Option<&'a str> {
+    tags.iter().find(|tag| tag.key() == Some(key)).map(|tag| tag.value().unwrap_or_default())
+}
+
+pub fn ec2_tags(tags: &BTreeMap<String, String>) -> Option<Vec<Tag>> {
+    Some(tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect())
+}
+
+pub fn tagged(kind: ResourceType, tags: &BTreeMap<String, String>) -> TagSpecification {
+    TagSpecification::builder().resource_type(kind).set_tags(ec2_tags(tags)).build()
+}
+
+/// The one that decides for the subnets that have no other.
+pub fn is_main(table: &RouteTable) -> bool {
+    table.associations().iter().any(|it| it.main() == Some(true))
 }
 
 /// Finishes a security group's rule. `source` is a range of addresses, or a group's id.

@@ -6,6 +6,7 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_sts::error::{ConnectorError, ProvideErrorMetadata, SdkError};
 use aws_smithy_types::retry::ErrorKind;
 use careen_core::Failure;
+use derive_more::Into;
 
 const NO_CREDENTIALS: &str = "give careen AWS credentials: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and \
                               AWS_SECRET_ACCESS_KEY, or run it in a pod or on an instance that has a role";
@@ -26,7 +27,7 @@ const NOISE: [&str; 7] = [
 ];
 
 /// Like [`Failure`], which `?` turns it into, it does not implement [`Error`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Into)]
 pub struct AwsError(Failure);
 
 impl AwsError {
@@ -42,12 +43,6 @@ impl AwsError {
     /// For the calls that succeed, and list in their reply what they refused.
     pub fn in_reply(call: &str, code: Option<&str>, message: Option<&str>) -> Self {
         describe(call, &std::fmt::Error, code.or(Some("Unknown")), message, None, false)
-    }
-}
-
-impl From<AwsError> for Failure {
-    fn from(error: AwsError) -> Self {
-        error.0
     }
 }
 

@@ -8,6 +8,7 @@ use aws_sdk_ec2::Client;
 use aws_sdk_ec2::types::{Filter, Instance};
 use careen_aws_client::{Batcher, Listing};
 
+use crate::calls::filter;
 use crate::{Aws, AwsError, AwsResult};
 
 pub const IDS_PER_FILTER: usize = 200;
@@ -26,7 +27,7 @@ impl Instances {
     pub fn new(aws: &Aws, scope: Vec<Filter>, interval: Duration) -> Self {
         let (lister, finder) = (aws.ec2(), aws.ec2());
         // As a filter, because one dead id among `InstanceIds` fails the whole call.
-        let by_id = |ids| vec![Filter::builder().name("instance-id").set_values(Some(ids)).build()];
+        let by_id = |ids: Vec<String>| vec![filter("instance-id", ids)];
         Self {
             listing: Listing::new(interval, move || describe(lister.clone(), scope.clone())),
             batcher: Batcher::new(IDS_PER_FILTER, move |ids| describe(finder.clone(), by_id(ids))),

@@ -3,16 +3,14 @@
 use careen_core::{Context, Result};
 
 use crate::calls::call;
-use crate::s3::{check_path, for_upload, parse, region_of};
+use crate::s3::{Place, check_path, for_upload, parse};
 use crate::{Aws, AwsOptions};
 
 /// Needs only `s3:PutObject` under its prefix.
 #[derive(Clone, Debug)]
 pub struct S3Logs {
     client: aws_sdk_s3::Client,
-    bucket: String,
-    /// Empty, or ending in a slash.
-    prefix: String,
+    place: Place,
 }
 
 impl S3Logs {
@@ -25,19 +23,17 @@ impl S3Logs {
 
     /// The bucket may be in any region.
     pub async fn open_with(aws: &Aws, location: &str) -> Result<Self> {
-        let (bucket, prefix) = parse(location)?;
-        let region = region_of(aws, &bucket).await.with_context(|| format!("could not open {location}"))?;
-        Ok(Self { client: aws.in_region(&region).s3(), bucket, prefix })
+        let place = Place::find(aws, location).await?;
+        Ok(Self { client: aws.in_region(&place.region).s3(), place })
     }
 
     /// Stores `content` under the prefix, in place of whatever has that key, and gives its `s3://` location.
     pub async fn put(&self, key: &str, content: Vec<u8>) -> Result<String> {
-        let key = format!("{}{key}", self.prefix);
-        let location = format!("s3://{}/{key}", self.bucket);
+        let (key, location) = (self.place.key(key), self.place.url(key));
         let step = || format!("could not store {location}");
         check_path(&key).with_context(step)?;
         let config = for_upload(content.len());
-        let request = self.client.put_object().bucket(&self.bucket).key(key).body(content.into());
+        let request = self.client.put_object().bucket(&self.place.bucket).key(key).body(content.into());
         call!(request.customize().config_override(config)).with_context(step)?;
         Ok(location)
     }

@@ -12,6 +12,31 @@ const LONGEST_KEY: usize = 1024;
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(120);
 const SLOWEST_BYTES_PER_SECOND: u64 = 256 * 1024;
 
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub bucket: String,
+    /// Empty, or ending in a slash.
+    pub prefix: String,
+    /// The bucket's, which need not be the caller's.
+    pub region: String,
+}
+
+impl Place {
+    pub async fn find(aws: &Aws, location: &str) -> Result<Self> {
+        let (bucket, prefix) = parse(location)?;
+        let region = region_of(aws, &bucket).await.with_context(|| format!("could not open {location}"))?;
+        Ok(Self { bucket, prefix, region })
+    }
+
+    pub fn key(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
+    pub fn url(&self, name: &str) -> String {
+        format!("s3://{}/{}", self.bucket, self.key(name))
+    }
+}
+
 pub fn for_upload(size: usize) -> aws_sdk_s3::config::Builder {
     let attempt = UPLOAD_TIMEOUT + Duration::from_secs(size as u64 / SLOWEST_BYTES_PER_SECOND);
     // The read timeout runs until the reply begins, which is after the whole upload.

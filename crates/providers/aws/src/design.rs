@@ -1,22 +1,22 @@
 //! What a cluster consists of on AWS, and what each part is called. No I/O.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use careen_api::cluster::{AwsSpec, ClusterFile, FullSpec, PodNetwork, Role};
 use careen_api::kubeadm::Taint;
 use careen_cluster::Goal;
 use careen_components::sha256;
 use careen_core::{Context, Result};
+use derive_more::Display;
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::assets::{FOR_ALL, FOR_CONTROL_PLANES};
 use super::state::State;
-use super::store::Place;
 use careen_aws_janitor::{CLUSTER_TAG, EXPIRY_TAG, PART_TAG};
 use careen_aws_sdk::CLUSTER_TAG_PREFIX;
 use careen_aws_sdk::iam_policy::for_instances;
+use careen_aws_sdk::s3::Place;
 
 pub(super) const API_PORT: i32 = 6443;
 
@@ -24,47 +24,38 @@ pub(super) type Tags = BTreeMap<String, String>;
 
 /// Its text is the value of [`PART_TAG`], so it never changes. The numbers are places in the lists of zones and of
 /// control planes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Part {
+    #[display("vpc")]
     Vpc,
+    #[display("internet-gateway")]
     Gateway,
+    #[display("public-subnet-{}", _0 + 1)]
     PublicSubnet(usize),
+    #[display("subnet-{}", _0 + 1)]
     Subnet(usize),
+    #[display("public-route-table")]
     PublicRoutes,
+    #[display("route-table-{}", _0 + 1)]
     Routes(usize),
+    #[display("nat-address-{}", _0 + 1)]
     NatAddress(usize),
+    #[display("nat-gateway-{}", _0 + 1)]
     Nat(usize),
+    #[display("api-security-group")]
     ApiFirewall,
+    #[display("node-security-group")]
     NodeFirewall,
+    #[display("control-plane-security-group")]
     ControlPlaneFirewall,
+    #[display("control-plane-interface-{}", _0 + 1)]
     Interface(usize),
+    #[display("etcd-volume-{}", _0 + 1)]
     Volume(usize),
+    #[display("api-load-balancer")]
     Balancer,
+    #[display("api-target-group")]
     Targets,
-}
-
-impl fmt::Display for Part {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, index) = match *self {
-            Self::Vpc => ("vpc", None),
-            Self::Gateway => ("internet-gateway", None),
-            Self::PublicSubnet(zone) => ("public-subnet", Some(zone)),
-            Self::Subnet(zone) => ("subnet", Some(zone)),
-            Self::PublicRoutes => ("public-route-table", None),
-            Self::Routes(zone) => ("route-table", Some(zone)),
-            Self::NatAddress(zone) => ("nat-address", Some(zone)),
-            Self::Nat(zone) => ("nat-gateway", Some(zone)),
-            Self::ApiFirewall => ("api-security-group", None),
-            Self::NodeFirewall => ("node-security-group", None),
-            Self::ControlPlaneFirewall => ("control-plane-security-group", None),
-            Self::Interface(slot) => ("control-plane-interface", Some(slot)),
-            Self::Volume(slot) => ("etcd-volume", Some(slot)),
-            Self::Balancer => ("api-load-balancer", None),
-            Self::Targets => ("api-target-group", None),
-        };
-        formatter.write_str(name)?;
-        index.map_or(Ok(()), |index| write!(formatter, "-{}", index + 1))
-    }
 }
 
 /// A scaling group with its launch template. Each control plane is one.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use careen_api::cluster::{ClusterFile, Resolved};
 use careen_cluster::{Consent, Goal};
 use careen_core::{Context, Reporter, Result};
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::Api;
 
@@ -37,8 +38,8 @@ impl Site {
         let has_anything = state.is_some() || !deleted.is_empty() || !objects.is_empty();
         if has_anything {
             consent.ask.take_if(|_| file.spec.provider.aws().is_some_and(|aws| aws.lifetime.is_some()));
-            let (name, keys) = (&self.id.name, format!("its keys and state, in {}", self.store.url("")));
-            let losses = Vec::from_iter(deleted.into_iter().chain([keys])).join("\n  ");
+            let (name, keys) = (&self.id.name, format!("its keys and state, in {}", self.store.place.url("")));
+            let losses = deleted.into_iter().chain([keys]).join("\n  ");
             consent.obtain(&format!("Removing {name} deletes:\n  {losses}"), reporter)?;
         }
         if let Some((state, version)) = state.zip(version.as_mut()) {

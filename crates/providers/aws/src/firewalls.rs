@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use derive_more::Display;
+
 use super::design::{API_PORT, Design, Part};
 use super::observe::{Found, Rule};
 use super::plan::Link;
@@ -20,7 +22,7 @@ const ALL_BUT_ETCD: [Ports; 6] = [
     Some(("132", -1, -1)),
 ];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub(super) enum Source {
     Range(String),
     Group(Part),

@@ -7,11 +7,10 @@ use base64::engine::general_purpose::STANDARD;
 use careen_core::Result;
 
 use super::design::Part;
-use super::infrastructure::{ec2_tags, tagged};
 use super::launch::Launch;
 use super::plan::{stale_tags, subnets_of};
 use super::session::Session;
-use careen_aws_sdk::calls::call;
+use careen_aws_sdk::calls::{call, ec2_tags, tagged};
 
 impl Session {
     pub(super) async fn write_template(&self, launch: &Launch) -> Result<()> {
@@ -21,7 +20,7 @@ impl Session {
             let request = client.create_launch_template_version().launch_template_name(name).launch_template_data(data);
             return Ok(call!(request.version_description(&launch.revision)).map(drop)?);
         }
-        let tags = tagged(ResourceType::LaunchTemplate, self.design.tags(&launch.group.name));
+        let tags = tagged(ResourceType::LaunchTemplate, &self.design.tags(&launch.group.name));
         let request = client.create_launch_template().launch_template_name(name).launch_template_data(data);
         Ok(call!(request.version_description(&launch.revision).tag_specifications(tags)).map(drop)?)
     }
@@ -47,7 +46,7 @@ impl Session {
         let tags = |kind| {
             ec2::LaunchTemplateTagSpecificationRequest::builder()
                 .resource_type(kind)
-                .set_tags(ec2_tags(design.tags(&group.name)))
+                .set_tags(ec2_tags(&design.tags(&group.name)))
                 .build()
         };
         let spot = ec2::LaunchTemplateInstanceMarketOptionsRequest::builder().market_type(ec2::MarketType::Spot);

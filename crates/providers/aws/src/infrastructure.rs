@@ -12,18 +12,10 @@ use super::design::{API_PORT, Part, Tags};
 use super::observe::{ANYWHERE, CROSS_ZONE, NO_CLIENT_ADDRESS, POLICY, Rule};
 use super::plan::{Infrastructure, Link, RoleStep, subnets_of};
 use super::session::{POLL_PAUSE, Session};
-use careen_aws_sdk::calls::{Text, call, with_source};
+use careen_aws_sdk::calls::{Text, call, ec2_tags, tagged, with_source};
 
 const ETCD_GIB: i32 = 20;
 const NAT_LIMIT: Duration = Duration::from_mins(15);
-
-pub(super) fn ec2_tags(tags: Tags) -> Option<Vec<ec2::Tag>> {
-    Some(tags.into_iter().map(|(key, value)| ec2::Tag::builder().key(key).value(value).build()).collect())
-}
-
-pub(super) fn tagged(kind: ResourceType, tags: Tags) -> ec2::TagSpecification {
-    ec2::TagSpecification::builder().resource_type(kind).set_tags(ec2_tags(tags)).build()
-}
 
 fn permission(Rule { source, ports }: Rule) -> ec2::IpPermission {
     let rule = match ports {
@@ -77,7 +69,7 @@ impl Session {
     async fn create(&self, part: Part) -> Result<(Option<String>, Option<String>)> {
         let (ec2, Self { design, found, .. }) = (self.aws.ec2(), self);
         let (vpc, range) = (found.id(Part::Vpc), design.range_of(part).map(|range| range.to_string()));
-        let own = |kind| tagged(kind, design.tags(part));
+        let own = |kind| tagged(kind, &design.tags(part));
         let id = match part {
             Part::Vpc => call!(ec2.create_vpc().set_cidr_block(range).tag_specifications(own(ResourceType::Vpc)))?
                 .vpc
@@ -92,7 +84,7 @@ impl Session {
                 tags.insert(format!("kubernetes.io/role/{role}"), "1".into());
                 let request =
                     ec2.create_subnet().vpc_id(vpc).set_cidr_block(range).availability_zone(&design.zones[zone]);
-                call!(request.tag_specifications(tagged(ResourceType::Subnet, tags)))?
+                call!(request.tag_specifications(tagged(ResourceType::Subnet, &tags)))?
                     .subnet
                     .and_then(|it| it.subnet_id)
             }
@@ -156,15 +148,9 @@ impl Session {
         };
         let request =
             client.create_load_balancer().name(name).set_tags(tags).r#type(elb::LoadBalancerTypeEnum::Network);
-        let made =
-            call!(request.scheme(scheme).set_subnets(Some(subnets)).security_groups(found.id(Part::ApiFirewall)))?;
-        Ok(made
-            .load_balancers
-            .into_iter()
-            .flatten()
-            .next()
-            .map(|it| (it.load_balancer_arn, it.dns_name))
-            .unwrap_or_default())
+        let request = request.scheme(scheme).set_subnets(Some(subnets)).security_groups(found.id(Part::ApiFirewall));
+        let made = call!(request)?.load_balancers.into_iter().flatten().next();
+        Ok(made.map(|it| (it.load_balancer_arn, it.dns_name)).unwrap_or_default())
     }
 
     async fn connect(&self, step: &Link) -> Result<()> {
@@ -189,7 +175,7 @@ impl Session {
             Link::RouteOut { table, by } => return self.route_out(found.id(*table), *by).await,
             Link::ShareTable(id) => {
                 let shared = Tags::from([(self.design.id.kubernetes_tag(), "shared".into())]);
-                call!(ec2.create_tags().resources(id).set_tags(ec2_tags(shared))).map(drop)
+                call!(ec2.create_tags().resources(id).set_tags(ec2_tags(&shared))).map(drop)
             }
             Link::Allow(group, source, port) => {
                 let request = ec2.authorize_security_group_ingress().group_id(found.id(*group));

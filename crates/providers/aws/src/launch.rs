@@ -6,6 +6,7 @@ use careen_api::agent::{AGENT_CONFIG, AgentConfiguration, AgentFile, Attestation
 use careen_api::kubeadm::{Arg, Documents, Taint};
 use careen_components::sha256;
 use careen_core::{Context, Result};
+use itertools::Itertools;
 
 use super::assets::{Asset, FOR_ALL, FOR_CONTROL_PLANES, KEYS, PROGRAM_LABEL, file_in};
 use super::design::{API_PORT, Design, Group, Part, Tags};
@@ -182,15 +183,15 @@ impl Launcher<'_> {
             |slot: usize| format!("{}=https://{}:2380", design.groups[slot].name, found.address(Part::Interface(slot)));
         let registration = &mut init.node_registration;
         if let Some(etcd) = &mut cluster.etcd.local {
-            let members = Vec::from_iter(design.slots().map(member)).join(",");
+            let members = design.slots().map(member).join(",");
             etcd.extra_args.extend([Arg::new("name", &group.name), Arg::new("initial-cluster", members)]);
             let folder = etcd.data_dir.display().to_string().replace('/', "-");
             registration.ignore_preflight_errors.push(format!("DirAvailable-{folder}"));
         }
         registration.taints = Some(group.taints.clone());
         if !group.labels.is_empty() {
-            let labels = Vec::from_iter(group.labels.iter().map(|(key, value)| format!("{key}={value}")));
-            registration.kubelet_extra_args.push(Arg::new("node-labels", labels.join(",")));
+            let labels = group.labels.iter().map(|(key, value)| format!("{key}={value}")).join(",");
+            registration.kubelet_extra_args.push(Arg::new("node-labels", labels));
         }
         // kube-proxy may not be newer than any API server, and the last control plane is replaced last.
         if slot + 1 < design.slots().end {
@@ -229,7 +230,7 @@ impl Launcher<'_> {
             ("s3_region", place.region.clone()),
             ("s3_domain", Design::domain(&place.region).into()),
             ("place", format!("{}/{}", place.bucket, place.prefix)),
-            ("downloads", Vec::from_iter(downloads.iter().map(|(a, b, c)| format!("{a} {b} {c}"))).join("\n")),
+            ("downloads", downloads.iter().map(|(a, b, c)| format!("{a} {b} {c}")).join("\n")),
             ("keys", KEYS_ON_INSTANCE.into()),
             ("certificates", certificates),
         ] {

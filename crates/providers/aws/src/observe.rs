@@ -12,7 +12,7 @@ use super::design::{API_PORT, Design, Identity, Part, Tags};
 use super::store::Store;
 use careen_aws_janitor::PART_TAG;
 use careen_aws_sdk::Aws;
-use careen_aws_sdk::calls::{Text, all, call, filter, if_there, sources_of};
+use careen_aws_sdk::calls::{Text, all, call, filter, if_there, is_main, sources_of, tag};
 
 /// On an instance: the digest of all that it was launched with.
 pub(super) const LAUNCH_TAG: &str = "careen.dev/launch";
@@ -89,8 +89,8 @@ pub(super) struct Instance {
     pub launch: String,
 }
 
-fn tag<'a>(tags: &'a [Tag], key: &str) -> &'a str {
-    tags.iter().find(|tag| tag.key() == Some(key)).and_then(Tag::value).unwrap_or_default()
+fn part_in(tags: &[Tag]) -> &str {
+    tag(tags, PART_TAG).unwrap_or_default()
 }
 
 fn owned(id: &Identity) -> Filter {
@@ -113,7 +113,7 @@ async fn in_states(aws: &Aws, id: &Identity, states: [&str; 2]) -> Result<Vec<In
     let mut found: Vec<_> = reservations.iter().flat_map(|reservation| reservation.instances()).collect();
     found.sort_by_key(|it| (it.launch_time().copied(), it.instance_id()));
     let describe = |it: &aws_sdk_ec2::types::Instance| {
-        let [group, launch] = [PART_TAG, LAUNCH_TAG].map(|key| tag(it.tags(), key).to_owned());
+        let [group, launch] = [PART_TAG, LAUNCH_TAG].map(|key| tag(it.tags(), key).text().to_owned());
         Instance { id: it.instance_id().text().to_owned(), group, launch }
     };
     Ok(found.into_iter().map(describe).collect())
@@ -125,18 +125,13 @@ pub(super) async fn tables_of(aws: &Aws, vpc: &str, subnets: &[String]) -> Resul
     let serves =
         |table: &RouteTable, subnet: &str| table.associations().iter().any(|it| it.subnet_id() == Some(subnet));
     let needs_main = subnets.iter().any(|subnet| !tables.iter().any(|table| serves(table, subnet)));
-    let is_main = |table: &RouteTable| table.associations().iter().any(|it| it.main() == Some(true));
     tables.retain(|table| (needs_main && is_main(table)) || subnets.iter().any(|subnet| serves(table, subnet)));
     Ok(tables)
 }
 
 impl Found {
-    pub(super) fn has(&self, part: Part) -> bool {
+    pub(super) fn has(&self, part: impl ToString) -> bool {
         self.ids.contains_key(&part.to_string())
-    }
-
-    pub(super) fn has_named(&self, part: &str) -> bool {
-        self.ids.contains_key(part)
     }
 
     pub(super) fn id(&self, part: Part) -> &str {
@@ -176,7 +171,7 @@ impl Found {
         given.public_subnets.iter().enumerate().for_each(|(zone, id)| self.note(Part::PublicSubnet(zone), id, None));
         if design.routes_pods() {
             let tables = tables_of(aws, vpc, &given.subnets).await?;
-            let unshared = tables.iter().filter(|it| tag(it.tags(), &design.id.kubernetes_tag()).is_empty());
+            let unshared = tables.iter().filter(|it| tag(it.tags(), &design.id.kubernetes_tag()).text().is_empty());
             self.unshared_tables = unshared.map(|it| it.route_table_id().text().to_owned()).collect();
         }
         Ok(())
@@ -185,22 +180,22 @@ impl Found {
     async fn read_network(&mut self, aws: &Aws, id: &Identity) -> Result<()> {
         let ec2 = aws.ec2();
         for it in all!(ec2.describe_vpcs().filters(owned(id)))? {
-            self.note(tag(it.tags(), PART_TAG), it.vpc_id(), None);
+            self.note(part_in(it.tags()), it.vpc_id(), None);
         }
         for it in all!(ec2.describe_internet_gateways().filters(owned(id)))? {
-            self.note(tag(it.tags(), PART_TAG), it.internet_gateway_id(), None);
+            self.note(part_in(it.tags()), it.internet_gateway_id(), None);
             self.is_gateway_attached = !it.attachments().is_empty();
         }
         for it in all!(ec2.describe_subnets().filters(owned(id)))? {
-            self.note(tag(it.tags(), PART_TAG), it.subnet_id(), None);
+            self.note(part_in(it.tags()), it.subnet_id(), None);
         }
         for it in call!(ec2.describe_addresses().filters(owned(id)))?.addresses() {
-            self.note(tag(it.tags(), PART_TAG), it.allocation_id(), it.public_ip());
+            self.note(part_in(it.tags()), it.allocation_id(), it.public_ip());
         }
         for it in all!(ec2.describe_nat_gateways().filter(owned(id)))? {
-            let is_ours = tag(it.tags(), &id.kubernetes_tag()) == "owned";
+            let is_ours = tag(it.tags(), &id.kubernetes_tag()) == Some("owned");
             if is_ours && matches!(it.state(), Some(NatGatewayState::Pending | NatGatewayState::Available)) {
-                self.note(tag(it.tags(), PART_TAG), it.nat_gateway_id(), None);
+                self.note(part_in(it.tags()), it.nat_gateway_id(), None);
             }
         }
         if !self.has(Part::Vpc) {
@@ -211,7 +206,7 @@ impl Found {
         self.has_host_names = names.enable_dns_hostnames.and_then(|it| it.value) == Some(true);
         for it in all!(ec2.describe_route_tables().filters(filter("vpc-id", [vpc])))? {
             let table = it.route_table_id().text().to_owned();
-            self.note(tag(it.tags(), PART_TAG), &table, None);
+            self.note(part_in(it.tags()), &table, None);
             if let Some(out) = it.routes().iter().find(|route| route.destination_cidr_block() == Some(ANYWHERE)) {
                 self.ways_out.insert(table.clone(), out.nat_gateway_id().or(out.gateway_id()).text().to_owned());
             }
@@ -226,17 +221,17 @@ impl Found {
     async fn read_fittings(&mut self, aws: &Aws, id: &Identity) -> Result<()> {
         let ec2 = aws.ec2();
         for it in all!(ec2.describe_security_groups().filters(owned(id)))? {
-            self.note(tag(it.tags(), PART_TAG), it.group_id(), None);
+            self.note(part_in(it.tags()), it.group_id(), None);
             self.rules.insert(it.group_id().text().to_owned(), it.ip_permissions().iter().flat_map(rules).collect());
         }
         for it in all!(ec2.describe_network_interfaces().filters(owned(id)))? {
-            self.note(tag(it.tag_set(), PART_TAG), it.network_interface_id(), it.private_ip_address());
+            self.note(part_in(it.tag_set()), it.network_interface_id(), it.private_ip_address());
             let groups = it.groups().iter().map(|group| group.group_id().text().to_owned());
             self.firewalls.insert(it.network_interface_id().text().to_owned(), groups.collect());
         }
         for it in all!(ec2.describe_volumes().filters(owned(id)))? {
             if !matches!(it.state(), Some(VolumeState::Deleting | VolumeState::Deleted | VolumeState::Error)) {
-                self.note(tag(it.tags(), PART_TAG), it.volume_id(), None);
+                self.note(part_in(it.tags()), it.volume_id(), None);
             }
         }
         Ok(())

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use careen_core::{Failure, Result};
+use derive_more::Display;
+use itertools::Itertools;
 
 use super::assets::{Asset, FOR_ALL, KEYS};
 use super::design::{Design, Part};
@@ -23,27 +25,34 @@ pub(super) enum Infrastructure {
     Role(RoleStep, bool),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub(super) enum Link {
+    #[display("turn on the VPC's host names")]
     NameHosts,
+    #[display("attach {}", Part::Gateway)]
     AttachGateway,
-    Associate {
-        subnet: Part,
-        table: Part,
-    },
-    RouteOut {
-        table: Part,
-        by: Part,
-    },
+    #[display("give {subnet} the {table}")]
+    Associate { subnet: Part, table: Part },
+    #[display("lead {table} out by {by}")]
+    RouteOut { table: Part, by: Part },
+    #[display("tag {_0} as shared, for the pods' routes")]
     ShareTable(String),
+    #[display("let {_1} into {_0}{}", in_words(*_2))]
     Allow(Part, Source, Ports),
+    #[display("take a rule for {} out of {_0}", _1.source)]
     Revoke(Part, Rule),
     /// These two are about the security groups of a control plane's interface.
+    #[display("put {} in {}", Part::Interface(*_0), Part::ControlPlaneFirewall)]
     JoinControlPlanes(usize),
+    #[display("take {} out of {}", Part::Interface(*_0), Part::NodeFirewall)]
     LeaveWorkers(usize),
+    #[display("let {} cross zones", Part::Balancer)]
     CrossZones,
+    #[display("turn off client addresses in {}", Part::Targets)]
     HideClients,
+    #[display("add {} to {}", Part::Interface(*_0), Part::Targets)]
     Register(usize),
+    #[display("have {} listen", Part::Balancer)]
     Listen,
 }
 
@@ -55,15 +64,22 @@ pub(super) enum RoleStep {
     FillProfile,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub(super) enum Change {
+    #[display("upload the configuration of {}", _0.group.name)]
     Configure(Box<Launch>),
+    #[display("write the launch template of {}", _0.group.name)]
     Template(Box<Launch>),
+    #[display("set the scaling group {}, of {} to {}", _0.group.name, _0.group.least, _0.group.most)]
     Scale(Box<Launch>),
+    #[display("drain and replace {}, of {}", _0.id, _0.group)]
     Replace(Instance),
     /// With the size that its group may then have.
+    #[display("drain and terminate {}, of {}", _0.id, _0.group)]
     Retire(Instance, i32),
+    #[display("delete the scaling group {_0}")]
     RemoveGroup(String),
+    #[display("delete the unused {_0}")]
     Prune(String),
 }
 
@@ -148,7 +164,7 @@ fn require_what_holds_data(design: &Design, found: &Found) -> Result<()> {
         return Err(Failure::new(format!("the cluster's {KEYS} is gone from S3")).hint(hint));
     }
     design.slots().map(Part::Volume).find(|volume| !found.has(*volume)).map_or(Ok(()), |volume| {
-        let tags = Vec::from_iter(design.tags(volume).iter().map(|(key, value)| format!("{key}={value}"))).join(" ");
+        let tags = design.tags(volume).iter().map(|(key, value)| format!("{key}={value}")).join(" ");
         Err(Failure::new(format!("the cluster's {volume} is gone")).hint(format!(
             "make it again from a snapshot, with the tags {tags}; or remove the cluster with `careen down`"
         )))
@@ -225,50 +241,10 @@ impl fmt::Display for Infrastructure {
     }
 }
 
-impl fmt::Display for Link {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&match self {
-            Self::NameHosts => "turn on the VPC's host names".into(),
-            Self::AttachGateway => format!("attach {}", Part::Gateway),
-            Self::Associate { subnet, table } => format!("give {subnet} the {table}"),
-            Self::RouteOut { table, by } => format!("lead {table} out by {by}"),
-            Self::ShareTable(id) => format!("tag {id} as shared, for the pods' routes"),
-            Self::Allow(group, source, ports) => {
-                let source = match source {
-                    Source::Range(range) => range.clone(),
-                    Source::Group(part) | Source::AddressOf(part) => part.to_string(),
-                };
-                match ports {
-                    None => format!("let {source} into {group}"),
-                    Some((protocol, -1, _)) => format!("let {source} into {group}, by protocol {protocol}"),
-                    Some((protocol, first, last)) => format!("let {source} into {group}, on {protocol} {first}-{last}"),
-                }
-            }
-            Self::JoinControlPlanes(slot) => {
-                format!("put {} in {}", Part::Interface(*slot), Part::ControlPlaneFirewall)
-            }
-            Self::LeaveWorkers(slot) => format!("take {} out of {}", Part::Interface(*slot), Part::NodeFirewall),
-            Self::Revoke(group, rule) => format!("take a rule for {} out of {group}", rule.source),
-            Self::CrossZones => format!("let {} cross zones", Part::Balancer),
-            Self::HideClients => format!("turn off client addresses in {}", Part::Targets),
-            Self::Register(slot) => format!("add {} to {}", Part::Interface(*slot), Part::Targets),
-            Self::Listen => format!("have {} listen", Part::Balancer),
-        })
-    }
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&match self {
-            Self::Configure(it) => format!("upload the configuration of {}", it.group.name),
-            Self::Template(it) => format!("write the launch template of {}", it.group.name),
-            Self::Scale(it) => {
-                format!("set the scaling group {}, of {} to {}", it.group.name, it.group.least, it.group.most)
-            }
-            Self::Replace(it) => format!("drain and replace {}, of {}", it.id, it.group),
-            Self::Retire(it, _) => format!("drain and terminate {}, of {}", it.id, it.group),
-            Self::RemoveGroup(name) => format!("delete the scaling group {name}"),
-            Self::Prune(object) => format!("delete the unused {object}"),
-        })
+fn in_words(ports: Ports) -> String {
+    match ports {
+        None => String::new(),
+        Some((protocol, -1, _)) => format!(", by protocol {protocol}"),
+        Some((protocol, first, last)) => format!(", on {protocol} {first}-{last}"),
     }
 }

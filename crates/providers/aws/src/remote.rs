@@ -9,6 +9,7 @@ use careen_components::archive;
 use careen_core::{Context, Failure, Reporter, Result};
 use flate2::read::GzDecoder;
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 
 use super::assets::file_in;
 use super::design::Identity;
@@ -56,13 +57,12 @@ pub(super) async fn dump(aws: &Aws, cluster: &Identity, target: &Path, reporter:
 /// `node` is an instance's id, or the name of a group of one.
 pub(super) async fn exec(aws: &Aws, cluster: &Identity, node: &str, command: &[String]) -> Result<Output> {
     let all = instances(aws, cluster).await?;
-    let [Instance { id, .. }] = all.iter().filter(|it| it.id == node || it.group == node).collect::<Vec<_>>()[..]
-    else {
-        let known = Vec::from_iter(all.iter().map(|it| format!("{} ({})", it.id, it.group))).join(", ");
+    let Ok(Instance { id, .. }) = all.iter().filter(|it| it.id == node || it.group == node).exactly_one() else {
+        let known = all.iter().map(|it| format!("{} ({})", it.id, it.group)).join(", ");
         let failure = Failure::bad_input(format!("{node} does not name one running instance of {}", cluster.name));
         return Err(failure.hint(format!("its instances are: {known}")));
     };
-    let words = Vec::from_iter(command.iter().map(|word| quoted(word))).join(" ");
+    let words = command.iter().map(|word| quoted(word)).join(" ");
     let script = format!("(cd / && exec -- {words}) >stdout 2>stderr; echo $? >code");
     let results = ssm::collect(aws, id, &script).await.with_context(|| format!("could not run the command on {id}"))?;
     let file = |name| file_in(GzDecoder::new(&results[..]), name);

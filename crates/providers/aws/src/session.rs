@@ -49,17 +49,15 @@ pub(super) struct Session {
     stored: (Option<State>, Version),
 }
 
-/// Repeats `$step` while it fails only because AWS has not caught up with an earlier one.
-macro_rules! despite_lag {
-    ($step:expr) => {{
-        let deadline = Instant::now() + LAG;
-        loop {
-            match $step.await {
-                Err(failure) if is_lag(&failure) && Instant::now() < deadline => sleep(POLL_PAUSE).await,
-                outcome => break outcome,
-            }
+/// Repeats `step` while it fails only because AWS has not caught up with an earlier one.
+async fn despite_lag(mut step: impl AsyncFnMut() -> Result<()>) -> Result<()> {
+    let deadline = Instant::now() + LAG;
+    loop {
+        match step().await {
+            Err(failure) if is_lag(&failure) && Instant::now() < deadline => sleep(POLL_PAUSE).await,
+            outcome => return outcome,
         }
-    }};
+    }
 }
 
 fn is_lag(failure: &Failure) -> bool {
@@ -76,7 +74,7 @@ impl Session {
         let state = State::toward(old.as_ref(), file, spec, aws).await?;
         let design = Design::new(file, &state, id.clone(), store.place.clone())?;
         let mut found = Found::observe(aws, store, &design).await?;
-        if state.creating.as_ref().is_some_and(|part| !found.has_named(part)) {
+        if state.creating.as_ref().is_some_and(|part| !found.has(part)) {
             sleep(LISTING_LAG).await;
             found = Found::observe(aws, store, &design).await?;
         }
@@ -163,27 +161,23 @@ impl Session {
     /// So that `down` and the other commands find the cluster.
     pub(super) fn record_in(&self, folder: &ClusterFolder) -> Result<()> {
         let State { created, finished, file, resolved, .. } = self.state.clone();
-        folder.save(&Record {
-            created,
-            finished,
-            file,
-            resolved,
-            nodes: Vec::new(),
-            applied: [].into(),
-            snapshot: None,
-            roll: None,
-        })
+        folder.save(&Record { created, finished, file, resolved, ..Record::default() })
+    }
+
+    fn key_file(&self, name: &str) -> Result<String> {
+        let keys = self.found.keys.as_deref().context("the cluster has no keys yet")?;
+        Ok(String::from_utf8(file_in(keys, name)?)?)
     }
 
     pub(super) fn new_kubeconfig(&self) -> Result<String> {
-        let keys = self.found.keys.as_deref().context("the cluster has no keys yet")?;
-        let text = |name| Result::<_>::Ok(String::from_utf8(file_in(keys, name)?)?);
-        let signer = Authority::new(Certificate::from_pem(&text("ca.crt")?)?, PrivateKey::from_pem(&text("ca.key")?)?)?;
+        let authority = self.key_file("ca.crt")?;
+        let signer =
+            Authority::new(Certificate::from_pem(&authority)?, PrivateKey::from_pem(&self.key_file("ca.key")?)?)?;
         let admin = Kubeconfig {
             cluster: self.design.id.name.clone(),
             user: self.design.id.name.clone(),
             server: self.server(),
-            authority: text("ca.crt")?,
+            authority,
             credentials: certs::issue_admin(&self.design.spec.cluster, &signer)?,
         };
         kubeconfig::for_user(&yaml::to_string(&admin.document())?, &admin.cluster, &admin.server)
@@ -195,10 +189,7 @@ impl Session {
 
     /// The folder's own while that is good, so that the user's files do not change with each run.
     fn kubeconfig_in(&self, folder: &ClusterFolder) -> Result<String> {
-        let authority = Certificate::from_pem(&String::from_utf8(file_in(
-            self.found.keys.as_deref().unwrap_or_default(),
-            "ca.crt",
-        )?)?)?;
+        let authority = Certificate::from_pem(&self.key_file("ca.crt")?)?;
         let is_good = |text: &String| {
             let own = certs::embedded_certificate(text).ok().filter(|it| it.is_signed_by(&authority));
             kubeconfig::server(text) == Some(self.server())
@@ -255,7 +246,9 @@ impl Session {
     ) -> Result<()> {
         for (number, work) in steps.iter().enumerate() {
             let step = reporter.start(&format!("{name}-{number}"), capitalised(work));
-            despite_lag!(self.lay(work, cache, &step)).with_context(|| format!("could not {work}"))?;
+            despite_lag(async || self.lay(work, cache, &step).await)
+                .await
+                .with_context(|| format!("could not {work}"))?;
             step.finish();
         }
         Ok(())
@@ -277,7 +270,7 @@ impl Session {
             }
             self.save().await?;
             let fleet = Fleet { session: self, client, timeout, reporter };
-            despite_lag!(self.change(change, &fleet)).with_context(|| format!("could not {change}"))?;
+            despite_lag(|| self.change(change, &fleet)).await.with_context(|| format!("could not {change}"))?;
             if matches!(change, Change::Replace(_)) {
                 self.state.unproven.clear();
             }

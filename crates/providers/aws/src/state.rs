@@ -6,6 +6,7 @@ use careen_api::cluster::{AwsSpec, ClusterFile, FullSpec, MOST_ZONES, Provider, 
 use careen_cluster::{Goal, fixed_changes};
 use careen_core::files::versioned;
 use careen_core::{Context, Failure, Result};
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -122,7 +123,7 @@ impl State {
             None => store.read_json::<Self>(STATE).await?.filter(|(found, _)| found == self).and_then(|found| found.1),
             written => written,
         };
-        version.as_ref().map(drop).with_context(|| format!("another careen has changed {}", store.url(STATE)))
+        version.as_ref().map(drop).with_context(|| format!("another careen has changed {}", store.place.url(STATE)))
     }
 }
 
@@ -132,8 +133,7 @@ async fn zones(wanted: &AwsSpec, aws: &Aws) -> Result<Vec<String>> {
         let listed = call!(ec2.describe_availability_zones().filters(filter("state", ["available"])))?;
         let ordinary =
             listed.availability_zones().iter().filter(|it| it.zone_type().is_none_or(|it| it == "availability-zone"));
-        let mut all: Vec<_> = ordinary.map(|zone| zone.zone_name().text().to_owned()).collect();
-        all.sort();
+        let all = ordinary.map(|zone| zone.zone_name().text().to_owned()).sorted().collect_vec();
         if let Some(unknown) = wanted.zones.iter().find(|zone| !all.contains(zone)) {
             let failure = Failure::bad_input(format!("{} has no zone {unknown}", wanted.region));
             return Err(failure.hint(format!("choose from: {}", all.join(", "))));

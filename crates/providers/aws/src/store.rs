@@ -15,7 +15,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use careen_aws_sdk::calls::{call, if_there};
-use careen_aws_sdk::{Aws, AwsResult, s3};
+use careen_aws_sdk::s3::{self, Place};
+use careen_aws_sdk::{Aws, AwsResult};
 
 /// Of `cluster.json`. Format 1 lacks only fields that have defaults; a careen that knows no other would undo them.
 pub(super) const FORMAT: u64 = 2;
@@ -25,18 +26,10 @@ const RENEWAL: Duration = Duration::from_secs(15);
 /// A lock that has been watched for this long without a renewal has lost its holder. No clocks are compared.
 const SILENCE: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct Place {
-    pub bucket: String,
-    /// Ends in the cluster's name and a slash.
-    pub prefix: String,
-    /// The bucket's, which need not be the cluster's.
-    pub region: String,
-}
-
 #[derive(Clone)]
 pub(super) struct Store {
     client: aws_sdk_s3::Client,
+    /// Its prefix ends in the cluster's name.
     pub place: Place,
 }
 
@@ -50,23 +43,14 @@ struct Holder {
 
 impl Store {
     pub(super) async fn open(aws: &Aws, location: &str, cluster: &str) -> Result<Self> {
-        let (bucket, prefix) = s3::parse(location)?;
-        let region = s3::region_of(aws, &bucket).await.with_context(|| format!("could not open {location}"))?;
-        let client = aws.in_region(&region).s3();
-        Ok(Self { client, place: Place { bucket, prefix: format!("{prefix}{cluster}/"), region } })
-    }
-
-    fn key(&self, name: &str) -> String {
-        format!("{}{name}", self.place.prefix)
-    }
-
-    pub(super) fn url(&self, name: &str) -> String {
-        format!("s3://{}/{}", self.place.bucket, self.key(name))
+        let mut place = Place::find(aws, location).await?;
+        place.prefix += &format!("{cluster}/");
+        Ok(Self { client: aws.in_region(&place.region).s3(), place })
     }
 
     pub(super) async fn read(&self, name: &str) -> Result<Option<(Vec<u8>, Version)>> {
-        let found = if_there(call!(self.client.get_object().bucket(&self.place.bucket).key(self.key(name))));
-        let Some(object) = found.with_context(|| format!("could not read {}", self.url(name)))? else {
+        let found = if_there(call!(self.client.get_object().bucket(&self.place.bucket).key(self.place.key(name))));
+        let Some(object) = found.with_context(|| format!("could not read {}", self.place.url(name)))? else {
             return Ok(None);
         };
         Ok(Some((object.body.collect().await?.to_vec(), object.e_tag)))
@@ -82,7 +66,7 @@ impl Store {
             }
             Ok(serde_json::from_value(value)?)
         };
-        Ok(Some((parse().with_context(|| format!("could not use {}", self.url(name)))?, version)))
+        Ok(Some((parse().with_context(|| format!("could not use {}", self.place.url(name)))?, version)))
     }
 
     /// With `replacing`, it writes only over that version, and gives `None` if it finds another.
@@ -91,16 +75,16 @@ impl Store {
         if let Some(version) = replacing {
             request = request.set_if_none_match(version.is_none().then(|| "*".into())).set_if_match(version.clone());
         }
-        let request = request.bucket(&self.place.bucket).key(self.key(name)).body(content.into());
+        let request = request.bucket(&self.place.bucket).key(self.place.key(name)).body(content.into());
         match call!(request.customize().config_override(config)) {
             Err(error) if s3::is_conflict(&error) || error.code() == Some("NoSuchKey") => Ok(None),
-            written => Ok(written.with_context(|| format!("could not write {}", self.url(name)))?.e_tag),
+            written => Ok(written.with_context(|| format!("could not write {}", self.place.url(name)))?.e_tag),
         }
     }
 
     /// Stores the object again, under the bucket's own encryption.
     pub(super) async fn rewrite(&self, name: &str) -> Result<()> {
-        let (bucket, key) = (&self.place.bucket, self.key(name));
+        let (bucket, key) = (&self.place.bucket, self.place.key(name));
         let request = self.client.copy_object().bucket(bucket).copy_source(format!("{bucket}/{key}")).key(key);
         // S3 refuses a copy onto itself that names no change.
         Ok(call!(request.metadata_directive(MetadataDirective::Replace)).map(drop)?)
@@ -110,7 +94,7 @@ impl Store {
     pub(super) async fn list(&self) -> Result<BTreeSet<String>> {
         let mut names = BTreeSet::new();
         for folder in [super::assets::FOR_ALL, super::assets::FOR_CONTROL_PLANES] {
-            let request = self.client.list_objects_v2().bucket(&self.place.bucket).prefix(self.key(folder));
+            let request = self.client.list_objects_v2().bucket(&self.place.bucket).prefix(self.place.key(folder));
             let pages = request.delimiter("/").into_paginator().send().try_collect().await.aws()?;
             let keys = pages.iter().flat_map(|page| page.contents()).filter_map(|object| object.key());
             names.extend(keys.filter_map(|key| Some(key.strip_prefix(&self.place.prefix)?.to_owned())));
@@ -119,7 +103,7 @@ impl Store {
     }
 
     pub(super) async fn delete(&self, name: &str) -> Result<()> {
-        Ok(call!(self.client.delete_object().bucket(&self.place.bucket).key(self.key(name))).map(drop)?)
+        Ok(call!(self.client.delete_object().bucket(&self.place.bucket).key(self.place.key(name))).map(drop)?)
     }
 
     /// Runs `work` under the lock. No two that run at once may be the same `holder`, so one takes its own over at once.
@@ -156,7 +140,7 @@ impl Store {
             let (other, version) = (other.map(|it| it.holder).filter(|it| it != holder), version.flatten());
             if let Some(other) = other.as_ref().filter(|_| version != seen) {
                 if seen.is_none() {
-                    reporter.note(format!("Waiting for {other}, which holds {}", self.url(LOCK)));
+                    reporter.note(format!("Waiting for {other}, which holds {}", self.place.url(LOCK)));
                 }
                 (seen, since) = (version.clone(), Instant::now());
             }
@@ -181,7 +165,7 @@ impl Store {
                 }
             };
             let renewed = tokio::time::timeout(SILENCE - RENEWAL * 2, renew).await.context("S3 did not answer");
-            version = renewed.flatten().with_context(|| format!("lost the lock {}", self.url(LOCK)))?;
+            version = renewed.flatten().with_context(|| format!("lost the lock {}", self.place.url(LOCK)))?;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One call, or a few alike, for each step of a plan.
 
-use aws_sdk_ec2::types::{self as ec2, IpPermission, ResourceType, TagSpecification};
+use aws_sdk_ec2::types::{self as ec2, IpPermission, ResourceType};
 use aws_sdk_elasticloadbalancingv2::Client;
 use aws_sdk_elasticloadbalancingv2::types::{
     Action, ActionTypeEnum, Certificate, LoadBalancerAttribute, LoadBalancerTypeEnum, SubnetMapping, Tag,
@@ -10,7 +10,7 @@ use careen_core::{Failure, Result};
 
 use super::model::{Listener, Rule, Rules, SERVICE_TAG};
 use super::plan::{Goal, Step};
-use careen_aws_sdk::calls::{call, with_source};
+use careen_aws_sdk::calls::{call, ec2_tags, tagged, with_source};
 
 const TARGETS_PER_CALL: usize = 100;
 
@@ -57,17 +57,9 @@ pub(super) async fn apply(ec2: &aws_sdk_ec2::Client, elb: &Client, step: Step<'_
     let stack = |is_dual: bool| if is_dual { "dualstack" } else { "ipv4" }.into();
     match step {
         Step::CreateGroup(Goal { wanted, vpc, .. }) => {
-            let tags = TagSpecification::builder()
-                .resource_type(ResourceType::SecurityGroup)
-                .set_tags(pairs_as!(ec2::Tag, wanted.tags));
             let about = format!("The load balancer of the Kubernetes Service {}", wanted.tags[SERVICE_TAG]);
-            send!(
-                ec2.create_security_group()
-                    .group_name(&wanted.group_name)
-                    .description(about)
-                    .vpc_id(*vpc)
-                    .tag_specifications(tags.build())
-            );
+            let request = ec2.create_security_group().group_name(&wanted.group_name).description(about).vpc_id(*vpc);
+            send!(request.tag_specifications(tagged(ResourceType::SecurityGroup, &wanted.tags)));
         }
         Step::Allow(id, rules) => {
             send!(ec2.authorize_security_group_ingress().group_id(id).set_ip_permissions(permissions(&rules)))
@@ -136,9 +128,7 @@ pub(super) async fn apply(ec2: &aws_sdk_ec2::Client, elb: &Client, step: Step<'_
             send!(with_listener!(elb.modify_listener().listener_arn(arn), listener, target_group))
         }
         Step::DeleteListener(arn) => send!(elb.delete_listener().listener_arn(arn)),
-        Step::Tag(id, tags) if is_group(id) => {
-            send!(ec2.create_tags().resources(id).set_tags(pairs_as!(ec2::Tag, tags)))
-        }
+        Step::Tag(id, tags) if is_group(id) => send!(ec2.create_tags().resources(id).set_tags(ec2_tags(&tags))),
         Step::Tag(arn, tags) => send!(elb.add_tags().resource_arns(arn).set_tags(pairs_as!(Tag, tags))),
         Step::Untag(id, keys) if is_group(id) => {
             send!(

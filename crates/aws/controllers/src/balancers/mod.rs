@@ -16,16 +16,15 @@ use std::time::Duration;
 use careen_core::{Context, Failure, FailureKind, Result};
 use careen_kube::controller::{Controller, Next, Outcome, Reconciler, finalizer, touched};
 use futures::{Stream, StreamExt, stream};
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::core::v1::{ObjectReference, Service};
 use kube::api::{Patch, PatchParams};
 use kube::runtime::watcher::Config;
-use kube::{Api, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
 use self::model::Found;
 use self::plan::{Goal, Step};
 use self::wanted::{PREFIX, Wanted, balancer_name};
-use super::events::Subject;
 use super::machine::State;
 use super::node_cache::{Member, Watcher, look};
 use super::{Cloud, explain};
@@ -129,8 +128,7 @@ impl Reconciler for Services {
         let Some(service) = api.get_opt(name).await?.filter(|it| wants_balancer(it) || has_finalizer(it)) else {
             return Ok(None);
         };
-        let uid = service.uid().unwrap_or_default();
-        let subject = Subject { kind: "Service", namespace: Some(namespace), name, uid: &uid };
+        let subject = service.object_ref(&());
         let turn = Turn { services: self, api, key, name: balancer_name(&service), service: &service, subject };
         let (state, next) = match Box::pin(turn.take()).await {
             Ok(None) => return Ok(None),
@@ -157,7 +155,7 @@ struct Turn<'a> {
     /// The load balancer's.
     name: String,
     service: &'a Service,
-    subject: Subject<'a>,
+    subject: ObjectReference,
 }
 
 impl Turn<'_> {
@@ -195,21 +193,15 @@ impl Turn<'_> {
         // The other controller writes it too.
         if !is_handed_over && json!(self.service.status)["loadBalancer"] != status["loadBalancer"] {
             let patch = Patch::Merge(json!({"metadata": {"uid": self.subject.uid}, "status": status}));
-            self.api.patch_status(self.subject.name, &PatchParams::default(), &patch).await?;
+            self.api.patch_status(&self.service.name_any(), &PatchParams::default(), &patch).await?;
         }
         if is_outdated || is_handed_over {
             return Ok(Some("Outdated"));
         }
         // It names the version, so that each change has an event of its own.
         let digest = careen_components::sha256(format!("{wanted:?}").as_bytes());
-        cloud
-            .event(
-                &self.subject,
-                false,
-                "EnsuredLoadBalancer",
-                &format!("{host_name} has the settings {}", &digest[..8]),
-            )
-            .await;
+        let what = format!("{host_name} has the settings {}", &digest[..8]);
+        cloud.event(&self.subject, false, "EnsuredLoadBalancer", &what).await;
         Ok(Some("Ready"))
     }
 
@@ -294,7 +286,7 @@ impl Turn<'_> {
     async fn set_finalizer(&self, is_wanted: bool) -> Result<()> {
         let Some(patch) = finalizer::patch(&json!(self.service), FINALIZER, is_wanted) else { return Ok(()) };
         self.api
-            .patch(self.subject.name, &PatchParams::default(), &Patch::Merge(patch))
+            .patch(&self.service.name_any(), &PatchParams::default(), &Patch::Merge(patch))
             .await
             .map(drop)
             .context("could not change its finalizers")

@@ -4,18 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_ec2::types::{RouteTable, Subnet};
 use careen_core::{Context, Failure, Result};
+use itertools::Itertools;
 
 use super::wanted::Wanted;
 use crate::Cloud;
 use careen_aws_sdk::CLUSTER_TAG_PREFIX;
-use careen_aws_sdk::calls::{all, call, filter};
+use careen_aws_sdk::calls::{all, call, filter, is_main, tag};
 
 /// Each one's id and IPv4 range, in the order in which addresses are given to them.
 pub(super) type Chosen = Vec<(String, String)>;
-
-fn tag<'a>(subnet: &'a Subnet, key: &str) -> Option<&'a str> {
-    subnet.tags().iter().find(|tag| tag.key() == Some(key)).map(|tag| tag.value().unwrap_or_default())
-}
 
 fn entry(subnet: &Subnet) -> (String, String) {
     (subnet.subnet_id().unwrap_or_default().to_owned(), subnet.cidr_block().unwrap_or_default().to_owned())
@@ -31,13 +28,10 @@ pub(super) async fn choose(cloud: &Cloud, vpc: &str, wanted: &Wanted, current: &
     let subnets = all!(cloud.ec2.describe_subnets().filters(in_vpc.clone()))?;
     let id = |subnet: &Subnet| subnet.subnet_id().unwrap_or_default().to_owned();
     if !wanted.subnets.is_empty() {
-        let find = |name: &String| match subnets
-            .iter()
-            .filter(|it| id(it) == *name || tag(it, "Name") == Some(name))
-            .collect::<Vec<_>>()[..]
-        {
-            [only] => Ok(entry(only)),
-            ref found => Err(Failure::bad_input(format!("{} subnets of {vpc} are called {name}", found.len()))),
+        let find = |name: &String| {
+            let called = subnets.iter().filter(|it| id(it) == *name || tag(it.tags(), "Name") == Some(name));
+            let unclear = |count| Failure::bad_input(format!("{count} subnets of {vpc} are called {name}"));
+            called.exactly_one().map(entry).map_err(|found| unclear(found.count()))
         };
         return wanted.subnets.iter().map(find).collect();
     }
@@ -57,7 +51,9 @@ pub(super) async fn choose(cloud: &Cloud, vpc: &str, wanted: &Wanted, current: &
             && (!wanted.balancer.is_dual_stack || !subnet.ipv6_cidr_block_association_set().is_empty())
     };
     let mut ranked: Vec<_> = subnets.iter().filter(qualifies).collect();
-    ranked.sort_by_key(|it| (!current.contains(&id(it)), tag(it, role).is_none(), !cloud.is_tagged(it.tags()), id(it)));
+    ranked.sort_by_key(|it| {
+        (!current.contains(&id(it)), tag(it.tags(), role).is_none(), !cloud.is_tagged(it.tags()), id(it))
+    });
     let by_zone =
         BTreeMap::from_iter(ranked.into_iter().rev().map(|subnet| (subnet.availability_zone(), entry(subnet))));
     let kind = [(!is_internal, "public "), (wanted.balancer.is_dual_stack, "dual-stack ")]
@@ -69,7 +65,7 @@ pub(super) async fn choose(cloud: &Cloud, vpc: &str, wanted: &Wanted, current: &
 
 fn is_public(subnet: &Subnet, tables: &[RouteTable]) -> bool {
     let own = tables.iter().find(|table| table.associations().iter().any(|it| it.subnet_id() == subnet.subnet_id()));
-    let main = || tables.iter().find(|table| table.associations().iter().any(|it| it.main() == Some(true)));
+    let main = || tables.iter().find(|table| is_main(table));
     let mut routes = own.or_else(main).into_iter().flat_map(RouteTable::routes);
     routes.any(|route| route.gateway_id().is_some_and(|id| id.starts_with("igw-")))
 }

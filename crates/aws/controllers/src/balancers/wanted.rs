@@ -7,6 +7,7 @@ use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use careen_api::go_bool;
 use careen_core::{Failure, Result};
 use ipnet::IpNet;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use kube::ResourceExt;
 
@@ -123,7 +124,7 @@ pub(super) fn wanted(service: &Service, cluster: &str, config: &CloudConfig) -> 
     }
 
     let mut tags = said.pairs("additional-resource-tags");
-    let added = tags.keys().cloned().collect::<Vec<_>>().join("=");
+    let added = tags.keys().join("=");
     if added.len() > LONGEST_TAG_VALUE {
         said.refuse::<()>(format!("the keys of the additional tags may have {LONGEST_TAG_VALUE} characters in all"));
     }
@@ -233,7 +234,7 @@ fn listeners(
     let one = |number: i32| {
         let sharing: Vec<&ServicePort> = ports.iter().filter(|port| port.port == number).collect();
         let protocols: BTreeSet<_> = sharing.iter().map(|port| port.protocol.as_deref().unwrap_or("TCP")).collect();
-        let protocol = Vec::from_iter(protocols).join("_");
+        let protocol = protocols.iter().join("_");
         let node_port = match sharing[0].node_port.filter(|port| *port != 0) {
             _ if protocol.contains("SCTP") => {
                 return said.refuse(format!("port {number} is SCTP, which AWS does not balance"));
@@ -255,7 +256,7 @@ fn listeners(
         let protocol = if tls.is_some() { "TLS".into() } else { protocol };
         Some((Listener { port: number, protocol, tls: tls.map(|arn| (arn.into(), policy.into())) }, group))
     };
-    BTreeSet::from_iter(ports.iter().map(|port| port.port)).into_iter().filter_map(one).collect()
+    ports.iter().map(|port| port.port).sorted().dedup().filter_map(one).collect()
 }
 
 fn health(said: &Annotations<'_>, spec: &ServiceSpec, config: &CloudConfig, traffic: &str) -> Health {

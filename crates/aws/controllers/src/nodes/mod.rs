@@ -8,14 +8,13 @@ use std::time::Duration;
 
 use careen_core::{Failure, Result};
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::{Node, NodeAddress, Taint};
+use k8s_openapi::api::core::v1::{Node, NodeAddress, ObjectReference, Taint};
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
 
 use self::labels::Labeller;
 use self::plan::{Action, Lifecycle, SHUTDOWN};
-use super::events::Subject;
 use super::machine::provider_id;
 use super::node_cache::{Member, UNINITIALIZED, Watcher, look};
 use super::{Cloud, options};
@@ -25,8 +24,9 @@ const WRITES_AT_ONCE: usize = 16;
 const PAUSE: Duration = Duration::from_millis(500);
 
 impl Member {
-    pub(super) fn as_subject(&self) -> Subject<'_> {
-        Subject { kind: "Node", namespace: None, name: &self.name, uid: &self.uid }
+    pub(super) fn as_subject(&self) -> ObjectReference {
+        let [api_version, kind, name, uid] = ["v1", "Node", &self.name, &self.uid].map(|text| Some(text.into()));
+        ObjectReference { api_version, kind, name, uid, ..Default::default() }
     }
 }
 

@@ -1,26 +1,23 @@
 //! Route 53 records. One has no id and no creation time, so it is known by all that it says.
 
 use aws_sdk_route53::types::{Change, ChangeAction, ChangeBatch, ResourceRecordSet, RrType, TagResourceType};
+use itertools::Itertools;
 
 use super::{Answer, Kind, Listed, Query, all, call, if_there};
 use crate::options::Selection;
 use crate::resource::{Resource, canonical_address, tags};
-use careen_aws_sdk::Aws;
+use careen_aws_sdk::{Aws, AwsError};
 
 /// Its id is `ZONE TYPE NAME [SET]`, and its tags are the zone's. Route 53 writes a space in a name as `\040`.
 pub(super) struct Record;
 
 fn id_of(zone: &str, record: &ResourceRecordSet) -> String {
-    let words = [zone, record.r#type().as_str(), record.name()].into_iter().chain(record.set_identifier());
-    words.collect::<Vec<_>>().join(" ")
+    [zone, record.r#type().as_str(), record.name()].into_iter().chain(record.set_identifier()).join(" ")
 }
 
 fn values(record: &ResourceRecordSet) -> Vec<String> {
     let own = record.resource_records().iter().map(|value| value.value());
-    let mut all: Vec<_> =
-        own.chain(record.alias_target().map(|alias| alias.dns_name())).map(canonical_address).collect();
-    all.sort();
-    all
+    own.chain(record.alias_target().map(|alias| alias.dns_name())).map(canonical_address).sorted().collect()
 }
 
 /// All of a zone's records, or a page that begins at the one with the id `from`.
@@ -91,13 +88,8 @@ impl Kind for Record {
             let change = Change::builder().action(ChangeAction::Delete).resource_record_set(it).build().ok()?;
             ChangeBatch::builder().changes(change).build().ok()
         });
-        let changed = || {
-            careen_aws_sdk::AwsError::in_reply(
-                "route53:ChangeResourceRecordSets",
-                Some("NotFound"),
-                Some("it has just changed"),
-            )
-        };
+        let changed =
+            || AwsError::in_reply("route53:ChangeResourceRecordSets", Some("NotFound"), Some("it has just changed"));
         call!(
             aws.route53().change_resource_record_sets().hosted_zone_id(zone).change_batch(change.ok_or_else(changed)?)
         )

@@ -9,6 +9,7 @@ use super::{Answer, Kind, Listed, Query, all, call, if_there, network_and};
 use crate::options::Selection;
 use crate::resource::{Relation, Resource, tags};
 use careen_aws_sdk::Aws;
+use careen_aws_sdk::calls::is_main;
 
 pub(super) struct InternetGateway;
 
@@ -144,7 +145,7 @@ impl Kind for RouteTable {
         let found = all!(query.aws.ec2().describe_route_tables().set_route_table_ids(query.ids()))?;
         let resources = found.iter().map(|it| {
             let (routes, associations) = (it.routes(), it.associations());
-            let is_main = associations.iter().any(|association| association.main() == Some(true));
+            let is_main = is_main(it);
             Resource::new(it.route_table_id())
                 .tags(tags!(it.tags()))
                 .fixture_of::<Vpc>(it.vpc_id().filter(|_| is_main))

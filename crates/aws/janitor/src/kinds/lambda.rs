@@ -1,12 +1,11 @@
 //! Lambda functions. They are read only for the roles that they keep, and go only with their stacks.
 
-use std::collections::BTreeMap;
-
 use aws_sdk_lambda::types::FunctionVersion;
+use itertools::Itertools;
 
 use super::{Answer, Kind, Listed, Query, Role, all};
 use crate::options::Selection;
-use crate::resource::{Resource, Text};
+use crate::resource::Resource;
 use careen_aws_sdk::Aws;
 
 pub(super) struct Function;
@@ -22,10 +21,8 @@ impl Kind for Function {
 
     /// A published version keeps the role that it was published with.
     async fn list(query: &Query<'_>) -> Listed {
-        let mut roles = BTreeMap::<_, Vec<_>>::new();
-        for version in all!(query.aws.lambda().list_functions().function_version(FunctionVersion::All))? {
-            roles.entry(version.function_name().text().to_owned()).or_default().push(version.role);
-        }
+        let versions = all!(query.aws.lambda().list_functions().function_version(FunctionVersion::All))?;
+        let roles = versions.iter().map(|it| (it.function_name(), it.role())).into_group_map();
         Ok(roles.into_iter().map(|(name, roles)| Resource::new(name).uses::<Role>(roles)).collect())
     }
 

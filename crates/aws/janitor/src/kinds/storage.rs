@@ -1,6 +1,6 @@
 //! What holds data.
 
-use aws_sdk_ec2::types::{Filter, VolumeState};
+use aws_sdk_ec2::types::VolumeState;
 use aws_sdk_ecr::types::ImageIdentifier;
 use aws_sdk_efs::types::LifeCycleState;
 use aws_sdk_s3::types::{Delete, ObjectIdentifier};
@@ -12,6 +12,7 @@ use super::network::{Interface, Subnet};
 use super::{Answer, Kind, Listed, Query, all, call, describe_each, if_there, network_and};
 use crate::options::Selection;
 use crate::resource::{Resource, Text, tags};
+use careen_aws_sdk::calls::filter;
 use careen_aws_sdk::{Aws, AwsError};
 
 pub(crate) struct Volume;
@@ -54,7 +55,7 @@ impl Kind for Snapshot {
     const IN_STACKS: &str = "";
 
     async fn list(query: &Query<'_>) -> Listed {
-        let (ec2, own) = (query.aws.ec2(), Filter::builder().name("owner-id").values(query.account).build());
+        let (ec2, own) = (query.aws.ec2(), filter("owner-id", [query.account]));
         let found =
             all!(ec2.describe_snapshots().owner_ids("self").filters(own.clone()).set_snapshot_ids(query.ids()))?;
         // Just before a deletion EC2 itself checks this.

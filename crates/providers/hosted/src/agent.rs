@@ -1,7 +1,6 @@
 //! The program in the pod. `up` and `dump` are child processes, so neither can keep it from answering.
 
 use std::cell::{Cell, RefCell};
-use std::convert::Infallible;
 use std::io::Write;
 use std::net::IpAddr;
 use std::path::Path;
@@ -9,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use careen_api::cluster::{ClusterFile, Resolved, expand};
 use careen_cluster::dump::pack;
-use careen_cluster::requests::explain;
+use careen_cluster::requests::{explain, within};
 use careen_cluster::{ClusterFolder, ClusterProvider, Consent, Home, State, Status, child};
 use careen_components::{Cache, Settings};
-use careen_core::{Context, Event, Failure, Reporter, Result};
+use careen_core::{Event, Failure, Reporter, Result};
 use careen_kube::{direct_client, get_text};
 use futures::StreamExt;
+use itertools::Itertools;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
@@ -83,7 +83,7 @@ impl Agent<'_> {
         if let Err(failure) = ready.await {
             self.give_up(explain(&failure));
         }
-        match std::future::pending::<Infallible>().await {}
+        std::future::pending().await
     }
 
     async fn up(&self, address: IpAddr, timeout: Duration) -> Result<()> {
@@ -125,8 +125,8 @@ impl Agent<'_> {
         let Health::Ready { kubeconfig } = &known else { return known };
         let status = Status::of(&self.folder, self.provider.known_machines());
         if status.state == State::Stopped || !status.problems.is_empty() {
-            let stopped = status.nodes.iter().filter(|node| !node.running).map(|node| node.name.as_str());
-            return self.give_up(format!("these nodes have ended: {}", stopped.collect::<Vec<_>>().join(", ")));
+            let stopped = status.nodes.iter().filter(|node| !node.running).map(|node| &node.name).join(", ");
+            return self.give_up(format!("these nodes have ended: {stopped}"));
         }
         let Err(failure) = ask_api_server(kubeconfig).await else {
             self.away_since.set(None);
@@ -169,8 +169,7 @@ fn careen(verb: &str) -> Result<Command> {
 
 async fn ask_api_server(kubeconfig: &str) -> Result<String> {
     let client = direct_client(kubeconfig).await?;
-    let answer = tokio::time::timeout(API_LIMIT, get_text(&client, "/readyz")).await;
-    Ok(answer.ok().with_context(|| format!("no answer in {API_LIMIT:?}"))??)
+    within(API_LIMIT, async { Ok(get_text(&client, "/readyz").await?) }).await
 }
 
 /// Never returns.

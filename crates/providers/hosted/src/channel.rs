@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use careen_cluster::requests::within;
 use careen_core::{Context, Failure, Result};
 use careen_pki::{Authority, KeyAlgorithm, PrivateKey, Profile, Usage, Validity};
 use jiff::Timestamp;
@@ -96,8 +97,7 @@ pub(super) async fn ask(secret: &Secret, pod: IpAddr, question: Question, limit:
         Ok(found.with_context(|| format!("the pod's Secret has no {name}"))?.0.clone())
     };
     let (client, address) = (Identity::read(OPERATOR_KEYS, entry)?.client()?, SocketAddr::new(pod, CHANNEL_PORT));
-    let answer = timeout(limit, exchange(client, address, question)).await;
-    answer.unwrap_or_else(|_| Err(Failure::new(format!("no answer in {limit:?}")))).map_err(|failure| {
+    within(limit, exchange(client, address, question)).await.map_err(|failure| {
         failure.within(format!("could not ask the pod at {address}")).hint("check that no NetworkPolicy is in the way")
     })
 }

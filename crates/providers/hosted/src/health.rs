@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use serde::{Deserialize, Serialize};
@@ -105,7 +106,7 @@ pub(super) fn overdue(obstacle: String, timeout: Duration, events: &[Event]) -> 
 
 fn told(what: &str, details: [&Option<String>; 2]) -> String {
     let details = details.into_iter().flatten().map(|detail| detail.trim());
-    [what].into_iter().chain(details).collect::<Vec<_>>().join(": ")
+    [what].into_iter().chain(details).join(": ")
 }
 
 #[cfg(test)]

@@ -18,6 +18,7 @@ use careen_cluster::dump::pack;
 use careen_cluster::requests::{explain, violates_pod_security};
 use careen_core::{Context, Failure, Result};
 use careen_kube::unless_status;
+use derive_more::From;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Event, Pod, Secret};
 use k8s_openapi::api::rbac::v1::PolicyRule;
@@ -204,15 +205,11 @@ impl HostedCluster {
     }
 }
 
+#[derive(From)]
 enum Setback {
     Lasting(String),
+    #[from]
     Passing(Failure),
-}
-
-impl From<Failure> for Setback {
-    fn from(failure: Failure) -> Self {
-        Self::Passing(failure)
-    }
 }
 
 impl From<kube::Error> for Setback {

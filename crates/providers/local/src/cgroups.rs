@@ -88,6 +88,13 @@ impl Cgroup {
         Ok(self.hierarchies.iter().try_for_each(|hierarchy| fs_err::write(hierarchy.path.join("cgroup.procs"), "0"))?)
     }
 
+    /// Makes a child, and moves this process into it.
+    pub(crate) fn move_into_child(&self, name: &str) -> Result<()> {
+        let child = self.child(name);
+        child.create()?;
+        child.join()
+    }
+
     /// On v2, lets this group's children use its controllers. It must hold no process of its own.
     pub(crate) fn delegate(&self) -> Result<()> {
         let Some(Hierarchy { path, .. }) = self.hierarchies.first().filter(|_| self.is_v2()) else { return Ok(()) };

@@ -47,7 +47,5 @@ fn confine_cgroups() -> Result<()> {
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
     unmount(CGROUPS, UnmountFlags::DETACH)?;
     mount("cgroup2", CGROUPS, "cgroup2", MountFlags::empty(), None)?;
-    let own = Cgroup::of_process("self")?.child("init");
-    own.create()?;
-    own.join()
+    Cgroup::of_process("self")?.move_into_child("init")
 }

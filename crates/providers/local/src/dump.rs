@@ -1,6 +1,6 @@
 //! The nodes' share of a dump. It reads their disks, so it works on a stopped or broken cluster.
 
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use walkdir::WalkDir;
 use crate::inventory::Inventory;
 use crate::node::command_on;
 use crate::paths::Paths;
+use crate::system::set_mode;
 
 /// What to copy from a node, and its name in the dump.
 const FILES: [(&str, &str); 6] = [
@@ -66,7 +67,7 @@ fn copy(source: &Path, target: &Path, reporter: &Reporter) {
         };
         let copied = fs_err::create_dir_all(copy.parent().unwrap_or(target))
             .and_then(|()| fs_err::copy(file.path(), &copy))
-            .and_then(|_| fs_err::set_permissions(&copy, std::fs::Permissions::from_mode(0o644)));
+            .and_then(|_| set_mode(&copy, 0o644));
         if let Err(error) = copied {
             reporter.warn(error.to_string());
         }

@@ -1,6 +1,6 @@
-//! [`Provider`] for machines that are namespaces. All of it runs as root.
+//! [`Machines`] that are namespaces. All of it runs as root.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -178,14 +178,11 @@ impl Machines for LocalMachines<'_> {
         step.finish();
 
         if let Some(components) = components {
-            let unpack = async |_: &Reporter| self.unpack_images(components).await;
+            let unpack = self.unpack_images(components);
             template::install_image_store(&self.paths, &self.supplies.cache, components, reporter, unpack).await?;
         }
-        match api.ip() {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) | IpAddr::V6(Ipv6Addr::UNSPECIFIED) => {
-                api.set_ip(Ipv4Addr::LOCALHOST.into())
-            }
-            _ => {}
+        if api.ip().is_unspecified() {
+            api.set_ip(Ipv4Addr::LOCALHOST.into());
         }
         Ok(format!("https://{api}"))
     }
@@ -264,7 +261,7 @@ impl Machines for LocalMachines<'_> {
         }
         Inventory::update(self.folder, |inventory| inventory.pause_image = components.pause_image().to_owned())?;
         remove_tree(&self.paths.image_store())?;
-        let unpack = async |_: &Reporter| self.unpack_images(components).await;
+        let unpack = self.unpack_images(components);
         template::install_image_store(&self.paths, &self.supplies.cache, components, reporter, unpack).await?;
         template::replace_programs(&self.paths, components)
     }

@@ -93,10 +93,6 @@ impl Root {
         Ok(Self::Sudo)
     }
 
-    pub(crate) fn is_through_sudo(&self) -> bool {
-        *self == Self::Sudo
-    }
-
     /// careen, as root.
     pub(crate) fn careen(&self) -> Result<std::process::Command> {
         if *self == Self::Own {

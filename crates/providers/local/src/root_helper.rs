@@ -6,7 +6,6 @@
 use std::io::{IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -24,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::environment::standardise;
 use crate::resident::{launch, launched};
-use crate::system::{socket_in, this_program};
+use crate::system::{has_entries, set_mode, socket_in, this_program};
 
 const SOCKET: &str = "deputy.sock";
 const IDLE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
@@ -79,11 +78,10 @@ pub fn serve() -> Result<()> {
         let (_folder, socket) = socket_in(&settings.home, SOCKET)?;
         if_found(fs_err::remove_file(&socket))?;
         let listener = UnixListener::bind(&socket)?;
-        fs_err::set_permissions(&socket, std::fs::Permissions::from_mode(0o600))?;
+        set_mode(&socket, 0o600)?;
         fs_err::os::unix::fs::lchown(&socket, Some(settings.user), None)?;
         Ok((settings, listener))
     })?;
-    let has_entries = |folder: &PathBuf| folder.read_dir().is_ok_and(|mut entries| entries.next().is_some());
     std::thread::scope(|scope| {
         loop {
             if poll(&mut [PollFd::new(&listener, PollFlags::IN)], Some(&IDLE)) != Ok(0) {
@@ -91,7 +89,7 @@ pub fn serve() -> Result<()> {
                 if socket_peercred(&stream).is_ok_and(|caller| caller.uid.as_raw() == settings.user) {
                     scope.spawn(|| drop(answer(stream, &program)));
                 }
-            } else if !settings.watched.iter().any(has_entries) {
+            } else if !settings.watched.iter().any(|folder| has_entries(folder)) {
                 if_found(fs_err::remove_file(settings.home.join(SOCKET)))?;
                 return Ok(());
             }

@@ -3,13 +3,15 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use careen_core::files::if_found;
 use careen_core::{Context, Failure, Result};
+use derive_more::Deref;
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
@@ -119,6 +121,14 @@ pub(crate) fn find_program(name: &str, search_path: &OsStr) -> Option<PathBuf> {
     std::env::split_paths(search_path).map(|folder| folder.join(name)).find(|program| program.is_file())
 }
 
+pub(crate) fn set_mode(path: impl AsRef<Path>, mode: u32) -> io::Result<()> {
+    fs_err::set_permissions(path, std::fs::Permissions::from_mode(mode))
+}
+
+pub(crate) fn has_entries(folder: &Path) -> bool {
+    folder.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+}
+
 pub(crate) fn remove_tree(path: &Path) -> Result<()> {
     if_found(fs_err::remove_dir_all(path))?;
     Ok(())
@@ -151,6 +161,7 @@ pub(crate) fn link_tree(from: &Path, to: &Path) -> Result<()> {
     Err(Failure::new(format!("could not copy {} to {}", from.display(), to.display())).because(reason))
 }
 
+#[derive(Deref)]
 pub(crate) struct NetworkNamespace(OwnedFd);
 
 impl NetworkNamespace {
@@ -182,12 +193,6 @@ impl NetworkNamespace {
             let _reactor = runtime.enter();
             Ok(work()?)
         })
-    }
-}
-
-impl AsFd for NetworkNamespace {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }
 

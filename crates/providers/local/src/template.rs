@@ -2,7 +2,7 @@
 //! images unpacked. Both are hard links into the cache, so they cost almost nothing, and the cluster
 //! lives on if the cache is emptied.
 
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
 use careen_components::{ComponentSet, SINGLE_USE_MARKER};
@@ -16,7 +16,7 @@ use walkdir::WalkDir;
 use crate::file_system::{self, Fitness};
 use crate::node::CAREEN_ON_NODE;
 use crate::paths::{Paths, under};
-use crate::system::{link_tree, remove_tree, this_program};
+use crate::system::{link_tree, remove_tree, set_mode, this_program};
 
 const RELEASE: &str = "release";
 const CONTAINERD_VERSION: &str = "containerd-version";
@@ -36,7 +36,7 @@ pub(crate) fn stop_inheritance(folder: &Path) -> Result<()> {
         Ok(()) | Err(Errno::NODATA | Errno::NOTSUP) => {}
         Err(error) => return Err(error).with_context(|| format!("could not set up {}", folder.display())),
     }
-    Ok(fs_err::set_permissions(folder, std::fs::Permissions::from_mode(0o700))?)
+    Ok(set_mode(folder, 0o700)?)
 }
 
 /// The containerd that a node gets if it boots now. Programs that do not say are from a release that had only 1.7.
@@ -85,7 +85,7 @@ fn link_programs(programs: &Path, components: &ComponentSet) -> Result<()> {
         for verb in ["", "-save", "-restore"] {
             let wrapper = programs.join(format!("usr/local/bin/{family}{verb}"));
             fs_err::write(&wrapper, IPTABLES)?;
-            fs_err::set_permissions(&wrapper, std::fs::Permissions::from_mode(0o755))?;
+            set_mode(&wrapper, 0o755)?;
         }
     }
     fs_err::write(programs.join(CONTAINERD_VERSION), &components.containerd)?;
@@ -109,11 +109,11 @@ pub(crate) async fn install_image_store(
     cache: &Path,
     components: &ComponentSet,
     reporter: &Reporter,
-    unpack: impl AsyncFnOnce(&Reporter) -> Result<()>,
+    unpack: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     // Root may not write to NFS, and it keeps no file capabilities.
     if cache.join(SINGLE_USE_MARKER).exists() || matches!(file_system::fitness(cache), Fitness::Unfit(_)) {
-        return reporter.step("unpack", "Unpacking the images", async |step| unpack(&step).await).await;
+        return reporter.step("unpack", "Unpacking the images", |_| unpack).await;
     }
     let family = cache.join("unpacked").join(format!("{}-{}", components.kubernetes, components.arch));
     let (cached, owner) = (family.join(format!("store-{}", components.id)), fs_err::metadata(cache)?);
@@ -135,7 +135,7 @@ pub(crate) async fn install_image_store(
 
     stop_inheritance(&family)?;
     let step = reporter.start("unpack", "Unpacking the images, once for all clusters");
-    unpack(&step).await?;
+    unpack.await?;
     // What is there belongs to a set that has been replaced, or to an interrupted run.
     fs_err::read_dir(&family)?.try_for_each(|stale| remove_tree(&stale?.path()))?;
     let partial = family.join("partial");

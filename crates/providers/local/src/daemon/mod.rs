@@ -13,7 +13,6 @@ mod startup_order;
 mod storage;
 
 use std::net::SocketAddr;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -39,7 +38,7 @@ use crate::node::{NodeSetup, loop_devices};
 use crate::paths::Paths;
 use crate::process_lock;
 use crate::resident::launch;
-use crate::system::{socket_in, this_program};
+use crate::system::{set_mode, socket_in, this_program};
 
 const CGROUPS_FILE: &str = "cgroups.json";
 
@@ -122,7 +121,7 @@ impl Daemon {
     pub(crate) async fn start(folder: &ClusterFolder, service_subnet: Ipv4Net, offline: bool) -> Result<()> {
         let paths = Paths::new(folder.path());
         fs_err::create_dir_all(paths.run())?;
-        fs_err::set_permissions(paths.run(), std::fs::Permissions::from_mode(0o755))?;
+        set_mode(paths.run(), 0o755)?;
         let group_name = format!("careen-{}-{:08x}", folder.name(), fastrand::u32(..));
         let in_systemd_scope = systemd_manages_cgroups();
         let mut command = Command::new(if in_systemd_scope { "systemd-run".into() } else { this_program()? });

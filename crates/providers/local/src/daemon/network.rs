@@ -1,7 +1,7 @@
 //! The cluster's private network: a bridge that is every node's gateway, and routes to their pods.
 
 use std::net::Ipv4Addr;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 
 use careen_api::cluster::{GATEWAY, NODE_SUBNET};
 use careen_core::{Context, Result};
@@ -55,7 +55,7 @@ impl Network {
         let pair = LinkVeth::new(&port, NODE_INTERFACE).controller(self.bridge).up().build();
         links().add(pair).execute().await.context("could not create a veth pair").map_err(missing_driver)?;
         let inner = LinkUnspec::new_with_name(NODE_INTERFACE).address(slot.hardware_address());
-        links().set(inner.setns_by_fd(node.as_fd().as_raw_fd()).build()).execute().await?;
+        links().set(inner.setns_by_fd(node.as_raw_fd()).build()).execute().await?;
         if let Some(range) = pod_range {
             self.netlink.route().add(route_to(range).gateway(slot.address()).build()).replace().execute().await?;
         }

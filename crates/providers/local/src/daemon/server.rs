@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 
@@ -32,7 +31,7 @@ use crate::node::{CAREEN_ON_NODE, NodeSetup};
 use crate::paths::{Paths, under};
 use crate::process_lock;
 use crate::resident::{launch, launched};
-use crate::system::{NetworkNamespace, tied_command, unshare};
+use crate::system::{NetworkNamespace, set_mode, tied_command, unshare};
 
 #[derive(Clone, Copy)]
 pub(super) struct RunningNode {
@@ -93,7 +92,7 @@ impl Server {
         let (_folder, socket) = control_socket(&paths)?;
         if_found(fs_err::remove_file(&socket))?;
         let control = UnixListener::bind(&socket)?;
-        fs_err::set_permissions(&socket, std::fs::Permissions::from_mode(0o600))?;
+        set_mode(&socket, 0o600)?;
         let (node_tasks, ports) = Default::default();
         Ok((
             Self { paths, cgroup, host, network, egress, balancer, nodes, exits, node_tasks, ports, api: None },
@@ -275,10 +274,8 @@ fn claim_cgroups(settings: &Settings) -> Result<Cgroup> {
     let parent = if own.is_v2() && scope.is_none() { own.top() } else { own };
     let cluster = parent.child(&settings.group_name);
     settings.folder.write(CGROUPS_FILE, &OwnedCgroups { cluster: cluster.clone(), scope })?;
-    let daemon = cluster.child("daemon");
     cluster.create()?;
-    daemon.create()?;
-    daemon.join()?;
+    cluster.move_into_child("daemon")?;
     parent.delegate()?;
     cluster.delegate()?;
     Ok(cluster)

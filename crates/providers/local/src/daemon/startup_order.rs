@@ -5,7 +5,7 @@
 
 use std::io::Write;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use careen_core::files::if_found;
@@ -13,6 +13,7 @@ use careen_core::{Check, Result, Wait};
 use tokio::net::TcpStream;
 
 use crate::paths::under;
+use crate::system::has_entries;
 
 const SCHEDULER: &str = "kube-scheduler.yaml";
 const CONTROLLER_MANAGER: &str = "kube-controller-manager.yaml";
@@ -58,10 +59,6 @@ impl HeldBack {
     fn hidden(&self, name: &str) -> PathBuf {
         self.0.join(format!(".waiting-{name}"))
     }
-}
-
-fn has_entries(folder: &Path) -> bool {
-    folder.read_dir().is_ok_and(|mut entries| entries.next().is_some())
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! The default storage class: each claim gets a folder on the node that its pod was scheduled to.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -20,7 +19,7 @@ use super::balancer::Balancer;
 use super::server::Nodes;
 use crate::paths::{Paths, under};
 use crate::process_lock::root_of;
-use crate::system::remove_tree;
+use crate::system::{remove_tree, set_mode};
 
 /// kind's name for it, which charts and test suites have come to expect.
 const CLASS: &str = "standard";
@@ -106,7 +105,7 @@ impl Provisioner<'_> {
         let name = format!("pvc-{}", claim.uid().unwrap_or_default());
         let folder = self.folder(&node, &name)?;
         fs_err::create_dir_all(&folder)?;
-        fs_err::set_permissions(&folder, std::fs::Permissions::from_mode(0o777))?;
+        set_mode(&folder, 0o777)?;
         let volume = manifest!(
             "volume.yaml",
             name = name,

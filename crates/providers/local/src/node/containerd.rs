@@ -11,6 +11,7 @@ use careen_api::input::decode;
 use careen_core::{Context, Result};
 use careen_kubeadm::containerd::{CONFIG, Config, HOSTS_FOLDER, Major, quoted};
 use http::Uri;
+use itertools::Itertools;
 
 use super::proxy::Proxy;
 
@@ -95,10 +96,7 @@ fn host_of(url: &str) -> Option<String> {
 /// The registries, mirrors and proxies that are on the host's loopback.
 pub(crate) fn loopback_endpoints(registries: &[Registry], proxy: &Proxy) -> Vec<SocketAddr> {
     let registries = registries.iter().flat_map(|registry| registry.mirrors.iter().chain([&registry.name]));
-    let mut endpoints: Vec<_> = registries.chain(proxy.urls()).filter_map(|url| is_loopback(url)).collect();
-    endpoints.sort();
-    endpoints.dedup();
-    endpoints
+    registries.chain(proxy.urls()).filter_map(|url| is_loopback(url)).sorted().dedup().collect()
 }
 
 fn is_loopback(url_or_host: &str) -> Option<SocketAddr> {

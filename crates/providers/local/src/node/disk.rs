@@ -1,7 +1,6 @@
 //! The files of a node's own disk.
 
 use std::net::Ipv4Addr;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use careen_pki::{Authority, Certificate, KeyAlgorithm, PrivateKey, Profile, Usag
 use ipnet::Ipv4Net;
 
 use crate::paths::Paths;
-use crate::system::link_tree;
+use crate::system::{link_tree, set_mode};
 
 pub(crate) const CONTAINERD_ROOT: &str = "/var/lib/containerd";
 const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
@@ -24,7 +23,7 @@ pub(crate) fn create(paths: &Paths, node: &str, address: Ipv4Addr, image_store: 
         fs_err::create_dir_all(paths.on_node(node, folder))?;
     }
     for folder in ["/tmp", "/var/tmp"] {
-        fs_err::set_permissions(paths.on_node(node, folder), std::fs::Permissions::from_mode(0o1777))?;
+        set_mode(paths.on_node(node, folder), 0o1777)?;
     }
     fs_err::os::unix::fs::symlink("../run", paths.on_node(node, "/var/run"))?;
     fs_err::os::unix::fs::symlink("../proc/self/mounts", paths.on_node(node, "/etc/mtab"))?;

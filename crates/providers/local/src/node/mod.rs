@@ -57,9 +57,7 @@ fn become_node(paths: &Paths, cgroup: &Cgroup, setup: &NodeSetup) -> Result<()> 
     set_network_option("ipv4/ip_forward", "1")?;
     if cgroup.is_v2() {
         let top = Cgroup::of_process("self")?;
-        let own = top.child("init");
-        own.create()?;
-        own.join()?;
+        top.move_into_child("init")?;
         top.delegate()?;
     }
     Ok(())

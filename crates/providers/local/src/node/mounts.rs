@@ -2,7 +2,6 @@
 //! so none shows on the host, and all vanish with the node.
 
 use std::ffi::CString;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use careen_api::cluster::Mount;
@@ -17,6 +16,7 @@ use rustix::mount::{
 use super::loop_devices;
 use crate::cgroups::Cgroup;
 use crate::paths::under;
+use crate::system::set_mode;
 
 /// Where the host's root is while the node's is being built.
 const HOST: &str = "/.host";
@@ -146,7 +146,7 @@ fn mount_devices() -> Result<()> {
 fn make_device(name: &str, kind: FileType, number: Dev, mode: u32) -> Result<()> {
     let path = Path::new("/dev").join(name);
     mknodat(CWD, &path, kind, Mode::empty(), number).with_context(|| format!("could not create {}", path.display()))?;
-    Ok(fs_err::set_permissions(&path, std::fs::Permissions::from_mode(mode))?)
+    Ok(set_mode(&path, mode)?)
 }
 
 fn mount_cgroups(cgroup: &Cgroup) -> Result<()> {

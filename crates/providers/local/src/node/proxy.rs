@@ -1,6 +1,7 @@
 //! The user's proxy, which a node's containerd gets for its pulls, and nothing else on the node does.
 
 use careen_api::cluster::{FullSpec, NODE_SUBNET};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,7 +32,7 @@ impl Proxy {
         }
         let ranges = [NODE_SUBNET, spec.pod_subnet, spec.service_subnet].map(|range| range.to_string());
         let names = [".svc".to_owned(), format!(".{}", spec.cluster.networking.dns_domain)];
-        let exempt = self.exempt.iter().cloned().chain(ranges).chain(names).collect::<Vec<_>>().join(",");
+        let exempt = self.exempt.iter().cloned().chain(ranges).chain(names).join(",");
         let variables =
             [("HTTP_PROXY", self.http.clone()), ("HTTPS_PROXY", self.https.clone()), ("NO_PROXY", Some(exempt))];
         variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()

@@ -3,6 +3,7 @@
 use careen_api::cluster::ClusterFile;
 use careen_cluster::{ClusterFolder, Home, SnapshotFolder};
 use careen_core::{Context, Reporter, Result};
+use itertools::Itertools;
 
 use crate::inventory::{FileVersion, Inventory};
 use crate::privileged::{Operation, Root};
@@ -17,12 +18,10 @@ pub fn snapshot_file(home: &Home, name: &str, reporter: &Reporter) -> Result<Clu
     // The nodes have these images, so an archive that has since changed or gone must not matter.
     local.images.retain(|path| machines.values().all(|machine| machine.images.contains(&FileVersion::of(path))));
     let api_port = Some(std::mem::take(&mut local.api_server.port)).filter(|port| *port != 0);
-    let ports: Vec<_> =
-        local.ports.drain(..).map(|port| port.host).chain(api_port).map(|port| port.to_string()).collect();
+    let ports = local.ports.drain(..).map(|port| port.host).chain(api_port).join(", ");
     if !ports.is_empty() {
         reporter.note(format!(
-            "A host port serves one cluster, so the clone does not take {}; declare its ports in a file, with -f",
-            ports.join(", ")
+            "A host port serves one cluster, so the clone does not take {ports}; declare its ports in a file, with -f"
         ));
     }
     Ok(file)

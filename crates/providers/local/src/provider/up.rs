@@ -96,10 +96,8 @@ pub(super) async fn up(
     }
     let (timeout, deletes_volumes) = (options.timeout, options.consent.deletes_volumes);
     let change = Some(Change { file: file.clone(), resolved, origin, deletes_volumes });
-    Ok(!converge(folder, Convergence { change, supplies, timeout }, !options.is_throwaway, reporter)
-        .await?
-        .actions
-        .is_empty())
+    let plan = converge(folder, Convergence { change, supplies, timeout }, !options.is_throwaway, reporter).await?;
+    Ok(!plan.actions.is_empty())
 }
 
 pub(super) fn as_stored(folder: &ClusterFolder, settings: &Settings, timeout: Duration) -> Result<Convergence> {
@@ -114,7 +112,7 @@ pub(super) async fn converge(
     reporter: &Reporter,
 ) -> Result<Plan> {
     let root = Root::obtain(reporter).await?;
-    if root.is_through_sudo() {
+    if root == Root::Sudo {
         reporter.note("Using sudo: nodes are namespaces and cgroups, which only root can make");
     }
     let name = folder.name();

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use careen_api::KubernetesVersion;
 use careen_core::{Context, Result};
 use futures::try_join;
+use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
 use crate::api::Api;
@@ -130,13 +131,7 @@ pub(crate) fn defined_by(object: &Value) -> Option<(&str, &str)> {
 }
 
 fn guess(kind: &str, version: &str) -> Kind {
-    let name = kind.to_lowercase();
-    let resource = match name.strip_suffix('y') {
-        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
-        _ if kind == "Endpoints" => name,
-        _ if name.ends_with(['s', 'x']) => format!("{name}es"),
-        _ => format!("{name}s"),
-    };
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", version, kind)).plural;
     let namespaced = !CLUSTER_SCOPED.split(' ').any(|known| known == kind) && !kind.starts_with("Cluster");
     Kind { resource, namespaced, versions: vec![version.into()] }
 }

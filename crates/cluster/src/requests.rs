@@ -1,4 +1,4 @@
-//! Deadlines for a controller's requests, and their failures as a status shows them.
+//! Deadlines for a controller's requests, and what their refusals mean.
 
 use std::time::Duration;
 
@@ -30,9 +30,4 @@ pub fn violates_pod_security(status: &kube::core::Status) -> bool {
 
 pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(limit, work).await.ok().with_context(|| format!("no answer in {limit:?}"))?
-}
-
-/// With its hint.
-pub fn explain(failure: &Failure) -> String {
-    failure.hint.as_ref().map_or_else(|| failure.to_string(), |hint| format!("{failure}; {hint}"))
 }

@@ -84,6 +84,11 @@ impl Failure {
         self
     }
 
+    /// With its hint, for a status or an event.
+    pub fn explained(&self) -> String {
+        self.hint.as_ref().map_or_else(|| self.to_string(), |hint| format!("{self}; {hint}"))
+    }
+
     pub fn has_code(&self, code: &str) -> bool {
         self.code.as_deref() == Some(code)
     }

@@ -43,7 +43,12 @@ impl Component {
     pub(crate) const KUBERNETES: [Self; 3] = [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
 
     pub(crate) fn name(self) -> &'static str {
-        self.patch_target().name()
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+        }
     }
 
     pub(crate) fn patch_target(self) -> Target {

@@ -148,8 +148,7 @@ pub(crate) fn runtime_endpoint(given: &str, host: &Host) -> Result<String> {
 }
 
 pub(crate) fn key_algorithm(cluster: &ClusterConfiguration) -> KeyAlgorithm {
-    match cluster.encryption_algorithm {
-        _ if Gate::PublicKeysEcdsa.is_on(cluster) => KeyAlgorithm::EcdsaP256,
+    match cluster.key_algorithm() {
         EncryptionAlgorithm::Rsa2048 => KeyAlgorithm::Rsa2048,
         EncryptionAlgorithm::Rsa3072 => KeyAlgorithm::Rsa3072,
         EncryptionAlgorithm::Rsa4096 => KeyAlgorithm::Rsa4096,

@@ -101,7 +101,9 @@ impl Access {
             let Some(config) = read_file(&path).ok().and_then(|json| serde_json::from_str(&json).ok()) else {
                 continue;
             };
-            if let Some(login) = listed_login(&config, host).or(ask_helper(&config, host).await) {
+            if let Some(login) = listed_login(&config, host) {
+                return Some(login);
+            } else if let Some(login) = ask_helper(&config, host).await {
                 return Some(login);
             }
         }

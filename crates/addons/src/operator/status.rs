@@ -7,6 +7,7 @@ use careen_kube::controller::status::{self, shortened};
 pub(super) use careen_kube::controller::status::{condition_of, is_observed, now};
 use kube::core::ObjectMeta;
 use serde_json::Value;
+use strum::IntoStaticStr;
 
 use super::resources::{generation_of, uid_of};
 use super::{ACCOUNT, resources::Kind};
@@ -15,7 +16,7 @@ use crate::api::{Api, unless};
 use crate::object::{Address, Fields, metadata};
 
 /// The reason of the `Ready` condition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
 pub(super) enum State {
     Ready,
     Progressing,
@@ -31,18 +32,7 @@ pub(super) enum State {
 
 impl State {
     pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Ready => "Ready",
-            Self::Progressing => "Progressing",
-            Self::WaitingForDependency => "WaitingForDependency",
-            Self::WaitingForApproval => "WaitingForApproval",
-            Self::Unhealthy => "Unhealthy",
-            Self::Conflict => "Conflict",
-            Self::Unreachable => "Unreachable",
-            Self::Failed => "Failed",
-            Self::SourceFailed => "SourceFailed",
-            Self::Invalid => "Invalid",
-        }
+        self.into()
     }
 
     pub(super) fn because(self, message: impl fmt::Display) -> Verdict {
@@ -51,9 +41,8 @@ impl State {
 
     /// The library's hints name commands, which mean nothing here.
     pub(super) fn for_failure(self) -> impl Fn(Failure) -> Verdict {
-        move |failure| match failure.hint.as_ref().filter(|_| !failure.has_code(COMMAND_HINT)) {
-            Some(hint) => self.because(format!("{failure}; {hint}")),
-            None => self.because(failure),
+        move |failure| {
+            self.because(if failure.has_code(COMMAND_HINT) { failure.to_string() } else { failure.explained() })
         }
     }
 }

@@ -13,6 +13,7 @@ mod source;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use strum::IntoStaticStr;
 
 pub(crate) use self::{
     findings::Findings,
@@ -22,7 +23,7 @@ pub(crate) use self::{
 };
 
 /// The kinds of document, in the order in which they are written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr)]
 pub(crate) enum Kind {
     #[default]
     Cluster,
@@ -51,20 +52,7 @@ impl Kind {
     ];
 
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Cluster => "Cluster",
-            Self::InitConfiguration => "InitConfiguration",
-            Self::ClusterConfiguration => "ClusterConfiguration",
-            Self::JoinConfiguration => "JoinConfiguration",
-            Self::ResetConfiguration => "ResetConfiguration",
-            Self::UpgradeConfiguration => "UpgradeConfiguration",
-            Self::KubeletConfiguration => "KubeletConfiguration",
-            Self::KubeProxyConfiguration => "KubeProxyConfiguration",
-            Self::Addon => "Addon",
-            Self::ControllerConfiguration => "ControllerConfiguration",
-            Self::AgentConfiguration => "AgentConfiguration",
-            Self::MachineList => "MachineList",
-        }
+        self.into()
     }
 
     pub(crate) const fn api_version(self) -> &'static str {

@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use crate::is_unset;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
 pub enum Phase {
     Pending,
     Provisioning,
@@ -24,20 +25,7 @@ pub enum Phase {
 
 impl Phase {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Pending => "Pending",
-            Self::Provisioning => "Provisioning",
-            Self::Ready => "Ready",
-            Self::Running => "Running",
-            Self::Collecting => "Collecting",
-            Self::Succeeded => "Succeeded",
-            Self::Expired => "Expired",
-            Self::Failed => "Failed",
-            Self::TimedOut => "TimedOut",
-            Self::ClusterFailed => "ClusterFailed",
-            Self::Cancelled => "Cancelled",
-            Self::Invalid => "Invalid",
-        }
+        self.into()
     }
 }
 
@@ -101,7 +89,7 @@ pub struct Setback {
     pub at: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
 pub enum InstancePhase {
     #[default]
     Starting,
@@ -113,13 +101,7 @@ pub enum InstancePhase {
 
 impl InstancePhase {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Starting => "Starting",
-            Self::Ready => "Ready",
-            Self::Unhealthy => "Unhealthy",
-            Self::Broken => "Broken",
-            Self::Deleting => "Deleting",
-        }
+        self.into()
     }
 }
 

@@ -138,11 +138,6 @@ impl Cloud {
     }
 
     fn warn(&self, step: &str, failure: &Failure) {
-        self.reporter.warn(format!("{step}: {}", explain(failure)));
+        self.reporter.warn(format!("{step}: {}", failure.explained()));
     }
-}
-
-/// On one line, with its hint.
-fn explain(failure: &Failure) -> String {
-    failure.hint.iter().fold(failure.to_string(), |text, hint| format!("{text}; {hint}"))
 }

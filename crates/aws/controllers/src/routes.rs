@@ -14,10 +14,10 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
+use super::Cloud;
 use super::machine::{Fleet, Machine, State};
 use super::node_cache::{Member, Members, Watcher, look};
 use super::nodes::unless_changed;
-use super::{Cloud, explain};
 use careen_aws_sdk::calls::{all, call};
 
 const AT_ONCE: usize = 8;
@@ -188,13 +188,13 @@ async fn apply(cloud: &Cloud, table: &str, range: IpNet, change: Change<'_>) -> 
 
 async fn report(cloud: &Cloud, node: &Member, trouble: Option<&Failure>) -> Result<()> {
     if let Some(failure) = trouble {
-        cloud.event(&node.as_subject(), true, "FailedToCreateRoute", &explain(failure)).await;
+        cloud.event(&node.as_subject(), true, "FailedToCreateRoute", &failure.explained()).await;
     }
     if node.lacks_network == Some(trouble.is_some()) {
         return Ok(());
     }
     let (status, reason) = if trouble.is_some() { ("True", "NoRouteCreated") } else { ("False", "RouteCreated") };
-    let message = trouble.map_or("Its pods' addresses are routed".into(), explain);
+    let message = trouble.map_or("Its pods' addresses are routed".into(), Failure::explained);
     let condition = NodeCondition {
         type_: "NetworkUnavailable".into(),
         status: status.into(),

@@ -2,10 +2,12 @@
 
 use std::os::fd::AsFd;
 use std::process::Command;
+use std::time::Duration;
 
 use careen_api::cluster::{ClusterFile, GATEWAY};
+use careen_api::test_cluster::Hosted;
 use careen_kube::{Client, direct_client_at};
-use careen_provider_hosted::{Health, HostedCluster, PodSettings};
+use careen_provider_hosted::{Health, HostedCluster};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -22,15 +24,13 @@ apiServer: {extraArgs: [{name: no-such-flag, value: a}]}";
 /// It moves the calling thread to the network of the cluster's node, from where pods can be reached.
 pub(crate) fn assert_that_broken_pods_say_why(sandbox: &Sandbox, cluster: &str) {
     let driver = Driver::on_node(sandbox, cluster);
-    let usual = PodSettings { offline: true, ..PodSettings::new(IMAGE) };
-    let nowhere = PodSettings {
-        node_selector: [("disk".into(), "gold".into())].into(),
-        timeout: std::time::Duration::from_secs(3),
-        ..usual.clone()
-    };
+    let usual = (Hosted { offline: true, image: Some(IMAGE.into()), ..Hosted::default() }, Duration::from_mins(5));
+    let nowhere =
+        (Hosted { node_selector: [("disk".into(), "gold".into())].into(), ..usual.0.clone() }, Duration::from_secs(3));
+    let absent = (Hosted { image: Some("localhost/absent:1".into()), ..Hosted::default() }, usual.1);
     let cases = [
         ("flag", MISSPELT_FLAG, &usual, "unknown flag: --no-such-flag"),
-        ("image", "", &PodSettings::new("localhost/absent:1"), "failed to pull and unpack image"),
+        ("image", "", &absent, "failed to pull and unpack image"),
         ("node", "", &nowhere, "didn't match Pod's node affinity/selector"),
         ("version", "spec: {kubernetesVersion: '1.33.4'}", &usual, "--host-clusters --kubernetes-version v1.33.4"),
         ("mount", "spec: {provider: {local: {mounts: [{host: ., node: /a}]}}}", &usual, "mounts names files"),
@@ -100,14 +100,14 @@ impl Driver {
         HostedCluster::new(self.client.clone(), "default", name)
     }
 
-    fn ensure(&self, name: &str, file: &str, settings: &PodSettings) -> Result<Health, String> {
+    fn ensure(&self, name: &str, file: &str, (settings, timeout): &(Hosted, Duration)) -> Result<Health, String> {
         let text = format!("apiVersion: careen.dev/v1alpha1\nkind: Cluster\n{file}");
         let (file, _) = ClusterFile::parse(name, &text, ".").unwrap();
         let owner = serde_json::from_value(self.owner.clone()).unwrap();
-        self.runtime.block_on(self.cluster(name).ensure(&file, &owner, settings)).map_err(|it| it.to_string())
+        self.runtime.block_on(self.cluster(name).ensure(&file, &owner, settings, *timeout)).map_err(|it| it.to_string())
     }
 
-    fn assert_breaks(&self, name: &str, file: &str, settings: &PodSettings, expected: &str) {
+    fn assert_breaks(&self, name: &str, file: &str, settings: &(Hosted, Duration), expected: &str) {
         let cause = eventually(name, || match self.ensure(name, file, settings)? {
             Health::Broken(cause) => Ok(cause),
             other => Err(format!("{other:?}")),

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use careen_api::test_cluster::{InstancePhase, InstanceSpec, InstanceStatus};
-use careen_cluster::requests::{answer, explain, within};
+use careen_cluster::requests::{answer, within};
 use careen_cluster::{Access, Consent, Deletion, Progress};
 use careen_core::{Context, Failure, FailureKind, Reporter, Result};
 use careen_kube::controller::status::condition_of;
@@ -80,7 +80,7 @@ impl Reconciler for Instances {
             let obstacle = match within(STEP_LIMIT, round.take_down()).await {
                 Ok(Deletion::Pending(left)) => format!("Waiting for {left} to go"),
                 Ok(_) => return place.set_finalizer(&mut round.instance, false).await.map(|()| None),
-                Err(failure) => explain(&failure),
+                Err(failure) => failure.explained(),
             };
             round.write(InstancePhase::Deleting, obstacle).await?;
         } else if round.instance.status.phase != InstancePhase::Broken {
@@ -118,8 +118,8 @@ impl Round<'_> {
         let left = if is_starting { timeout.saturating_sub(since(created, now())) } else { Duration::ZERO };
         let sight = match within(left.max(STEP_LIMIT), self.look(is_starting)).await {
             Ok(sight) => sight,
-            Err(failure) if is_starting && failure.kind == FailureKind::BadInput => Sight::Broken(explain(&failure)),
-            Err(failure) => Sight::Unready(explain(&failure)),
+            Err(failure) if is_starting && failure.kind == FailureKind::BadInput => Sight::Broken(failure.explained()),
+            Err(failure) => Sight::Unready(failure.explained()),
         };
         let changed = condition_of(&self.instance.object, "Ready")["lastTransitionTime"].as_str();
         let circumstances = Circumstances {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use careen_api::test_cluster::{ClusterTemplateSpec, Overrides, Recipe};
-use careen_cluster::requests::{answer, explain};
+use careen_cluster::requests::answer;
 use careen_core::{Context, Failure, Result};
 use careen_kube::controller::{Next, Outcome, Reconciler};
 use itertools::Itertools;
@@ -29,7 +29,7 @@ impl Reconciler for Templates {
         let verdict = match place.admit(&template.spec, &Overrides::default(), name) {
             Ok(()) => Verdict { is_ready: true, is_warning: false, reason: "Ready", message: "It is valid".into() },
             Err(failure) => {
-                Verdict { is_ready: false, is_warning: true, reason: "Invalid", message: explain(&failure) }
+                Verdict { is_ready: false, is_warning: true, reason: "Invalid", message: failure.explained() }
             }
         };
         place.write(&mut template, &verdict, Vec::new()).await?;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use careen_api::cluster::{ClusterFile, Resolved, expand};
 use careen_cluster::dump::pack;
-use careen_cluster::requests::{explain, within};
+use careen_cluster::requests::within;
 use careen_cluster::{ClusterFolder, ClusterProvider, Consent, Home, State, Status, child};
 use careen_components::{Cache, Settings};
 use careen_core::{Event, Failure, Reporter, Result};
@@ -81,7 +81,7 @@ impl Agent<'_> {
             Result::<()>::Ok(())
         };
         if let Err(failure) = ready.await {
-            self.give_up(explain(&failure));
+            self.give_up(failure.explained());
         }
         std::future::pending().await
     }

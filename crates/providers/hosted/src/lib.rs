@@ -13,9 +13,10 @@ mod provider;
 use std::time::Duration;
 
 use careen_api::cluster::ClusterFile;
+use careen_api::test_cluster::Hosted;
 use careen_api::yaml;
 use careen_cluster::dump::pack;
-use careen_cluster::requests::{explain, violates_pod_security};
+use careen_cluster::requests::violates_pod_security;
 use careen_core::{Context, Failure, Result};
 use careen_kube::unless_status;
 use derive_more::From;
@@ -33,7 +34,6 @@ use self::file::check;
 pub use self::health::Health;
 use self::health::Stage;
 use self::pod::LABEL;
-pub use self::pod::PodSettings;
 pub use self::provider::{HostedProvider, admit};
 
 /// What [`HostedCluster`] needs in its namespace.
@@ -79,9 +79,16 @@ impl HostedCluster {
 
     /// Creates what has never existed, and tells how the cluster is now. The arguments count only at its creation,
     /// and the file's add-ons are left to the caller. An error says nothing about the cluster: try again.
-    pub async fn ensure(&self, file: &ClusterFile, owner: &OwnerReference, settings: &PodSettings) -> Result<Health> {
-        match self.create(file, owner, settings).await {
-            Ok((pod, secret)) => self.health(&pod, &secret, settings.timeout).await,
+    /// `timeout` is how long the pod may take to start, and then each of the waits of `up`.
+    pub async fn ensure(
+        &self,
+        file: &ClusterFile,
+        owner: &OwnerReference,
+        settings: &Hosted,
+        timeout: Duration,
+    ) -> Result<Health> {
+        match self.create(file, owner, settings, timeout).await {
+            Ok((pod, secret)) => self.health(&pod, &secret, timeout).await,
             Err(Setback::Lasting(cause)) => Ok(Health::Broken(cause)),
             Err(Setback::Passing(failure)) => Err(self.not_set_up(failure)),
         }
@@ -95,7 +102,8 @@ impl HostedCluster {
         &self,
         file: &ClusterFile,
         owner: &OwnerReference,
-        settings: &PodSettings,
+        settings: &Hosted,
+        timeout: Duration,
     ) -> Result<(Pod, Secret), Setback> {
         let (name, post) = (&self.name, PostParams::default());
         let (pod, secret) = self.observe().await?;
@@ -106,7 +114,7 @@ impl HostedCluster {
             Some(secret) => secret,
             None if pod.is_some() => return Err(Setback::Lasting(format!("the Secret {name} was deleted"))),
             None => {
-                check(file).map_err(|failure| Setback::Lasting(explain(&failure)))?;
+                check(file).map_err(|failure| Setback::Lasting(failure.explained()))?;
                 self.secrets.create(&post, &pod::secret(name, owner, file)?).await?
             }
         };
@@ -116,7 +124,7 @@ impl HostedCluster {
             (pod, None) => {
                 let pod = match pod {
                     Some(pod) => pod,
-                    None => self.pods.create(&post, &pod::pod(name, owner, file, settings)?).await?,
+                    None => self.pods.create(&post, &pod::pod(name, owner, file, settings, timeout)?).await?,
                 };
                 let mark = Patch::Merge(json!({"metadata": {"annotations": {POD_UID: pod.uid()}}}));
                 Ok((pod, self.secrets.patch(name, &PatchParams::default(), &mark).await?))

@@ -1,17 +1,15 @@
 //! The objects that host one cluster.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use careen_api::cluster::ClusterFile;
+use careen_api::test_cluster::{Hosted, Resources};
 use careen_cluster::manifest;
 use careen_cluster::manifest::variable;
-use careen_core::Result;
+use careen_core::{Failure, Result};
 use k8s_openapi::api::core::v1::{
-    EnvVar, EnvVarSource, KeyToPath, LocalObjectReference, ObjectFieldSelector, Pod, ResourceRequirements, Secret,
-    Toleration,
+    EnvVar, EnvVarSource, KeyToPath, LocalObjectReference, ObjectFieldSelector, Pod, Secret,
 };
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
 use super::channel;
@@ -28,40 +26,6 @@ pub(super) const CLUSTER_FILE: &str = "cluster.yaml";
 /// A volume, because the container's own root is an overlay, which cannot hold the upper layer of another.
 pub(super) const STATE: &str = "/var/lib/careen";
 
-/// The administrator's choices for the pods that host clusters.
-#[derive(Clone, Debug, PartialEq)]
-pub struct PodSettings {
-    /// Made by `careen image build --host-clusters`.
-    pub image: String,
-    /// Names of Secrets in the pod's namespace.
-    pub image_pull_secrets: Vec<String>,
-    pub node_selector: BTreeMap<String, String>,
-    pub tolerations: Vec<Toleration>,
-    /// Unless given, requests that grow with the number of nodes, and no limits.
-    pub resources: Option<ResourceRequirements>,
-    /// Use only the components in the image, and give the cluster no egress.
-    pub offline: bool,
-    /// Where other components come from: `CAREEN_MIRROR`, `CAREEN_REGISTRY_MIRROR`, `HTTPS_PROXY` and the like.
-    pub environment: BTreeMap<String, String>,
-    /// How long the pod may take to start, and then each of the waits of `up`.
-    pub timeout: Duration,
-}
-
-impl PodSettings {
-    pub fn new(image: impl Into<String>) -> Self {
-        Self {
-            image: image.into(),
-            image_pull_secrets: Vec::new(),
-            node_selector: BTreeMap::new(),
-            tolerations: Vec::new(),
-            resources: None,
-            offline: false,
-            environment: BTreeMap::new(),
-            timeout: Duration::from_mins(5),
-        }
-    }
-}
-
 pub(super) fn secret(name: &str, owner: &OwnerReference, file: &ClusterFile) -> Result<Secret> {
     let mut data = channel::new_keys()?;
     data.insert(CLUSTER_FILE, ClusterFile { addons: Vec::new(), ..file.clone() }.to_yaml()?);
@@ -69,8 +33,14 @@ pub(super) fn secret(name: &str, owner: &OwnerReference, file: &ClusterFile) -> 
     Ok(Secret { metadata: metadata(name, owner), immutable: Some(true), string_data, ..Secret::default() })
 }
 
-pub(super) fn pod(name: &str, owner: &OwnerReference, file: &ClusterFile, settings: &PodSettings) -> Result<Pod> {
-    let mut variables = settings.environment.clone();
+pub(super) fn pod(
+    name: &str,
+    owner: &OwnerReference,
+    file: &ClusterFile,
+    settings: &Hosted,
+    timeout: Duration,
+) -> Result<Pod> {
+    let mut variables = settings.env.clone();
     for (variable, folder) in [("CAREEN_HOME", "home"), ("CAREEN_CACHE", "cache")] {
         variables.insert(variable.into(), format!("{STATE}/{folder}"));
     }
@@ -86,13 +56,14 @@ pub(super) fn pod(name: &str, owner: &OwnerReference, file: &ClusterFile, settin
         name = name,
         labels = metadata.labels,
         metadata = metadata,
-        image = settings.image,
+        image =
+            settings.image.as_ref().ok_or_else(|| Failure::bad_input("testClusters.hosted.image is not configured"))?,
         pull_secrets = Vec::from_iter(settings.image_pull_secrets.iter().map(pull_secret)),
         node_selector = settings.node_selector,
         tolerations = settings.tolerations,
         resources = settings.resources.clone().unwrap_or_else(|| requests(file)),
         env = Vec::from_iter(variables.iter().map(|(name, value)| variable(name, value)).chain([address])),
-        timeout = format!("--timeout={}s", settings.timeout.as_secs()),
+        timeout = format!("--timeout={}s", timeout.as_secs()),
         keys = Vec::from_iter(channel::POD_KEYS.into_iter().chain([CLUSTER_FILE]).map(key)),
         api_port = API_PORT,
         channel_port = CHANNEL_PORT,
@@ -108,12 +79,12 @@ fn metadata(name: &str, owner: &OwnerReference) -> ObjectMeta {
 }
 
 /// Without requests, the scheduler would put any number of clusters on one node.
-fn requests(file: &ClusterFile) -> ResourceRequirements {
+fn requests(file: &ClusterFile) -> Resources {
     let control_planes = u64::from(file.spec.control_plane.count);
     let workers: u64 = file.spec.workers.iter().map(|group| u64::from(group.count)).sum();
     let (cpu, memory) = (400 * control_planes + 100 * workers, 1024 * control_planes + 256 * workers);
-    let requests = [("cpu".into(), Quantity(format!("{cpu}m"))), ("memory".into(), Quantity(format!("{memory}Mi")))];
-    ResourceRequirements { requests: Some(requests.into()), ..ResourceRequirements::default() }
+    let requests = [("cpu".into(), format!("{cpu}m")), ("memory".into(), format!("{memory}Mi"))];
+    Resources { requests: requests.into(), ..Resources::default() }
 }
 
 #[cfg(test)]
@@ -124,10 +95,11 @@ mod tests {
 
     #[test]
     fn the_pod_gets_nothing_of_the_management_cluster_nor_the_operators_key() {
-        let mut settings = PodSettings { offline: true, ..PodSettings::new("careen") };
-        settings.environment =
+        let mut settings = Hosted { offline: true, image: Some("careen".into()), ..Hosted::default() };
+        settings.env =
             [("CAREEN_OFFLINE", "0"), ("HTTPS_PROXY", "a$(POD_IP)")].map(|(a, b)| (a.into(), b.into())).into();
-        let spec = json!(pod("a", &OwnerReference::default(), &ClusterFile::default(), &settings).unwrap().spec);
+        let pod = pod("a", &OwnerReference::default(), &ClusterFile::default(), &settings, Duration::ZERO);
+        let spec = json!(pod.unwrap().spec);
         assert_eq!((&spec["automountServiceAccountToken"], &spec["restartPolicy"]), (&json!(false), &json!("Never")));
         let volumes = spec["volumes"].to_string();
         assert!(volumes.contains("pod.key") && !volumes.contains("operator.key") && !volumes.contains("hostPath"));

@@ -10,9 +10,8 @@ use careen_cluster::{ClusterProvider, Consent, Deletion, Progress, UpOptions};
 use careen_components::archive;
 use careen_core::{Failure, Reporter, Result};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use serde_json::{from_value, to_value};
 
-use crate::{Health, HostedCluster, PodSettings, Setback, check};
+use crate::{Health, HostedCluster, Setback, check};
 
 const LARGEST_DUMP: u64 = 1 << 30;
 
@@ -36,20 +35,8 @@ pub struct HostedProvider {
 }
 
 impl HostedProvider {
-    fn pod_settings(&self) -> Result<PodSettings> {
-        let hosted = self.settings.clone();
-        let image = hosted.image.ok_or_else(|| Failure::bad_input("testClusters.hosted.image is not configured"))?;
-        let usual = PodSettings::new(image);
-        Ok(PodSettings {
-            image_pull_secrets: hosted.image_pull_secrets,
-            node_selector: hosted.node_selector,
-            tolerations: from_value(to_value(hosted.tolerations)?)?,
-            resources: from_value(to_value(hosted.resources)?)?,
-            offline: hosted.offline,
-            environment: hosted.env,
-            timeout: self.start_timeout.unwrap_or(usual.timeout),
-            ..usual
-        })
+    fn timeout(&self) -> Duration {
+        self.start_timeout.unwrap_or(Duration::from_mins(5))
     }
 }
 
@@ -59,7 +46,7 @@ impl ClusterProvider for HostedProvider {
         if self.cluster.observe().await?.0.is_some() {
             return Ok(false);
         }
-        match self.cluster.create(&self.file, &self.owner, &self.pod_settings()?).await {
+        match self.cluster.create(&self.file, &self.owner, &self.settings, self.timeout()).await {
             Ok(_) => Ok(true),
             Err(Setback::Lasting(cause)) => Err(Failure::bad_input(cause)),
             Err(Setback::Passing(failure)) => Err(self.cluster.not_set_up(failure)),
@@ -67,7 +54,7 @@ impl ClusterProvider for HostedProvider {
     }
 
     async fn progress(&self) -> Result<Progress> {
-        Ok(match self.cluster.ensure(&self.file, &self.owner, &self.pod_settings()?).await? {
+        Ok(match self.cluster.ensure(&self.file, &self.owner, &self.settings, self.timeout()).await? {
             Health::Starting(reason) => Progress::Waiting(reason),
             Health::Ready { kubeconfig } => Progress::ready(kubeconfig),
             Health::Broken(cause) => Progress::Gone(cause),

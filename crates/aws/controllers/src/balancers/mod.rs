@@ -25,9 +25,9 @@ use serde_json::json;
 use self::model::Found;
 use self::plan::{Goal, Step};
 use self::wanted::{PREFIX, Wanted, balancer_name};
+use super::Cloud;
 use super::machine::State;
 use super::node_cache::{Member, Watcher, look};
-use super::{Cloud, explain};
 
 const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -136,7 +136,7 @@ impl Reconciler for Services {
                 (state, Next::After(if wants_balancer(&service) { DRIFT_PERIOD } else { LONGEST_RETRY }))
             }
             Err(failure) => {
-                self.cloud.event(&turn.subject, true, "SyncLoadBalancerFailed", &explain(&failure)).await;
+                self.cloud.event(&turn.subject, true, "SyncLoadBalancerFailed", &failure.explained()).await;
                 if failure.kind == FailureKind::BadInput {
                     ("Invalid", Next::After(LONGEST_RETRY))
                 } else {

@@ -52,7 +52,7 @@ pub(super) async fn run(cloud: &Cloud, mut cache: Watcher) -> Result<Infallible>
         let carry_out = async |(node, action): (&Member, _)| {
             let outcome = apply(cloud, &labeller, node, action).await;
             if let Err(failure) = &outcome {
-                cloud.event(&node.as_subject(), true, "CloudNodeFailed", &super::explain(failure)).await;
+                cloud.event(&node.as_subject(), true, "CloudNodeFailed", &failure.explained()).await;
             }
             outcome.is_err()
         };

@@ -1,10 +1,15 @@
 //! Kubernetes' JSONPath templates: fields, indices, slices, wildcards, filters and `range`.
 
+use std::cmp::Ordering;
+
 use careen_core::{Context, Failure, Result};
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{MAX_DEPTH, compare, indented_json, take, take_string, take_word};
+use super::indented_json;
+
+/// For blocks and filters inside one another.
+const MAX_DEPTH: usize = 32;
 
 pub(super) struct Template(Vec<Piece>);
 
@@ -221,6 +226,55 @@ fn literal(rest: &mut &str) -> Result<Value> {
 fn expect(rest: &mut &str, mark: &str) -> Result<()> {
     *rest = rest.trim_start();
     take(rest, mark).then_some(()).with_context(|| format!("expected {mark} at {rest:?}"))
+}
+
+/// `operator` is one of `==`, `!=`, `<`, `<=`, `>` and `>=`.
+fn compare(left: &Value, operator: &str, right: &Value) -> Result<bool> {
+    let order = match (left, right) {
+        (Value::Number(left), Value::Number(right)) => left.as_f64().partial_cmp(&right.as_f64()),
+        (Value::String(left), Value::String(right)) => Some(left.cmp(right)),
+        (Value::Bool(left), Value::Bool(right)) => Some(left.cmp(right)),
+        _ => None,
+    };
+    Ok(match order.with_context(|| format!("{left} cannot be compared with {right}"))? {
+        Ordering::Less => matches!(operator, "<" | "<=" | "!="),
+        Ordering::Equal => matches!(operator, "<=" | "==" | ">="),
+        Ordering::Greater => matches!(operator, ">" | ">=" | "!="),
+    })
+}
+
+/// Takes a quoted string off the front of `rest`, if it starts with one.
+fn take_string(rest: &mut &str) -> Result<Option<String>> {
+    let mut characters = rest.chars();
+    let Some(quote) = characters.next().filter(|first| "\"'`".contains(*first)) else { return Ok(None) };
+    let mut text = String::new();
+    loop {
+        match characters.next().context("a string has no closing quote")? {
+            end if end == quote => break,
+            '\\' if quote != '`' => text.push(match characters.next() {
+                Some('n') => '\n',
+                Some('r') => '\r',
+                Some('t') => '\t',
+                Some(same @ ('\\' | '"' | '\'')) => same,
+                _ => return Err(Failure::new(r#"a string may use only the escapes \n, \r, \t, \\, \" and \'"#)),
+            }),
+            other => text.push(other),
+        }
+    }
+    *rest = characters.as_str();
+    Ok(Some(text))
+}
+
+/// Takes letters, digits, `_`, `-` and any of `also` off the front of `rest`.
+fn take_word<'a>(rest: &mut &'a str, also: &str) -> &'a str {
+    let end = rest.find(|c: char| !(c.is_alphanumeric() || "_-".contains(c) || also.contains(c)));
+    let (word, after) = rest.split_at(end.unwrap_or(rest.len()));
+    *rest = after;
+    word
+}
+
+fn take(rest: &mut &str, prefix: &str) -> bool {
+    rest.strip_prefix(prefix).map(|after| *rest = after).is_some()
 }
 
 #[cfg(test)]

@@ -3,8 +3,6 @@
 mod go_template;
 mod jsonpath;
 
-use std::cmp::Ordering;
-
 use careen_core::{Context, Failure, Result};
 use clap::{ArgAction, Args};
 use serde::Serialize;
@@ -14,8 +12,6 @@ use crate::output;
 
 const NAMES: &str = "text, json, yaml, jsonpath=TEMPLATE, jsonpath-as-json=TEMPLATE, jsonpath-file=FILE, \
                      go-template=TEMPLATE or go-template-file=FILE";
-/// For blocks and filters inside one another.
-const MAX_DEPTH: usize = 32;
 
 #[derive(Args)]
 pub(super) struct OutputFlags {
@@ -96,7 +92,7 @@ impl Format {
             Style::JsonPath { template, as_json } => {
                 each(&|object| template.render(&sorted(object), self.allow_missing, *as_json))?
             }
-            Style::Go(template) => each(&|object| template.render(&sorted(object), self.allow_missing))?,
+            Style::Go(template) => each(&|object| template.render(object, self.allow_missing))?,
         })
     }
 }
@@ -109,7 +105,7 @@ fn object(kind: &str, item: &impl Serialize) -> Result<Value> {
     Ok(object)
 }
 
-/// Go's templates see a map's keys in order.
+/// kubeadm's JSONPath sees a map's keys in order.
 fn sorted(object: &Value) -> Value {
     let mut object = object.clone();
     object.sort_all_objects();
@@ -120,55 +116,6 @@ fn indented_json(value: &Value) -> Result<String> {
     let (mut bytes, formatter) = (Vec::new(), serde_json::ser::PrettyFormatter::with_indent(b"    "));
     value.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, formatter))?;
     Ok(String::from_utf8(bytes)? + "\n")
-}
-
-/// `operator` is one of `==`, `!=`, `<`, `<=`, `>` and `>=`.
-fn compare(left: &Value, operator: &str, right: &Value) -> Result<bool> {
-    let order = match (left, right) {
-        (Value::Number(left), Value::Number(right)) => left.as_f64().partial_cmp(&right.as_f64()),
-        (Value::String(left), Value::String(right)) => Some(left.cmp(right)),
-        (Value::Bool(left), Value::Bool(right)) => Some(left.cmp(right)),
-        _ => None,
-    };
-    Ok(match order.with_context(|| format!("{left} cannot be compared with {right}"))? {
-        Ordering::Less => matches!(operator, "<" | "<=" | "!="),
-        Ordering::Equal => matches!(operator, "<=" | "==" | ">="),
-        Ordering::Greater => matches!(operator, ">" | ">=" | "!="),
-    })
-}
-
-/// Takes a quoted string off the front of `rest`, if it starts with one.
-fn take_string(rest: &mut &str) -> Result<Option<String>> {
-    let mut characters = rest.chars();
-    let Some(quote) = characters.next().filter(|first| "\"'`".contains(*first)) else { return Ok(None) };
-    let mut text = String::new();
-    loop {
-        match characters.next().context("a string has no closing quote")? {
-            end if end == quote => break,
-            '\\' if quote != '`' => text.push(match characters.next() {
-                Some('n') => '\n',
-                Some('r') => '\r',
-                Some('t') => '\t',
-                Some(same @ ('\\' | '"' | '\'')) => same,
-                _ => return Err(Failure::new(r#"a string may use only the escapes \n, \r, \t, \\, \" and \'"#)),
-            }),
-            other => text.push(other),
-        }
-    }
-    *rest = characters.as_str();
-    Ok(Some(text))
-}
-
-/// Takes letters, digits, `_`, `-` and any of `also` off the front of `rest`.
-fn take_word<'a>(rest: &mut &'a str, also: &str) -> &'a str {
-    let end = rest.find(|c: char| !(c.is_alphanumeric() || "_-".contains(c) || also.contains(c)));
-    let (word, after) = rest.split_at(end.unwrap_or(rest.len()));
-    *rest = after;
-    word
-}
-
-fn take(rest: &mut &str, prefix: &str) -> bool {
-    rest.strip_prefix(prefix).map(|after| *rest = after).is_some()
 }
 
 /// Columns as Go's `tabwriter` sets them for kubeadm. The last cell of a row is not padded.

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use careen_api::test_cluster::{Claim, ClusterPoolSpec, InstanceSpec, TestClusterSpec};
-use careen_cluster::requests::explain;
 use careen_components::sha256;
 use careen_core::Result;
 use careen_kube::controller::{Next, Outcome, Reconciler};
@@ -45,7 +44,7 @@ impl Reconciler for Pools {
         };
         let overrides = pool.spec.overrides.clone();
         let wanted = place.template(&pool.spec.template).await?.and_then(|template| {
-            place.admit(&template, &overrides, name).map_err(|failure| explain(&failure))?;
+            place.admit(&template, &overrides, name).map_err(|failure| failure.explained())?;
             Ok(InstanceSpec { template, overrides, claim: None })
         });
         let digest = wanted.as_ref().map(|spec| sha256(json!(spec).to_string().as_bytes())[..16].to_owned());

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use careen_api::test_cluster::{Phase, TestResult};
-use careen_cluster::requests::{answer, explain, within};
-use careen_core::{Context, FailureKind, Result};
+use careen_cluster::requests::{answer, within};
+use careen_core::{Context, Failure, FailureKind, Result};
 use futures::AsyncReadExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
@@ -42,7 +42,7 @@ impl Round<'_> {
                 Err(failure) => failures.push(failure),
             }
         }
-        self.test.status.not_stored = failures.iter().map(explain).collect();
+        self.test.status.not_stored = failures.iter().map(Failure::explained).collect();
         let is_final = failures.iter().all(|failure| failure.kind == FailureKind::BadInput);
         Ok(is_final || since(result.at, now()) >= PATIENCE)
     }

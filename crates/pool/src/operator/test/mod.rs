@@ -9,7 +9,7 @@ use std::time::Duration;
 use careen_api::test_cluster::{
     Claim, ClusterPoolSpec, InstancePhase, InstanceSpec, Phase, TestClusterSpec, TestResult,
 };
-use careen_cluster::requests::{POD_SECURITY, answer, explain};
+use careen_cluster::requests::{POD_SECURITY, answer};
 use careen_components::sha256;
 use careen_core::{Context, Failure, FailureKind, Result};
 use careen_kube::controller::status::{condition, shortened};
@@ -131,10 +131,13 @@ impl Round<'_> {
         };
         let (phase, message) = match outcome {
             Ok(state) => state,
-            Err(failure) if failure.kind == FailureKind::BadInput => {
-                self.end(TestResult { reason: Phase::Invalid, message: explain(&failure), exit_code: None, at: now() })
-            }
-            Err(failure) => (self.test.status.phase.unwrap_or(Phase::Pending), explain(&failure)),
+            Err(failure) if failure.kind == FailureKind::BadInput => self.end(TestResult {
+                reason: Phase::Invalid,
+                message: failure.explained(),
+                exit_code: None,
+                at: now(),
+            }),
+            Err(failure) => (self.test.status.phase.unwrap_or(Phase::Pending), failure.explained()),
         };
         let status = &mut self.test.status;
         status.expires_at = status.started_at.map(|started| plan::expiry(config, &self.test.spec, started));

@@ -8,7 +8,7 @@ use careen_api::cluster::{FullSpec, JoinMethod, NodeSpec, PodNetwork, Role};
 use careen_api::kubeadm::{self, Documents, NodeRegistration};
 use careen_api::patches;
 use careen_components::sha256;
-use careen_core::{Check, Context, Reporter, Result, Wait};
+use careen_core::{Context, Reporter, Result, Wait};
 use careen_pki::{BootstrapToken, CertificateKey, ca_cert_hash};
 use kube::Client;
 
@@ -78,8 +78,7 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
 
     pub(crate) async fn join(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
         // The first control plane may only just be starting.
-        let authority = async || Ok(Check::retrying(self.authority()));
-        let authority = Wait::new("the cluster's CA", self.timeout).poll(authority).await?;
+        let authority = Wait::new("the cluster's CA", self.timeout).retry(async || self.authority()).await?;
         let (mut join, pins) = (self.spec.join.clone(), vec![ca_cert_hash(&authority)?]);
         register(&mut join.node_registration, node);
         lengthen(&mut join.timeouts, self.timeout);

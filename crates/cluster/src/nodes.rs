@@ -36,7 +36,7 @@ pub async fn configure(
         Ok(())
     };
     let wait = Wait::new(format!("{} to take its labels and taints", new.name), Duration::from_secs(30));
-    wait.poll(async || Ok(Check::retrying(update().await))).await
+    wait.retry(update).await
 }
 
 fn patch_for(node: &Node, old: Option<&NodeSpec>, new: &NodeSpec, pod_range: Option<Ipv4Net>) -> Result<Value> {

@@ -75,8 +75,9 @@ impl<P: Machines> Roller<'_, P> {
             self.provider.boot(node, &step).await?;
             self.wait_for_kubelet(name).await?;
         }
-        let uncordon = async || Ok(Check::retrying(drain::uncordon(&self.client, name).await));
-        Wait::new(format!("{name} to take pods again"), self.timeout).poll(uncordon).await?;
+        Wait::new(format!("{name} to take pods again"), self.timeout)
+            .retry(|| drain::uncordon(&self.client, name))
+            .await?;
         // On a control plane this also waits until its etcd member is back, before the next one stops.
         self.bootstrap.upgrade(node, false, &step).await?;
         step.finish();

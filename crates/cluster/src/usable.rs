@@ -24,10 +24,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 pub const READY_AGAIN: &str = "/readyz?exclude=poststarthook/rbac/bootstrap-roles&exclude=poststarthook/scheduling/bootstrap-system-priority-classes";
 
 pub(crate) async fn wait_for_api(client: &Client, timeout: Duration) -> Result<()> {
-    Wait::new("the API server", timeout)
-        .poll(async || Ok(Check::retrying(get_text(client, READY_AGAIN).await.map_err(Failure::from))))
-        .await
-        .map(drop)
+    Wait::new("the API server", timeout).retry(|| get_text(client, READY_AGAIN)).await.map(drop)
 }
 
 /// In a `new` cluster a crash loop is a fault. After a restart it can be the kubelet's leftover back-off.
@@ -83,7 +80,7 @@ pub async fn wait_through_api(
         (ready("kube-proxy").await? >= least).then_some(()).context("kube-proxy is not ready on every node")?;
         (ready("kube-dns").await? > 0).then_some(()).context("CoreDNS is not ready")
     };
-    match Wait::new("cluster DNS", timeout).poll(async || Ok(Check::retrying(look().await))).await {
+    match Wait::new("cluster DNS", timeout).retry(look).await {
         Err(failure) => Err(with_unready_addons(client, failure).await),
         ready => ready,
     }

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
@@ -65,6 +65,14 @@ impl Wait {
             pause = (pause * 2).min(LONGEST_PAUSE.max(start.elapsed() / 100));
         }
         Err(self.timed_out(reason))
+    }
+
+    /// Polls until `attempt` succeeds.
+    pub async fn retry<T, F: Future<Output = Result<T, impl Into<Failure>>>>(
+        &self,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T> {
+        self.poll(|| attempt().map(|outcome| Ok(Check::retrying(outcome)))).await
     }
 
     /// Shows `check` all the selected objects, at first and after each change, until it is ready or

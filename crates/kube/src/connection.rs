@@ -109,12 +109,7 @@ impl Connection {
     }
 
     async fn config(&self) -> Result<Option<Config>> {
-        let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
-        let usual = listed.or_else(|| Some(std::env::home_dir()?.join(".kube/config").into())).unwrap_or_default();
-        let paths = match &self.kubeconfig {
-            Some(path) => vec![path.clone()],
-            None => std::env::split_paths(&usual).filter(|path| path.exists()).collect(),
-        };
+        let paths = self.kubeconfig.clone().map_or_else(usual_kubeconfigs, |path| vec![path]);
         let mut merged = Kubeconfig::default();
         for path in paths {
             merged = merged.merge(Kubeconfig::read_from(path)?)?;
@@ -140,6 +135,13 @@ pub fn server_variables(server: &str) -> Result<Vec<Value>> {
         json!({"name": "KUBERNETES_SERVICE_HOST", "value": host}),
         json!({"name": "KUBERNETES_SERVICE_PORT", "value": port.to_string()}),
     ])
+}
+
+/// Those of kubectl's that exist.
+pub fn usual_kubeconfigs() -> Vec<PathBuf> {
+    let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+    let usual = listed.or_else(|| Some(std::env::home_dir()?.join(".kube/config").into())).unwrap_or_default();
+    std::env::split_paths(&usual).filter(|path| path.exists()).collect()
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use careen_core::{Check, Context, Failure, Result, Wait};
+use careen_core::{Context, Failure, Result, Wait};
 use tonic::transport::{Channel, Endpoint};
 
 use crate::grpc::{self, Nothing};
@@ -23,8 +23,7 @@ impl Runtime {
     }
 
     pub(crate) async fn wait_until_ready(&self, limit: Duration) -> Result<()> {
-        let wait = Wait::new(format!("the container runtime at {}", self.endpoint), limit);
-        wait.poll(async || Ok(Check::retrying(self.require_ready().await))).await
+        Wait::new(format!("the container runtime at {}", self.endpoint), limit).retry(|| self.require_ready()).await
     }
 
     async fn require_ready(&self) -> Result<()> {

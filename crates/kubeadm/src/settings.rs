@@ -225,4 +225,16 @@ mod tests {
         let chosen = NodeRegistration { cri_socket: "unix:///run/crio.sock".into(), ..NodeRegistration::default() };
         assert_eq!(Node::new(chosen, Timeouts::default(), host).unwrap().runtime_endpoint, "unix:///run/crio.sock");
     }
+
+    #[test]
+    fn a_gate_that_is_set_decides_the_keys_either_way() {
+        for (gate, expected) in
+            [(Some(true), KeyAlgorithm::EcdsaP256), (Some(false), KeyAlgorithm::Rsa2048), (None, KeyAlgorithm::Rsa4096)]
+        {
+            let mut cluster =
+                ClusterConfiguration { encryption_algorithm: EncryptionAlgorithm::Rsa4096, ..Default::default() };
+            cluster.feature_gates.extend(gate.map(|on| ("PublicKeysECDSA".into(), on)));
+            assert_eq!(key_algorithm(&cluster), expected);
+        }
+    }
 }

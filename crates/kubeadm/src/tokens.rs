@@ -148,11 +148,7 @@ impl Tokens {
 }
 
 fn usual_kubeconfig() -> PathBuf {
-    let own: Vec<_> = match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
-        Some(list) => std::env::split_paths(&list).collect(),
-        None => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
-    };
-    own.into_iter().find(|path| path.exists()).unwrap_or_else(|| User::Admin.kubeconfig())
+    careen_kube::usual_kubeconfigs().into_iter().next().unwrap_or_else(|| User::Admin.kubeconfig())
 }
 
 fn secret_name(id: &str) -> String {

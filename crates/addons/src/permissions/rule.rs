@@ -9,11 +9,11 @@ use serde_json::Value;
 use crate::object::{Address, Fields};
 
 /// One verb on one resource or URL: what one access review asks about.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rule {
     /// `None` is every namespace, and what is in none.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub group: String,
@@ -21,9 +21,7 @@ pub struct Rule {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub resource: String,
     /// `None` is any name.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     pub verb: String,
 }

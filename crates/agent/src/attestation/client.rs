@@ -58,8 +58,11 @@ impl Verifiers {
             let (_, answer) = exchange(config_trusting_anyone(&format!("https://{endpoint}"))?, request).await?;
             Ok(answer["authority"].as_str().context("it is no verifier")?.to_owned())
         };
-        let any = async || Ok(Check::retrying(first_answer(endpoints, &ask).await));
-        let authority = pinned(&Wait::new("a verifier", limit).poll(any).await?, pins, "caCertHashes")?;
+        let authority = pinned(
+            &Wait::new("a verifier", limit).retry(|| first_answer(endpoints, &ask)).await?,
+            pins,
+            "caCertHashes",
+        )?;
         Ok(Self { endpoints: endpoints.to_vec(), pin: Certificate::from_pem(&authority)?.pin(), authority })
     }
 

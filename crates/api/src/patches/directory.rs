@@ -3,6 +3,7 @@
 use std::{fs, io, path::Path};
 
 use itertools::Itertools;
+use strum::VariantArray;
 
 use super::{Patch, PatchType, Target};
 use crate::{Problem, Problems, input, yaml};
@@ -38,15 +39,17 @@ fn read_file(path: &Path) -> Result<File, Problems> {
     let Some(stem) = name.strip_suffix(".yaml").or_else(|| name.strip_suffix(".json")) else {
         return Ok(File::Skipped("its name does not end in .yaml or .json".into()));
     };
-    let Some(target) = Target::ALL.into_iter().find(|target| stem.starts_with(&target.to_string())) else {
-        let targets = Target::ALL.iter().join(", ");
+    let Some(target) = Target::VARIANTS.iter().copied().find(|target| stem.starts_with(&target.to_string())) else {
+        let targets = Target::VARIANTS.iter().join(", ");
         return Ok(File::Skipped(format!("its name does not start with one of {targets}")));
     };
     let kind = match stem.rsplit_once('+') {
         None => PatchType::default(),
-        Some((_, given)) => PatchType::ALL.into_iter().find(|kind| kind.to_string() == given).ok_or_else(|| {
-            problem(None, format!("unknown patch type {given:?}; after the + comes strategic, merge or json"))
-        })?,
+        Some((_, given)) => {
+            PatchType::VARIANTS.iter().copied().find(|kind| kind.to_string() == given).ok_or_else(|| {
+                problem(None, format!("unknown patch type {given:?}; after the + comes strategic, merge or json"))
+            })?
+        }
     };
     let parsed = yaml::parse(&input::read_file(path)?).map_err(|error| problem(error.position, error.message))?;
     if parsed.documents.is_empty() {

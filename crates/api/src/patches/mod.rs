@@ -10,6 +10,7 @@ use json_patch::PatchOperation;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::VariantArray;
 
 pub use self::directory::{read_directory, to_files};
 use crate::yaml::MAX_NESTING;
@@ -28,7 +29,7 @@ pub struct Patch {
     pub patch: Value,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, VariantArray)]
 #[serde(rename_all = "lowercase")]
 pub enum Target {
     Etcd,
@@ -43,18 +44,6 @@ pub enum Target {
     KubeProxyDaemonSet,
 }
 
-impl Target {
-    pub const ALL: [Self; 7] = [
-        Self::Etcd,
-        Self::KubeApiServer,
-        Self::KubeControllerManager,
-        Self::KubeScheduler,
-        Self::KubeletConfiguration,
-        Self::CoreDnsDeployment,
-        Self::KubeProxyDaemonSet,
-    ];
-}
-
 /// Its name in files.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -62,7 +51,7 @@ impl fmt::Display for Target {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, Serialize, Deserialize, JsonSchema, VariantArray)]
 #[display(rename_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum PatchType {
@@ -70,10 +59,6 @@ pub enum PatchType {
     Strategic,
     Merge,
     Json,
-}
-
-impl PatchType {
-    const ALL: [Self; 3] = [Self::Strategic, Self::Merge, Self::Json];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
+use careen_core::{Context, Failure, Reporter, Result, Wait};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
@@ -19,8 +19,7 @@ pub async fn node_identity(client: Client, node: &str, reporter: &Reporter) -> R
     let mut terminate = signal(SignalKind::terminate())?;
     let own = OwnInstance::ask().await?;
     let (nodes, wanted) = (Api::<Node>::all(client), provider_id(&own.zone, &own.id));
-    let read = async || Ok(Check::retrying(nodes.get(node).await));
-    let current = Wait::new(format!("the node {node}"), API_PATIENCE).poll(read).await?;
+    let current = Wait::new(format!("the node {node}"), API_PATIENCE).retry(|| nodes.get(node)).await?;
     match current.spec.and_then(|spec| spec.provider_id).filter(|id| !id.is_empty()) {
         Some(id) if instance_of(&id) == Some(&own.id) => {}
         Some(id) => {

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use careen_core::{Check, Context, Failure, Result, Wait};
+use careen_core::{Context, Failure, Result, Wait};
 use tokio::time::timeout;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
@@ -76,7 +76,7 @@ impl Etcd {
     }
 
     pub(crate) async fn wait_for_members(&self, limit: Duration) -> Result<Vec<Member>> {
-        Wait::new("etcd to answer", limit).poll(async || Ok(Check::retrying(self.members().await))).await
+        Wait::new("etcd to answer", limit).retry(|| self.members()).await
     }
 
     pub(crate) async fn add_learner(&self, peer_url: &str) -> Result<()> {
@@ -94,7 +94,7 @@ impl Etcd {
             let Some(member) = self.members().await?.into_iter().find(|member| member.is(key)) else { return Ok(()) };
             self.call::<_, Nothing>("/etcdserverpb.Cluster/MemberRemove", MemberId { id: member.id }).await.map(drop)
         };
-        Wait::new("etcd to remove the member", limit).poll(async || Ok(Check::retrying(attempt().await))).await
+        Wait::new("etcd to remove the member", limit).retry(attempt).await
     }
 
     /// Asks that member itself, with the one call that a learner answers too.

@@ -157,7 +157,7 @@ async fn signed_cluster_info(token: &BootstrapToken, config: Config, limit: Dura
         signature_in(&info, token).is_some().then_some(info).context(missing)
     };
     let wait = Wait::new(format!("cluster-info to be signed for the token {}", token.id()), limit);
-    wait.poll(async || Ok(Check::retrying(ask().await))).await.map_err(|failure| failure.hint(NEW_TOKEN_HINT))
+    wait.retry(ask).await.map_err(|failure| failure.hint(NEW_TOKEN_HINT))
 }
 
 /// Any answer but 401 shows that the server knows the token.

@@ -42,8 +42,7 @@ impl Membership {
     ) -> Result<Self> {
         let certificates = plane.pki("etcd");
         let ask = async || Etcd::at(&likely_members(client).await?, &certificates, disk)?.members().await;
-        let wait = Wait::new("etcd to answer", plane.node.timeouts.etcd_api_call.0);
-        let mut members = wait.poll(async || Ok(Check::retrying(ask().await))).await?;
+        let mut members = Wait::new("etcd to answer", plane.node.timeouts.etcd_api_call.0).retry(ask).await?;
         let peer_url = peer_url(plane);
         // Learners, and this node's own member from an earlier run, are the least likely to answer.
         members.sort_by_key(|member| (member.is_learner, member.peer_urls.contains(&peer_url)));
@@ -149,7 +148,7 @@ impl Membership {
             self.etcd.members().await
         };
         let wait = Wait::new("etcd to take a new member", limit);
-        let failure = match wait.poll(async || Ok(Check::retrying(attempt().await))).await {
+        let failure = match wait.retry(attempt).await {
             Ok(members) => return Ok(members),
             Err(failure) => failure,
         };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use careen_core::{Check, Result, Wait};
+use careen_core::{Result, Wait};
 use futures::{StreamExt, stream};
 
 use crate::cri::{Runtime, Sandbox};
@@ -17,8 +17,7 @@ pub(super) async fn remove_all(runtime_endpoint: &str) -> Result<()> {
     runtime.wait_until_ready(RUNTIME_LIMIT).await?;
     let (statics, others): (Vec<_>, Vec<_>) = runtime.kubelet_pods().await?.into_iter().partition(Sandbox::is_static);
     let remove = async |pod: &Sandbox| {
-        let wait = Wait::new(format!("the pod {} to be removed", pod.name()), POD_LIMIT);
-        wait.poll(async || Ok(Check::retrying(runtime.remove_pod(pod).await))).await
+        Wait::new(format!("the pod {} to be removed", pod.name()), POD_LIMIT).retry(|| runtime.remove_pod(pod)).await
     };
     let mut outcomes: Vec<Result<()>> = Vec::new();
     for batch in [others, statics] {

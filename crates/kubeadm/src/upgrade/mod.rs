@@ -23,6 +23,7 @@ use careen_core::files::Lock;
 use careen_core::{Context, Failure, Reporter, Result};
 use careen_kube::RetryingClient;
 use itertools::Itertools;
+use strum::VariantArray;
 use tokio::sync::Mutex;
 
 use self::addons::Addons;
@@ -131,7 +132,7 @@ impl Upgrade {
             Some(given) => {
                 node.patches = Node::observe(&node.registration, &node.timeouts, Some(given), reporter)?.patches
             }
-            None => recorder.recall_patches(node, &Target::ALL, reporter),
+            None => recorder.recall_patches(node, Target::VARIANTS, reporter),
         }
 
         reporter.detail(

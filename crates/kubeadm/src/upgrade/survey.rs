@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use careen_api::KubernetesVersion;
 use careen_api::kubeadm::ClusterConfiguration;
-use careen_core::{Check, Context, Result, Wait};
+use careen_core::{Context, Result, Wait};
 use careen_kube::RetryingClient;
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
@@ -116,8 +116,7 @@ async fn other_etcds(installed: &Installed) -> Result<Option<[u32; 3]>> {
         };
         try_join_all(members.iter().map(version)).await
     };
-    let wait = Wait::new("every etcd member", installed.node.timeouts.etcd_api_call.0);
-    let versions = wait.poll(async || Ok(Check::retrying(ask().await))).await;
+    let versions = Wait::new("every etcd member", installed.node.timeouts.etcd_api_call.0).retry(ask).await;
     let versions =
         versions.map_err(|failure| failure.hint("bring it back, or take it out with `remove-etcd-member`"))?;
     Ok(versions.into_iter().flatten().min())

@@ -255,7 +255,9 @@ impl Found {
                 settings.attributes().iter().any(|it| it.key().zip(it.value()) == Some(NO_CLIENT_ADDRESS));
             let health = call!(elb.describe_target_health().target_group_arn(&arn))?;
             let staying = health.target_health_descriptions().iter().filter(|it| {
-                it.target_health().and_then(|health| health.state()).is_none_or(|state| state.as_str() != "draining")
+                it.target_health()
+                    .and_then(|health| health.state())
+                    .is_none_or(|state| !matches!(state.as_str(), "draining" | "unhealthy.draining"))
             });
             self.targets = staying.filter_map(|it| Some(it.target()?.id().text().to_owned())).collect();
         }

@@ -50,26 +50,23 @@ impl Reconciler for Addons {
 }
 
 /// The fields of the status beside its conditions.
+#[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     user: String,
     /// These three describe what is installed, which may be older than the spec.
-    #[serde(skip_serializing_if = "Option::is_none")]
     revision: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     source: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pin: Option<String>,
     /// Names the last needs that passed their access reviews, which then need not be repeated.
-    #[serde(skip_serializing_if = "Option::is_none")]
     reviewed: Option<String>,
     /// The operator has not been allowed to act as the add-on's service account.
     #[serde(skip_deserializing, skip_serializing_if = "std::ops::Not::not")]
     account_is_closed: bool,
     #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
     missing: Vec<String>,
-    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_deserializing)]
     request: Option<Request>,
 }
 

@@ -6,7 +6,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use careen_core::{Check, Context, Failure, Result, Wait};
+use careen_core::{Context, Failure, Result, Wait};
 use k8s_openapi::api::core::v1::{ObjectReference, Pod, Service, ServicePort};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -32,7 +32,7 @@ pub(super) async fn publish(client: &Client, pod: &Pod, domain: &str) -> Result<
         timeout(ATTEMPT_LIMIT, resolve(address, &name)).await.context("no answer")??;
         Ok(address)
     };
-    let address = Wait::new("CoreDNS", LIMIT).poll(async || Ok(Check::retrying(answering().await))).await?;
+    let address = Wait::new("CoreDNS", LIMIT).retry(answering).await?;
     let service = Api::<Service>::namespaced(client.clone(), NAMESPACE).get(SERVICE).await?;
     let slices = Api::<EndpointSlice>::namespaced(client.clone(), NAMESPACE);
     slices.create(&PostParams::default(), &slice(&service, pod, address)?).await?;

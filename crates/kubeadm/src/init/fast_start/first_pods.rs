@@ -6,7 +6,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use careen_core::{Check, Result, Wait};
+use careen_core::{Result, Wait};
 use careen_kube::unless_status;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, ReplicaSetSpec};
 use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvVar, Node, Pod, PodSpec, PodTemplateSpec, ServiceAccount};
@@ -156,6 +156,5 @@ async fn create_pod(
     let pod = Pod { metadata, spec: Some(spec), status: None };
     // It is refused until the API server has made its priority class.
     let pods = Api::namespaced(client.clone(), NAMESPACE);
-    let create = async || Ok(Check::retrying(pods.create(&PostParams::default(), &pod).await));
-    Wait::new("a pod to be admitted", LIMIT).poll(create).await
+    Wait::new("a pod to be admitted", LIMIT).retry(async || pods.create(&PostParams::default(), &pod).await).await
 }

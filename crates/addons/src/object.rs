@@ -6,7 +6,6 @@ use std::fmt;
 use careen_api::addon::Precious;
 use careen_components::sha256;
 use careen_kube::version_path;
-use kube::core::ObjectMeta;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -18,10 +17,6 @@ pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
 pub(crate) const ADMISSION: &str = "admissionregistration.k8s.io";
 pub(crate) const SYSTEM_NAMESPACES: [&str; 4] = ["default", "kube-system", "kube-public", "kube-node-lease"];
 const KEEP_ANNOTATIONS: [&str; 2] = ["careen.dev/resource-policy", "helm.sh/resource-policy"];
-
-pub(crate) fn metadata(namespace: Option<&str>, name: &str) -> ObjectMeta {
-    ObjectMeta { namespace: namespace.map(Into::into), name: Some(name.into()), ..ObjectMeta::default() }
-}
 
 /// What makes an object the same one, in whichever version it is written.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_components::sha256;
 use careen_core::{Context, Failure, Result};
+use careen_kube::metadata;
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use futures::future::try_join_all;
 use k8s_openapi::ByteString;
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::MAX_BYTES;
 use crate::api::{Answer, Api, unless, version_of};
-use crate::object::{Address, Fields, Object, metadata};
+use crate::object::{Address, Fields, Object};
 use crate::record::{FORMAT, Record, Revision, SLOTS};
 
 /// A namespace with no accounts of its own. Whoever may write a Secret can get a token for any account beside it.

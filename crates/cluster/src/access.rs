@@ -59,7 +59,7 @@ impl Access {
         let Some(cluster) = &self.borrowed_for else { return Ok(self.kubeconfig.clone()) };
         let (accounts, post) = (Api::<ServiceAccount>::namespaced(inside.clone(), NAMESPACE), PostParams::default());
         let (account, binding): (ServiceAccount, ClusterRoleBinding) =
-            crate::manifest!("access.yaml", name = ACCOUNT, namespace = NAMESPACE)?;
+            careen_kube::manifest!("access.yaml", name = ACCOUNT, namespace = NAMESPACE)?;
         let expiration_seconds = Some((lifetime + SHORTEST_TOKEN).as_secs().try_into()?);
         let request =
             TokenRequest { spec: TokenRequestSpec { expiration_seconds, ..Default::default() }, ..Default::default() };

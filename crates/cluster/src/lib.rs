@@ -15,7 +15,6 @@ pub mod dump;
 mod goal;
 pub mod kubeconfig;
 mod machines;
-pub mod manifest;
 pub mod nodes;
 mod pending;
 mod plan;

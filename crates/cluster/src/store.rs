@@ -1,11 +1,13 @@
 //! What careen remembers about each cluster, under `CAREEN_HOME`.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use careen_api::cluster::{ClusterFile, FullSpec, NodeSpec, Resolved, expand, validate_name};
-use careen_core::files::{Lock, if_found, read_versioned, sync_folder, versioned, write_atomically};
+use careen_core::files::{
+    Lock, create_private_folder, if_found, read_versioned, sync_folder, versioned, write_atomically,
+};
 use careen_core::{Context, Failure, Reporter, Result};
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -199,8 +201,7 @@ impl ClusterFolder {
 
 fn create_private(path: &Path) -> Result<()> {
     let is_new = !path.exists();
-    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
-    created.with_context(|| format!("could not create {}", path.display()))?;
+    create_private_folder(path)?;
     inherit_owner(path)?;
     Ok(path.parent().filter(|_| is_new).map_or(Ok(()), sync_folder)?)
 }

@@ -6,14 +6,16 @@ use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use careen_core::{Context, Failure, Result};
-use elf::ElfStream;
-use elf::abi::{DT_NEEDED, DT_NULL, DT_RPATH, DT_RUNPATH, DT_STRTAB, PT_INTERP, PT_LOAD};
+use elf::abi::{DT_NEEDED, DT_NULL, DT_RPATH, DT_RUNPATH, DT_STRTAB, EI_NIDENT, PT_DYNAMIC, PT_INTERP, PT_LOAD};
+use elf::dynamic::DynamicTable;
 use elf::endian::LittleEndian;
-use elf::segment::ProgramHeader;
+use elf::file::{Class, FileHeader, parse_ident};
+use elf::segment::{ProgramHeader, SegmentTable};
 use fs_err::File;
 use fs_err::os::unix::fs::FileExt;
 
 const MAGIC: &[u8] = b"\x7fELF\x02\x01";
+const HEADER_SIZE: u64 = 64;
 
 /// Empty for a static program, and for a file that is not ELF.
 #[derive(Debug, Default)]
@@ -29,20 +31,25 @@ impl Linkage {
         Self::read(&File::open(path)?).with_context(|| format!("could not read {} as a program", path.display()))
     }
 
+    /// By segments alone, as the loader does: conda's Go programs name a section table that they do not have.
     fn read(file: &File) -> Result<Self> {
-        let mut linkage = Self::default();
-        let mut magic = Vec::new();
-        file.take(MAGIC.len() as u64).read_to_end(&mut magic)?;
-        if magic != MAGIC {
+        let (mut linkage, mut head) = (Self::default(), Vec::new());
+        file.take(HEADER_SIZE).read_to_end(&mut head)?;
+        let Some((ident, rest)) = head.split_at_checked(EI_NIDENT).filter(|_| head.starts_with(MAGIC)) else {
             return Ok(linkage);
-        }
-        let mut program = ElfStream::<LittleEndian, _>::open_stream(file)?;
-        let loader = program.segments().iter().find(|segment| segment.p_type == PT_INTERP);
-        linkage.loader = loader.map(|loader| text_at(file, loader.p_offset)).transpose()?;
+        };
+        let header = FileHeader::<LittleEndian>::parse_tail(parse_ident(ident)?, rest)?;
+        let table = bytes_at(file, header.e_phoff, u64::from(header.e_phentsize) * u64::from(header.e_phnum))?;
+        let segments = Vec::from_iter(SegmentTable::new(LittleEndian, Class::ELF64, &table));
+        let segment = |kind| segments.iter().find(|segment| segment.p_type == kind);
+        linkage.loader = segment(PT_INTERP).map(|loader| text_at(file, loader.p_offset)).transpose()?;
 
-        let tags: Vec<_> = program.dynamic()?.into_iter().flatten().take_while(|tag| tag.d_tag != DT_NULL).collect();
+        let Some(dynamic) = segment(PT_DYNAMIC) else { return Ok(linkage) };
+        let table = bytes_at(file, dynamic.p_offset, dynamic.p_filesz)?;
+        let tags = DynamicTable::new(LittleEndian, Class::ELF64, &table).into_iter();
+        let tags = Vec::from_iter(tags.take_while(|tag| tag.d_tag != DT_NULL));
         let Some(strings) = tags.iter().find(|tag| tag.d_tag == DT_STRTAB) else { return Ok(linkage) };
-        let strings = position_of(strings.d_ptr(), program.segments()).context("its string table is in no segment")?;
+        let strings = position_of(strings.d_ptr(), &segments).context("its string table is in no segment")?;
         for tag in tags {
             let position = strings.saturating_add(tag.d_val());
             match tag.d_tag {
@@ -76,6 +83,12 @@ fn position_of(address: u64, segments: &[ProgramHeader]) -> Option<u64> {
     })
 }
 
+fn bytes_at(mut file: &File, position: u64, length: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(position))?;
+    (file.take(length).read_to_end(&mut bytes)? as u64 == length).then_some(bytes).context("it is cut short")
+}
+
 fn text_at(mut file: &File, position: u64) -> Result<String> {
     file.seek(SeekFrom::Start(position))?;
     let text = BufReader::new(file).split(0).next().transpose()?.unwrap_or_default();
@@ -84,17 +97,17 @@ fn text_at(mut file: &File, position: u64) -> Result<String> {
 
 #[cfg(test)]
 mod tests {
-    use elf::abi::{EV_CURRENT, PT_DYNAMIC};
+    use elf::abi::EV_CURRENT;
 
     use super::*;
 
-    /// One loaded segment at address 0x1000, a loader, one library and a run path.
+    /// One loaded segment at address 0x1000, a loader, one library and a run path. Its section table is missing.
     fn program(run_path: &str) -> Vec<u8> {
         let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
         let (dynamic, strings) = (64 + 3 * 56, 64 + 3 * 56 + 4 * 16);
         let mut bytes = [MAGIC, &[EV_CURRENT]].concat();
         bytes.resize(0x20, 0);
-        bytes.extend(words(&[64, 0, 56 << 48, 3]));
+        bytes.extend(words(&[64, 1 << 30, 56 << 48, 3 | 64 << 16 | 9 << 32]));
         for (kind, offset, size) in [(PT_LOAD, 0, 4096), (PT_DYNAMIC, dynamic, 64), (PT_INTERP, strings, 7)] {
             bytes.extend(words(&[kind.into(), 0, 0, 0, size, size, 0]));
             let at = bytes.len() - 48;

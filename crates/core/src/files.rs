@@ -2,7 +2,7 @@
 
 use std::fs::{Permissions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use serde::Serialize;
@@ -68,6 +68,12 @@ fn create_folder(folder: &Path) -> io::Result<()> {
     let missing = Vec::from_iter(folder.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.exists()));
     fs_err::create_dir_all(folder)?;
     missing.into_iter().try_for_each(|made| sync_folder(folder_of(made)))
+}
+
+/// With any parents that are missing. Only its owner can enter what is made.
+pub fn create_private_folder(path: &Path) -> Result<()> {
+    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.with_context(|| format!("could not create {}", path.display()))
 }
 
 /// Puts the folder's list of names on the disk.

@@ -6,10 +6,11 @@
 mod answers;
 mod connection;
 pub mod controller;
+pub mod manifest;
 mod objects;
 mod retrying;
 
 pub use answers::{explain, none_if_status, status_of, unless_status};
 pub use connection::*;
-pub use objects::{FIELD_MANAGER, Objects, collection_path, get_text, version_path};
+pub use objects::{FIELD_MANAGER, Objects, collection_path, get_text, metadata, version_path};
 pub use retrying::{Refusals, RetryingClient};

@@ -6,7 +6,7 @@ use http::request::Builder;
 use http::{Method, Request};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList};
 use kube::Client;
-use kube::api::DeleteParams;
+use kube::api::{DeleteParams, ObjectMeta};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -110,6 +110,10 @@ impl Objects {
         let request = self.impersonated.iter().fold(request, |request, user| request.header("Impersonate-User", user));
         request.body(body).map_err(kube::Error::HttpError)
     }
+}
+
+pub fn metadata(namespace: Option<&str>, name: &str) -> ObjectMeta {
+    ObjectMeta { namespace: namespace.map(Into::into), name: Some(name.into()), ..ObjectMeta::default() }
 }
 
 /// An empty `namespace` is for a kind that has none, or for all namespaces.

@@ -1,7 +1,6 @@
 //! What plans need to know about the machine, and running its programs.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -81,9 +80,7 @@ pub fn has_systemd() -> bool {
 }
 
 pub fn is_in_path(program: &str) -> bool {
-    let runs = |file: std::fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).any(|folder| folder.join(program).metadata().is_ok_and(runs))
+    which::which(program).is_ok()
 }
 
 pub(crate) fn routes_localnet() -> bool {

@@ -4,9 +4,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use careen_api::kubeadm::ClusterConfiguration;
-use careen_api::yaml;
 use careen_core::{Check, Reporter, Result, Wait};
-use careen_kube::RetryingClient;
+use careen_kube::{RetryingClient, manifest};
 use serde_json::Value;
 
 use crate::layout::Component;
@@ -53,14 +52,8 @@ pub(crate) async fn a_job_runs(
 }
 
 fn trial_job(node: &str, image: &str, on_pod_network: bool, limit: Duration) -> Result<Value> {
-    let mut job: Value = yaml::from_str(include_str!("trial-job.yaml"))?;
-    job["spec"]["activeDeadlineSeconds"] = limit.as_secs().max(1).into();
-    let pod = &mut job["spec"]["template"]["spec"];
-    pod["hostNetwork"] = (!on_pod_network).into();
-    pod["containers"][0]["image"] = image.into();
-    let required = &mut pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-    required["nodeSelectorTerms"][0]["matchFields"][0]["values"] = vec![node].into();
-    Ok(job)
+    let (deadline, host_network) = (limit.as_secs().max(1), !on_pod_network);
+    manifest!("trial-job.yaml", deadline = deadline, host_network = host_network, node = node, image = image)
 }
 
 #[cfg(test)]

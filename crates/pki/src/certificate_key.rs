@@ -1,16 +1,15 @@
 //! The key that protects a cluster's CAs while they wait in a Secret for a joining control plane.
 
-use std::fmt;
 use std::str::FromStr;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use derive_more::Display;
+use derive_more::{Debug, Display};
 
 use crate::{Error, random};
 
-#[derive(Clone, Display, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
 #[display("{}", hex::encode(_0))]
-pub struct CertificateKey([u8; 32]);
+pub struct CertificateKey(#[debug(skip)] [u8; 32]);
 
 impl CertificateKey {
     pub fn generate() -> Result<Self, Error> {
@@ -46,12 +45,6 @@ impl FromStr for CertificateKey {
         let mut bytes = [0; 32];
         hex::decode_to_slice(text, &mut bytes).map_err(|_| Error::MalformedCertificateKey)?;
         Ok(Self(bytes))
-    }
-}
-
-impl fmt::Debug for CertificateKey {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("CertificateKey").finish_non_exhaustive()
     }
 }
 

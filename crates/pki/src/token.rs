@@ -1,13 +1,12 @@
 //! Bootstrap tokens, and the signatures on `cluster-info` that they make.
 
-use std::fmt;
 use std::str::FromStr;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use derive_more::Display;
+use derive_more::{Debug, Display};
 
 use crate::{Error, random};
 
@@ -15,10 +14,11 @@ const ALPHABET: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
 const ID_LENGTH: usize = 6;
 const SECRET_LENGTH: usize = 16;
 
-#[derive(Clone, Display, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
 #[display("{id}.{secret}")]
 pub struct BootstrapToken {
     id: String,
+    #[debug(skip)]
     secret: String,
 }
 
@@ -78,12 +78,6 @@ impl FromStr for BootstrapToken {
             }
             _ => Err(Error::MalformedToken),
         }
-    }
-}
-
-impl fmt::Debug for BootstrapToken {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("BootstrapToken").field("id", &self.id).finish_non_exhaustive()
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use careen_api::addon::{ObjectName, validate_name};
 use careen_core::{Check, Context, Failure, Result, Wait};
+use careen_kube::metadata;
 use futures::future::try_join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
@@ -17,7 +18,7 @@ use super::resources::{ADDON, APPROVAL, Approval, account_of, generation_of, uid
 use super::status::{State, condition_of, is_observed, now};
 use super::{review, roles};
 use crate::api::Api;
-use crate::object::{Address, Fields, ObjectId, SYSTEM_NAMESPACES, metadata};
+use crate::object::{Address, Fields, ObjectId, SYSTEM_NAMESPACES};
 use crate::permissions::{list, namespaces, read_roles_behind};
 use crate::{Catalog, Risk, Rule, Statement, store};
 

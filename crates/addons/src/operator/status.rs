@@ -5,6 +5,7 @@ use std::fmt;
 use careen_core::{Context, Failure, Reporter, Result};
 use careen_kube::controller::status::{self, shortened};
 pub(super) use careen_kube::controller::status::{condition_of, is_observed, now};
+use careen_kube::metadata;
 use kube::core::ObjectMeta;
 use serde_json::Value;
 use strum::IntoStaticStr;
@@ -13,7 +14,7 @@ use super::resources::{generation_of, uid_of};
 use super::{ACCOUNT, resources::Kind};
 use crate::COMMAND_HINT;
 use crate::api::{Api, unless};
-use crate::object::{Address, Fields, metadata};
+use crate::object::{Address, Fields};
 
 /// The reason of the `Ready` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
@@ -108,6 +109,6 @@ impl StatusWriter<'_> {
         self.reporter.note(format!("{id}: {reason}: {message}"));
         let event = status::event(&self.object, ACCOUNT, is_warning, reason, message);
         let events = Address::core("Event", id.namespace.as_deref().or(Some("default")), "");
-        drop(self.api.create(&events.collection(), &event).await);
+        drop(self.api.create(&events.collection(), &serde_json::json!(event)).await);
     }
 }

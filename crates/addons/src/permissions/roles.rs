@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use careen_kube::metadata;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use serde_json::{Value, json};
 
 use super::Rule;
-use crate::object::{Fields, RBAC, metadata};
+use crate::object::{Fields, RBAC};
 
 /// A ClusterRole, a Role for each namespace, and their bindings to `subject`, all called `name`.
 /// The namespaces must exist.

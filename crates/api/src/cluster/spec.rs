@@ -62,17 +62,16 @@ pub struct WorkerGroup {
     pub taints: Vec<Taint>,
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct NodeSettings {
+    #[serde_with(skip_apply)]
     pub name: String,
     /// Added to the group's.
-    #[serde(default, skip_serializing_if = "is_unset")]
     pub labels: BTreeMap<String, String>,
     /// In place of the group's.
-    #[serde(default, skip_serializing_if = "is_unset")]
     pub taints: Option<Vec<Taint>>,
-    #[serde(default, skip_serializing_if = "is_unset")]
     pub kubelet_extra_args: Vec<Arg>,
 }
 

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use smart_default::SmartDefault;
+use strum::VariantArray;
 
 use super::{Arg, CERTIFICATES_DIR, Duration};
 use crate::{Gate, HostKubelet, KubernetesVersion, Release, is_unset};
@@ -57,7 +58,7 @@ impl ClusterConfiguration {
         let (release, algorithm) = (self.release(), self.key_algorithm());
         let is_retired =
             |gate: &Gate| release.stage(*gate).is_none() && self.feature_gates.remove(gate.name()).is_some();
-        let retired: Vec<_> = Gate::ALL.into_iter().filter(is_retired).collect();
+        let retired: Vec<_> = Gate::VARIANTS.iter().copied().filter(is_retired).collect();
         if retired.contains(&Gate::PublicKeysEcdsa) {
             self.encryption_algorithm = algorithm;
         }

@@ -2,6 +2,7 @@
 
 use ipnet::IpNet;
 use serde_json::Value;
+use strum::VariantArray;
 
 use super::{
     Arg, ClusterConfiguration, Etcd, ExternalEtcd, HostPathMount, InitConfiguration, LocalEtcd, validate_node::args,
@@ -23,7 +24,10 @@ pub(super) fn cluster(cluster: &mut ClusterConfiguration, findings: &mut Finding
     image_repository(&cluster.image_repository, "imageRepository", findings);
     image_repository(&cluster.dns.image_repository, "dns.imageRepository", findings);
     for gate in cluster.feature_gates.keys() {
-        findings.check(format!("featureGates.{gate}"), names::one_of(gate, &Gate::ALL.map(Gate::name)));
+        findings.check(
+            format!("featureGates.{gate}"),
+            names::one_of(gate, &Vec::from_iter(Gate::VARIANTS.iter().map(|it| it.name()))),
+        );
     }
     alternative_names(&mut cluster.api_server.cert_sans, "apiServer.certSANs", findings);
     let ClusterConfiguration { api_server, controller_manager, scheduler, .. } = &cluster;

@@ -1,6 +1,7 @@
 //! The rules that depend on the Kubernetes version: what it does not have yet, or has no longer.
 
 use serde_json::Value;
+use strum::VariantArray;
 
 use super::{Arg, ClusterConfiguration, Documents, EnvVar};
 use crate::{
@@ -59,7 +60,7 @@ fn gates(cluster: &mut ClusterConfiguration, findings: &mut Findings) {
         findings
             .unexpected(format!("featureGates.{}", gate.name()), format!("is gone in Kubernetes {release}; {instead}"));
     }
-    for gate in Gate::ALL.into_iter().filter(|gate| release.stage(*gate) == Some(Stage::Locked)) {
+    for gate in Gate::VARIANTS.iter().copied().filter(|gate| release.stage(*gate) == Some(Stage::Locked)) {
         if cluster.feature_gates.get(gate.name()) == Some(&false) {
             findings.warn(format!("featureGates.{}", gate.name()), format!("is always on in Kubernetes {release}"));
         }

@@ -5,6 +5,7 @@ mod version;
 
 use derive_more::Display;
 use jiff::civil::Date;
+use strum::VariantArray;
 
 pub use self::table::ETCD_STEPPING_STONES;
 use self::table::TABLE;
@@ -86,7 +87,7 @@ impl ImageTags<'_> {
 }
 
 /// kubeadm's feature gates.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray)]
 pub enum Gate {
     KubeletLocalMode,
     NodeLocalCriSocket,
@@ -104,14 +105,6 @@ pub enum Stage {
 }
 
 impl Gate {
-    pub const ALL: [Self; 5] = [
-        Self::KubeletLocalMode,
-        Self::NodeLocalCriSocket,
-        Self::PublicKeysEcdsa,
-        Self::RootlessControlPlane,
-        Self::WaitForAllComponents,
-    ];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::KubeletLocalMode => "ControlPlaneKubeletLocalMode",

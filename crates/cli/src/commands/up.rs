@@ -170,10 +170,10 @@ async fn show_plan(
 }
 
 fn first_command(cluster: &str, own_kubeconfig: Option<&std::path::Path>) -> String {
-    let has_kubectl = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-        .any(|folder| folder.join("kubectl").is_file());
     match own_kubeconfig {
-        _ if !has_kubectl => format!("careen exec {cluster} control-plane-1 -- kubectl get pods -A"),
+        _ if which::which("kubectl").is_err() => {
+            format!("careen exec {cluster} control-plane-1 -- kubectl get pods -A")
+        }
         Some(path) => format!("kubectl --kubeconfig {} get pods -A", path.display()),
         None => format!("kubectl --context {} get pods -A", kubeconfig::context_name(cluster)),
     }

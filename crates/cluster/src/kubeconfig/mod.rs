@@ -44,7 +44,7 @@ pub fn for_user(admin: &str, cluster: &str, server: &str) -> Result<String> {
 
 /// One cluster and one user, each with its name. The context has the cluster's.
 pub(crate) fn single(cluster: (&str, &Value), user: (&str, &Value)) -> Result<String> {
-    let document: Value = crate::manifest!(
+    let document: Value = careen_kube::manifest!(
         "kubeconfig.yaml",
         cluster_name = cluster.0,
         cluster = cluster.1,

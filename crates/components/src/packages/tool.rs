@@ -1,6 +1,5 @@
 //! Runs other programs: the package managers, and git, Helm and kustomize.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
@@ -22,11 +21,9 @@ pub(super) struct Tool {
 impl Tool {
     /// The first of `names` that is on the `PATH`.
     pub(super) fn find(names: &[&str], staging: &Staging) -> Result<Self> {
-        let search_path = std::env::var_os("PATH").unwrap_or_default();
         let program = names
             .iter()
-            .flat_map(|name| std::env::split_paths(&search_path).map(move |folder| folder.join(name)))
-            .find(|path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0))
+            .find_map(|name| which::which(name).ok())
             .with_context(|| format!("system packages need {}, which this machine lacks", names.join(" or ")))?;
         Ok(Self { program: std::path::absolute(program)?, staging: staging.folder().to_owned() })
     }

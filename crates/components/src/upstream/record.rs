@@ -3,32 +3,26 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use careen_core::files::{if_found, write_atomically};
+use careen_core::files::{read_versioned, versioned, write_atomically};
 use careen_core::{Failure, Result};
 use serde::{Deserialize, Serialize};
 
-const FORMAT: u32 = 1;
+const FORMAT: u64 = 1;
 
 /// It is kept beside the sets, so that it outlives them.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Record {
     #[serde(skip)]
     path: PathBuf,
-    format: u32,
     sha256: BTreeMap<String, String>,
 }
 
 impl Record {
     pub(super) fn read(cache: &Path) -> Result<Self> {
         let path = cache.join("checksums.json");
-        let Some(json) = if_found(fs_err::read(&path))? else {
-            return Ok(Self { path, format: FORMAT, sha256: BTreeMap::new() });
-        };
-        match serde_json::from_slice::<Self>(&json) {
-            Ok(record) if record.format == FORMAT => Ok(Self { path, ..record }),
-            _ => Err(Failure::new(format!("{} is damaged, or was written by a newer careen", path.display()))
-                .hint("remove it to trust upstream's checksums anew")),
-        }
+        let known =
+            read_versioned(&path, FORMAT).map_err(|it| it.hint("remove it to trust upstream's checksums anew"))?;
+        Ok(Self { path, ..known.unwrap_or_default() })
     }
 
     pub(super) fn check(&self, published: &BTreeMap<String, String>) -> Result<()> {
@@ -45,6 +39,6 @@ impl Record {
     /// Only for checksums that a download has been seen to match.
     pub(super) fn add(mut self, verified: &BTreeMap<String, String>) -> Result<()> {
         self.sha256.extend(verified.clone());
-        write_atomically(&self.path, serde_json::to_vec_pretty(&self)?, 0o644)
+        write_atomically(&self.path, versioned(FORMAT, &self)?, 0o644)
     }
 }

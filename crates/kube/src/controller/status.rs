@@ -46,12 +46,12 @@ pub fn condition(object: &Value, kind: &str, holds: Option<bool>, reason: &str, 
     })
 }
 
-pub fn event(object: &Value, component: &str, is_warning: bool, reason: &str, message: &str) -> Value {
+pub fn event(object: &Value, component: &str, is_warning: bool, reason: &str, message: &str) -> Event {
     let [api_version, kind, namespace, name, uid] =
         ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name", "/metadata/uid"]
             .map(|field| Some(object.pointer(field)?.as_str()?.to_owned()));
     let about = ObjectReference { api_version, kind, namespace, name, uid, ..ObjectReference::default() };
-    json!(event_about(about, component, is_warning, reason, message))
+    event_about(about, component, is_warning, reason, message)
 }
 
 pub fn event_about(about: ObjectReference, component: &str, is_warning: bool, reason: &str, message: &str) -> Event {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use careen_api::yaml;
-use careen_core::files::{if_found, write_atomically};
+use careen_core::files::{create_private_folder, if_found, write_atomically};
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
 use jiff::Timestamp;
 use serde_json::{Value, to_value};
@@ -35,7 +35,7 @@ pub(super) async fn restore(
     if_found(fs_err::remove_dir_all(&scratch))?;
     // An earlier run's pod may still be writing to its own.
     let own = scratch.join(format!("{:08x}", fastrand::u32(..)));
-    std::os::unix::fs::DirBuilderExt::mode(std::fs::DirBuilder::new().recursive(true), 0o700).create(&own)?;
+    create_private_folder(&own)?;
     std::io::copy(snapshot, &mut fs_err::File::create(own.join("etcd.db"))?)?;
 
     let flag = |name| etcd.flag(name).with_context(|| format!("etcd's manifest has no --{name}"));

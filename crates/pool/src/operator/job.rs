@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use careen_api::test_cluster::{InstanceSpec, Job};
-use careen_cluster::manifest;
-use careen_cluster::manifest::{literal, variable};
 use careen_core::Result;
+use careen_kube::manifest;
+use careen_kube::manifest::{literal, variable};
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;

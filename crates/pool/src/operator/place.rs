@@ -210,9 +210,7 @@ impl Place<'_> {
     pub(super) async fn event<K: Kind>(self, live: &Live<K>, is_warning: bool, reason: &str, message: &str) {
         self.shared.reporter.note(format!("{} {}/{}: {reason}: {message}", K::NAME, self.namespace, live.name));
         let event = status::event(&live.object, ACCOUNT, is_warning, reason, &shortened(message));
-        if let Ok(event) = serde_json::from_value::<k8s_openapi::api::core::v1::Event>(event) {
-            drop(answer(self.api().create(&PostParams::default(), &event)).await);
-        }
+        drop(answer(self.api().create(&PostParams::default(), &event)).await);
     }
 }
 

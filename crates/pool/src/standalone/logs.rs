@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use careen_cluster::{ClusterFolder, Home};
+use careen_core::files::create_private_folder;
 use careen_core::{Context, Reporter, Result};
 use careen_lifecycle::Cluster;
 use itertools::Itertools;
-
-use crate::standalone::ticket::create_private_folder;
 
 /// How many clusters' logs stay in `CAREEN_HOME`.
 const KEPT: usize = 10;

@@ -5,12 +5,11 @@
 //! written before its cluster and deleted after it, and moves by renaming, so no kill and no race can leak a cluster
 //! or give it to two.
 
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use careen_cluster::{ClusterFolder, Consent, Home};
-use careen_core::files::{Lock, if_found, write_atomically};
-use careen_core::{Context, Reporter, Result};
+use careen_core::files::{Lock, create_private_folder, if_found, write_atomically};
+use careen_core::{Reporter, Result};
 use careen_lifecycle::Cluster;
 use serde::{Deserialize, Serialize};
 
@@ -40,11 +39,6 @@ pub(crate) struct Listed {
 
 pub(crate) fn leases(home: &Home) -> PathBuf {
     home.path().join("leases")
-}
-
-pub(crate) fn create_private_folder(path: &Path) -> Result<()> {
-    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
-    created.with_context(|| format!("could not create {}", path.display()))
 }
 
 /// The tickets in `folder`, oldest first. Those of a newer careen are left to it.

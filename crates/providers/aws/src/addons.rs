@@ -2,8 +2,8 @@
 
 use careen_api::addon::{Addon, AddonSpec, Source};
 use careen_api::yaml;
-use careen_cluster::manifest::variable;
 use careen_core::{Context, Reporter, Result};
+use careen_kube::manifest::variable;
 use serde_json::{Value, json};
 
 use super::assets::OWN_IMAGE;

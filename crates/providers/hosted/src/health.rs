@@ -18,26 +18,16 @@ const HOPELESS: [&str; 6] = [
     "RunContainerError",
 ];
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Health {
     /// Not usable now, for this reason. A cluster that was ready is back here while its API server is away.
     Starting(String),
-    /// The kubeconfig is the administrator's, and names the pod's address.
+    /// The kubeconfig is the administrator's, and names the pod's address. It must reach no log.
+    #[debug("Ready")]
     Ready { kubeconfig: String },
     /// With the cause. Only deleting it helps.
     Broken(String),
-}
-
-/// Without the kubeconfig, which must reach no log.
-impl std::fmt::Debug for Health {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Starting(reason) => write!(formatter, "Starting({reason:?})"),
-            Self::Ready { .. } => write!(formatter, "Ready"),
-            Self::Broken(cause) => write!(formatter, "Broken({cause:?})"),
-        }
-    }
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use careen_api::cluster::ClusterFile;
 use careen_api::test_cluster::{Hosted, Resources};
-use careen_cluster::manifest;
-use careen_cluster::manifest::variable;
 use careen_core::{Failure, Result};
+use careen_kube::manifest;
+use careen_kube::manifest::variable;
 use k8s_openapi::api::core::v1::{
     EnvVar, EnvVarSource, KeyToPath, LocalObjectReference, ObjectFieldSelector, Pod, Secret,
 };

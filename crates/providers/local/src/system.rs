@@ -117,10 +117,6 @@ pub(crate) fn socket_in(folder: &Path, name: &str) -> Result<(fs_err::File, Path
     Ok((folder, socket))
 }
 
-pub(crate) fn find_program(name: &str, search_path: &OsStr) -> Option<PathBuf> {
-    std::env::split_paths(search_path).map(|folder| folder.join(name)).find(|program| program.is_file())
-}
-
 pub(crate) fn set_mode(path: impl AsRef<Path>, mode: u32) -> io::Result<()> {
     fs_err::set_permissions(path, std::fs::Permissions::from_mode(mode))
 }

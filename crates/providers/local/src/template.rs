@@ -2,11 +2,11 @@
 //! images unpacked. Both are hard links into the cache, so they cost almost nothing, and the cluster
 //! lives on if the cache is emptied.
 
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use careen_components::{ComponentSet, SINGLE_USE_MARKER};
-use careen_core::files::{Lock, if_found};
+use careen_core::files::{Lock, create_private_folder, if_found};
 use careen_core::{Context, Reporter, Result};
 use careen_kubeadm::containerd::Major;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -25,7 +25,7 @@ const SET_ASIDE: &str = "other-programs-";
 const IPTABLES: &str = "#!/bin/sh\nexec chroot /opt/careen/iptables /usr/sbin/xtables-nft-multi \"${0##*/}\" \"$@\"\n";
 
 pub(crate) fn install_programs(paths: &Paths, components: &ComponentSet) -> Result<()> {
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(paths.disks())?;
+    create_private_folder(&paths.disks())?;
     stop_inheritance(&paths.disks())?;
     link_programs(&paths.programs(), components)
 }

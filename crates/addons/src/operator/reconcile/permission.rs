@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use careen_core::{Context, Result};
+use careen_kube::metadata;
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -10,7 +11,6 @@ use serde_json::json;
 use super::Turn;
 use crate::Rule;
 use crate::api::version_of;
-use crate::object::metadata;
 use crate::operator::grant::Grant;
 use crate::operator::resources::{APPROVAL, generation_of};
 use crate::operator::status::{State, Step, is_observed};

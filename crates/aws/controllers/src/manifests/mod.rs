@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use careen_api::{input, yaml};
 use careen_components::sha256;
 use careen_core::{Context, Reporter, Result};
-use careen_kube::server_variables;
+use careen_kube::{manifest::literal, server_variables};
 use serde_json::{Value, json};
 
 use super::cloud_config::CloudConfig;
@@ -38,8 +38,7 @@ pub fn cloud_manifests(options: &CloudManifests, reporter: &Reporter) -> Result<
         objects.push(for_identity(controller.clone()));
     }
 
-    // The kubelet would expand $(NAME).
-    let given = options.flags.iter().map(|flag| flag.replace('$', "$$"));
+    let given = options.flags.iter().map(|flag| literal(flag));
     let mut arguments: Vec<String> = ARGUMENTS.map(Into::into).into();
     let pod = &mut controller["spec"]["template"];
     if let Some(path) = &options.cloud_config {

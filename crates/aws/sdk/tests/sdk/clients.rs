@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use careen_aws_sdk::{Aws, AwsOptions, AwsResult, Instances};
 use careen_core::Failure;
 
@@ -80,10 +78,10 @@ async fn a_call_that_is_never_answered_says_why() {
 }
 
 #[tokio::test]
-async fn an_instance_newer_than_the_listing_is_found_and_a_failure_is_not_an_absence() {
+async fn a_new_instance_is_found_and_a_failure_is_not_an_absence() {
     let account = Account::new();
     let aws = account.aws();
-    let instances = Instances::new(&aws, Vec::new(), Duration::from_secs(600));
+    let instances = Instances::new(&aws);
     let dead = "i-00000000000000000";
     assert_eq!(instances.get(dead).await.unwrap(), None);
 

@@ -3,8 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use careen_aws_client::Listing;
+use careen_aws_sdk::instances::describe;
 use careen_aws_sdk::{Aws, AwsOptions, AwsResult, Instances};
 use careen_core::Failure;
+use futures::TryFutureExt;
 use futures::future::join_all;
 
 use crate::loopback::{ec2_error, serve};
@@ -74,7 +77,10 @@ async fn five_thousand_instance_lookups_cause_at_most_thirty_calls() {
     .await;
     let take_calls = || std::mem::take(&mut *calls.lock().unwrap());
     let aws = Aws::from_config(&config(&url, "OWN"), &AwsOptions::default());
-    let new = || Instances::new(&aws, Vec::new(), Duration::from_secs(600));
+    let new = || {
+        let ec2 = aws.ec2();
+        Listing::new(Duration::from_secs(600), move || describe(ec2.clone(), Vec::new()))
+    };
     let exists = |number: usize| (number < FLEET).then(|| format!("i-{number}"));
 
     // One after another, as a controller's loop asks.
@@ -86,10 +92,10 @@ async fn five_thousand_instance_lookups_cause_at_most_thirty_calls() {
 
     // All at once, and 100 of them are gone.
     let ids: Vec<_> = (100..FLEET + 100).map(|number| format!("i-{number}")).collect();
-    let instances = new();
-    let listed = join_all(ids.iter().map(|id| instances.get(id))).await;
+    let (listing, instances) = (new(), Instances::new(&aws));
+    let listed = join_all(ids.iter().map(|id| listing.get(id).map_err(Arc::unwrap_or_clone))).await;
     let calls_with_listing = take_calls();
-    let fresh = join_all(ids.iter().map(|id| instances.get_fresh(id))).await;
+    let fresh = join_all(ids.iter().map(|id| instances.get(id))).await;
     for (answers, calls) in [(listed, calls_with_listing), (fresh, take_calls())] {
         assert!(calls <= 30, "{calls} calls");
         for (answer, number) in answers.into_iter().zip(100..) {

@@ -7,9 +7,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use careen_core::{Result, Wait};
-use careen_kube::unless_status;
+use careen_kube::{manifest::variable, metadata, unless_status};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, ReplicaSetSpec};
-use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvVar, Node, Pod, PodSpec, PodTemplateSpec, ServiceAccount};
+use k8s_openapi::api::core::v1::{ConfigMap, Container, Node, Pod, PodSpec, PodTemplateSpec, ServiceAccount};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -33,14 +33,14 @@ pub(super) const CLUSTER_CRITICAL: SystemPriority = (
 /// No pod starts without it.
 async fn publish_authority(client: &Client, namespace: &str, pem: &str) -> Result<()> {
     let data = Some([("ca.crt".into(), pem.into())].into());
-    let map = ConfigMap { metadata: named("kube-root-ca.crt"), data, ..ConfigMap::default() };
+    let map = ConfigMap { metadata: metadata(None, "kube-root-ca.crt"), data, ..ConfigMap::default() };
     let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
     Ok(unless_status(409, maps.create(&PostParams::default(), &map).await)?)
 }
 
 pub(super) async fn set_up_default_namespace(client: &Client, authority: &str) -> Result<()> {
     publish_authority(client, "default", authority).await?;
-    let account = ServiceAccount { metadata: named("default"), ..ServiceAccount::default() };
+    let account = ServiceAccount { metadata: metadata(None, "default"), ..ServiceAccount::default() };
     let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "default");
     Ok(unless_status(409, accounts.create(&PostParams::default(), &account).await)?)
 }
@@ -48,7 +48,7 @@ pub(super) async fn set_up_default_namespace(client: &Client, authority: &str) -
 /// The API server makes it only after a second's sleep, in which a pod can start.
 pub(super) async fn create_priority_class(client: &Client, (name, value, purpose): SystemPriority) -> Result<()> {
     let description = Some(format!("Used for system critical pods that {purpose}."));
-    let class = PriorityClass { metadata: named(name), value, description, ..PriorityClass::default() };
+    let class = PriorityClass { metadata: metadata(None, name), value, description, ..PriorityClass::default() };
     Ok(unless_status(409, Api::<PriorityClass>::all(client.clone()).create(&PostParams::default(), &class).await)?)
 }
 
@@ -108,11 +108,7 @@ fn speed_up_readiness(coredns: &mut Container, api_server: Option<SocketAddr>) {
     }
     if let Some(address) = api_server {
         let direct = [("HOST", address.ip().to_string()), ("PORT", address.port().to_string())];
-        let direct = direct.map(|(part, value)| EnvVar {
-            name: format!("KUBERNETES_SERVICE_{part}"),
-            value: Some(value),
-            value_from: None,
-        });
+        let direct = direct.map(|(part, value)| variable(&format!("KUBERNETES_SERVICE_{part}"), &value));
         // Of two variables with one name the later holds, so a patch's own still do.
         coredns.env.get_or_insert_default().splice(..0, direct);
     }
@@ -132,10 +128,6 @@ fn runs_anywhere(template: &PodTemplateSpec) -> bool {
 
 fn label(template: &mut PodTemplateSpec, key: &str, value: &str) {
     template.metadata.get_or_insert_default().labels.get_or_insert_default().insert(key.into(), value.into());
-}
-
-fn named(name: &str) -> ObjectMeta {
-    ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() }
 }
 
 fn owned_metadata(owner: &impl Resource<DynamicType = ()>, template: &PodTemplateSpec) -> ObjectMeta {

@@ -3,8 +3,8 @@
 use careen_addons::operator::{ManifestOptions, workload};
 use careen_api::test_cluster::{admission_policy, resource_definitions};
 use careen_api::yaml;
-use careen_cluster::manifest;
 use careen_core::Result;
+use careen_kube::manifest;
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, job};

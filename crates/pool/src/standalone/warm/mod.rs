@@ -8,13 +8,13 @@ use std::time::Duration;
 use careen_api::cluster::validate_name;
 use careen_cluster::Home;
 use careen_components::Settings;
-use careen_core::files::{if_found, read_versioned, versioned, write_atomically};
+use careen_core::files::{create_private_folder, if_found, read_versioned, versioned, write_atomically};
 use careen_core::{Failure, Reporter, Result};
 use serde::{Deserialize, Serialize};
 
 pub use self::refill::refill;
 use crate::standalone::template::Template;
-use crate::standalone::ticket::{self, Listed, Ticket, create_private_folder};
+use crate::standalone::ticket::{self, Listed, Ticket};
 use crate::standalone::{TemplateChanges, background, health};
 
 const FORMAT: u64 = 1;

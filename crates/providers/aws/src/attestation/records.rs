@@ -41,7 +41,7 @@ impl Ec2Records {
             account: format!("arn:{partition}:sts::{account}:"),
             sts_url: aws.sts_url().await?,
             http: reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(STS_LIMIT).build()?,
-            instances: Instances::new(&aws, Vec::new(), Duration::MAX),
+            instances: Instances::new(&aws),
             roles: Roles::default(),
             aws,
             settings,
@@ -114,7 +114,7 @@ impl Records for Ec2Records {
             let why = format!("others than EC2 may assume {role_name}, and could name any instance");
             return Err(Reason::UnsafeRole.because(why).into());
         }
-        let instance = self.instances.get_fresh(id).await.map_err(Failure::from)?;
+        let instance = self.instances.get(id).await.map_err(Failure::from)?;
         let instance = instance.ok_or_else(|| Reason::UnknownMachine.because(format!("EC2 has no instance {id}")))?;
         if !self.is_ours(&instance) {
             return Err(Reason::WrongCluster.because(format!("{id} lacks this cluster's tag")).into());
@@ -128,7 +128,7 @@ impl Records for Ec2Records {
         if !node_name.strip_prefix("i-").is_some_and(|digits| digits.chars().all(|it| it.is_ascii_hexdigit())) {
             return Ok(None);
         }
-        let instance = self.instances.get_fresh(node_name).await?.filter(|it| self.is_ours(it));
+        let instance = self.instances.get(node_name).await?.filter(|it| self.is_ours(it));
         Ok(instance.filter(|it| state(it) != Some(&InstanceStateName::Terminated)).as_deref().map(machine))
     }
 }

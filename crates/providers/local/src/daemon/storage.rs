@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use careen_cluster::manifest;
 use careen_core::{Context, Failure, Result};
+use careen_kube::manifest;
 use careen_kube::{FIELD_MANAGER, unless_status};
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};

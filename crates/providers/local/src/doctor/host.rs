@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use rustix::fs::StatVfsMountFlags;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
+use which::{which, which_in};
 
 use super::PROGRAMS;
 use crate::cgroups::Cgroup;
 use crate::file_system::{self, Fitness, nearest_existing as existing};
 use crate::system::SEARCH_PATH;
-use crate::system::find_program;
 
 /// Upstream's kubelet is linked against glibc, and starts only through this.
 const GLIBC_LOADER: &str =
@@ -98,18 +98,17 @@ impl Host {
 }
 
 fn installed_programs() -> Vec<String> {
-    let users_path = std::env::var_os("PATH").unwrap_or_default();
-    let for_nodes =
-        PROGRAMS.iter().map(|(name, _)| *name).filter(|name| find_program(name, SEARCH_PATH.as_ref()).is_some());
-    let for_user = ["sudo", "apt-get", "micromamba", "mamba", "conda"]
-        .into_iter()
-        .filter(|name| find_program(name, &users_path).is_some());
+    let for_nodes = PROGRAMS.iter().map(|(name, _)| *name).filter(|name| nodes_have(name));
+    let for_user = ["sudo", "apt-get", "micromamba", "mamba", "conda"].into_iter().filter(|name| which(name).is_ok());
     for_nodes.chain(for_user).map(str::to_owned).collect()
 }
 
+fn nodes_have(program: &str) -> bool {
+    which_in(program, Some(SEARCH_PATH), "/").is_ok()
+}
+
 fn outside_nodes(name: &str) -> Option<PathBuf> {
-    let found = find_program(name, &std::env::var_os("PATH")?)?.canonicalize().ok();
-    found.filter(|_| find_program(name, SEARCH_PATH.as_ref()).is_none())
+    which(name).ok()?.canonicalize().ok().filter(|_| !nodes_have(name))
 }
 
 fn low_limits() -> Vec<&'static str> {

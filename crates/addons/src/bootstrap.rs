@@ -1,11 +1,13 @@
 //! The add-ons that are installed with a cluster. Whoever creates the cluster has approved them.
 
+use backon::{ExponentialBuilder, Retryable};
 use careen_api::KubernetesVersion;
 use careen_api::addon::Addon;
 use careen_components::Settings;
 use careen_core::{Reporter, Result};
 use kube::Client;
 
+use crate::refusal::NO_ANSWER;
 use crate::{FetchPolicy, Fetched, Installer, Operation, PlanOptions, Power, PowerKind, Sources, Waiting, preview};
 
 pub struct BootstrapAddons {
@@ -43,9 +45,13 @@ impl BootstrapAddons {
     /// Renders them again, for the cluster as it turned out. Gives the names of those that had to be changed.
     pub async fn install(&self, client: Client, waiting: Waiting, reporter: &Reporter) -> Result<Vec<String>> {
         let installer = Installer::new(client);
-        let releases = installer.prepare(&self.fetched, &installer.catalog().await?).await?;
-        let plan = installer.plan(releases, PlanOptions::default()).await?;
-        installer.apply(&plan, waiting, reporter).await?;
+        let attempt = async || -> Result<_> {
+            let releases = installer.prepare(&self.fetched, &installer.catalog().await?).await?;
+            let plan = installer.plan(releases, PlanOptions::default()).await?;
+            installer.apply(&plan, waiting, reporter).await.map(|_| plan)
+        };
+        // A new cluster's load balancer may still pick a control plane that is starting.
+        let plan = attempt.retry(ExponentialBuilder::new().with_max_times(5)).when(|it| it.has_code(NO_ANSWER)).await?;
         Ok(plan.addons.into_iter().filter(|addon| addon.operation != Operation::None).map(|addon| addon.name).collect())
     }
 }

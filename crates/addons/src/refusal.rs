@@ -6,6 +6,7 @@ use kube::core::Status;
 use crate::with_command_hint;
 
 pub(crate) const PERMISSIONS_HINT: &str = "`careen addon permissions` prints the roles that an add-on needs";
+pub(crate) const NO_ANSWER: &str = "NoAnswer";
 
 pub(crate) enum Refusal {
     Status(Box<Status>),
@@ -35,7 +36,7 @@ impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::NoAnswer(failure) => {
-                failure.hint("check that the cluster is running, and the kubeconfig's context")
+                failure.hint("check that the cluster is running, and the kubeconfig's context").with_code(NO_ANSWER)
             }
             Refusal::Status(status) if Reason::MissingRules.is_in(&status) => {
                 with_command_hint(Self::new(status.message), PERMISSIONS_HINT)

@@ -2,9 +2,11 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use careen_addons::Stage;
+use careen_addons::{BootstrapAddons, Stage, Waiting};
 use careen_core::Reporter;
 use http::{Method, Request};
 use kube::Client;
@@ -45,6 +47,21 @@ fn version(addon: &str, maps: [&str; 3]) -> careen_api::addon::Addon {
     // Each version's own key must go with it, though nothing else about the object says so.
     let common = with(config_map("common", ""), json!({"data": {maps[0]: ""}}));
     inline(addon, &[&maps.map(|name| config_map(name, ""))[..], &[common]].concat())
+}
+
+#[tokio::test]
+async fn a_new_cluster_s_add_ons_outlast_connections_that_fail() {
+    let admin = User::admin().await;
+    let (real, requests) = (admin.client.clone(), Arc::new(AtomicUsize::new(0)));
+    let flaky = tower::service_fn(move |request: Request<Body>| {
+        let (real, fails) = (real.clone(), [0, 7].contains(&requests.fetch_add(1, Ordering::Relaxed)));
+        async move { if fails { Err(kube::Error::Service("no connection".into())) } else { real.send(request).await } }
+    });
+    let (addons, silent) = ([version("flaky", ["a", "b", "c"])], Reporter::silent());
+    let checked = BootstrapAddons::check(&addons, &Default::default(), &silent).await.unwrap().unwrap();
+    let waiting = Waiting { for_health: true, timeout: Duration::from_secs(60) };
+    assert_eq!(checked.install(Client::new(flaky, "default"), waiting, &silent).await.unwrap(), ["flaky"]);
+    assert_eq!(admin.config_maps("flaky").await, ["a", "b", "c", "common"]);
 }
 
 #[tokio::test]

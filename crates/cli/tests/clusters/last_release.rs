@@ -86,8 +86,8 @@ fn clusters_that_the_last_release_left_running_are_listed_restarted_and_removed(
     old("up restarted");
     sandbox.kubectl("create configmap kept");
     assert_eq!(sandbox.on_node("restarted", "control-plane-1", "hostname"), "control-plane-1\n");
-    sandbox.load_busybox("restarted");
     sandbox.careen("up restarted --workers 1");
+    sandbox.load_busybox("restarted");
     sandbox.assert_usable("restarted", "worker-1");
     sandbox.careen("stop restarted");
     assert_eq!(processes(&sandbox, "restarted"), []);

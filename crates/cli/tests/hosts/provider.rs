@@ -94,7 +94,8 @@ struct LabProvider<'a> {
 #[async_trait(?Send)]
 impl ClusterProvider for LabProvider<'_> {
     async fn up(&self, options: &UpOptions, reporter: &Reporter) -> Result<bool> {
-        let (_lock, goal) = (self.folder.lock(reporter).await?, Goal::new(self.file.clone(), Resolved::default())?);
+        let resolved = Resolved { etcd_tag: Some("3.5.16-0".into()), ..Resolved::default() };
+        let (_lock, goal) = (self.folder.lock(reporter).await?, Goal::new(self.file.clone(), resolved)?);
         Ok(!converge(&self.machines, &self.folder, &goal, options.timeout, reporter).await?.actions.is_empty())
     }
 

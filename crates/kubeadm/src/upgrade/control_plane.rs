@@ -91,15 +91,19 @@ impl Upgrade {
         chosen.into_iter().try_for_each(|one| self.disk.apply(inventory.renew(one, &keys)?, step))
     }
 
-    /// The next control plane learns from this one's mirror pod whether it is the last.
+    /// The next control plane learns from this one's mirror pod whether it is the last, and refuses to begin while this
+    /// one's Node is not ready, as it is for a while if the kubelet has long been without its API server.
     async fn wait_until_others_can_tell(&self) -> Result<()> {
         let running = PodFile::of(Component::ApiServer, &self.disk)?.as_ref().and_then(version_in);
         let node = &self.installed.node;
+        let was_ready = self.survey.nodes.iter().any(|it| it.name == node.name && it.is_ready);
         let is_shown = async || {
-            let is_behind =
-                members(&self.client).await?.iter().any(|it| it.name == node.name && it.api_server != running);
-            Ok(if is_behind { Check::Pending("it shows another version".into()) } else { Check::Ready(()) })
+            Ok(match members(&self.client).await?.iter().find(|it| it.name == node.name) {
+                Some(own) if own.api_server != running => Check::Pending("its mirror pod shows another version".into()),
+                Some(own) if was_ready && !own.is_ready => Check::Pending("its Node is not ready".into()),
+                _ => Check::Ready(()),
+            })
         };
-        Wait::new("the API server's mirror pod", node.timeouts.upgrade_manifests.0).poll(is_shown).await
+        Wait::new("this control plane to report", node.timeouts.upgrade_manifests.0).poll(is_shown).await
     }
 }

@@ -163,6 +163,7 @@ impl Journal {
 
     async fn undo(&mut self, installed: &Installed, step: &Reporter) -> Result<()> {
         let (disk, runtime) = (Disk::at("/"), Runtime::at(&installed.node.runtime_endpoint)?);
+        let has_etcd = self.replaced.iter().any(|it| it.component == Some(Component::Etcd));
         // The API server goes back before those that need it are waited for.
         while let Some(Replaced { component, original, pod, .. }) = self.replaced.first().cloned() {
             let (old, now) = (PodFile::parse(original)?, PodFile::parse(disk.require(&path_of(component))?)?);
@@ -183,7 +184,8 @@ impl Journal {
             self.replaced.remove(0);
             self.save()?;
         }
-        Ok(())
+        // The longer etcd was away, the later the API server tries it again.
+        if has_etcd { wait_for_health(Some(Component::ApiServer), installed, step).await } else { Ok(()) }
     }
 }
 

@@ -52,6 +52,7 @@ fn pull_from_registries(sandbox: &Sandbox, flags: &str) {
 
     let registries = json!([
         {"name": "images.test:5443", "caFile": "tls.crt", "username": "ci", "passwordFile": "password"},
+        {"name": "192.0.2.10:5443", "insecureSkipVerify": true, "username": "ci", "passwordFile": "password"},
         {"name": "docker.io", "mirrors": ["http://localhost:5000"], "username": "ci", "passwordFile": "password"},
         {"name": "localhost:5000"},
     ]);
@@ -64,8 +65,12 @@ fn pull_from_registries(sandbox: &Sandbox, flags: &str) {
         sandbox.careen_command("exec pulls control-plane-1 -- ctr -n k8s.io images push --plain-http --user");
     succeeds(push.args([&format!("ci:{PASSWORD}"), "localhost:5000/team/app:1", BUSYBOX]), b"");
 
-    let images =
-        [("remote", "images.test:5443/team/app:1"), ("mirrored", "team/app:1"), ("local", "localhost:5000/team/app:1")];
+    let images = [
+        ("remote", "images.test:5443/team/app:1"),
+        ("unverified", "192.0.2.10:5443/team/app:1"),
+        ("mirrored", "team/app:1"),
+        ("local", "localhost:5000/team/app:1"),
+    ];
     for (name, image) in images {
         sandbox.pod(name, "sleep 1000", json!({}), json!({"image": image, "imagePullPolicy": "Always"}));
     }

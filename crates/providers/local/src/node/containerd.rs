@@ -59,6 +59,8 @@ pub(crate) fn files(
             // containerd assumes plain HTTP for these only while they have no file of their own.
             writeln!(hosts, "server = {}", quoted(&format!("http://{}", registry.name)))?;
         }
+        // Most releases of containerd 1.7 ignore a file that lacks this table.
+        hosts.push_str("[host]\n");
         for mirror in &registry.mirrors {
             let header = header(host_of(mirror)).unwrap_or_default();
             writeln!(hosts, "\n[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{trust}{header}", quoted(mirror))?;

@@ -44,11 +44,10 @@ impl Machines for LabHosts<'_> {
     async fn boot(&self, node: &NodeSpec, _: &Reporter) -> Result<()> {
         let number = node.name.strip_prefix("worker-").map_or(1, |index| index.parse::<u8>().unwrap() + 1);
         let host = self.lab.boot(number);
-        // The control plane is its own gateway.
-        host.run(&match number {
-            1 => format!("ip address add {GATEWAY} dev lo"),
-            _ => format!("ip route add {GATEWAY} via 192.0.2.1"),
-        });
+        // The control plane stands in for the gateway.
+        for chain in ["OUTPUT", "PREROUTING"] {
+            host.run(&format!("iptables -t nat -A {chain} -d {GATEWAY} -j DNAT --to 192.0.2.1"));
+        }
         self.hosts.borrow_mut().insert(node.name.clone(), host);
         Ok(())
     }

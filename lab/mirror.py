@@ -75,6 +75,11 @@ class Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def do_POST(self) -> None:
+        # As a token service without OAuth answers, after which containerd 1 asks with GET.
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.answer(404, b"not found")
+
     def do_CONNECT(self) -> None:
         self.answer(502, b"")
 
@@ -111,7 +116,7 @@ class Handler(BaseHTTPRequestHandler):
             status, body = 206 if int(wanted[1]) < len(body) else 416, body[int(wanted[1]):]
         turn, rest = divmod(next(self.answers), self.trouble_every or 1 << 62)
         # A node's pull is containerd's, and the kubelet would wait for minutes before it tried again.
-        is_spared = rest or "private" in self.path
+        is_spared = rest or "private" in self.path or self.command == "POST"
         # A large answer is always cut rather than slow, so that downloads are sure to be.
         trouble = "" if is_spared else "cut" if turn % 2 or len(body) > 1 << 20 else "slow"
         print(f"{self.command} {self.path} {status} {trouble}\n", end="", flush=True)

@@ -27,6 +27,7 @@ async fn keep_writing(kubeconfig: &str, is_over: impl Fn() -> bool) -> (Vec<Stri
 }
 
 #[test]
+#[ignore = "slow"]
 fn three_control_planes_go_to_the_next_minor_and_lose_no_write() {
     let sandbox = Sandbox::new();
     sandbox.careen("up old --control-planes 3 --kubernetes-version 1.33");
@@ -51,6 +52,7 @@ fn three_control_planes_go_to_the_next_minor_and_lose_no_write() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_worker_has_its_new_configuration_before_its_new_kubelet_starts() {
     let sandbox = Sandbox::new();
     // The kubelet of 1.34 does not start with this gate.

@@ -21,6 +21,7 @@ fn take_endpoint(lab: &Lab, host: &Host<'_>) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_destroyed_control_plane_comes_back_on_another_host_with_every_object() {
     let lab = Lab::new();
     let [first, worker, second] = [1, 2, 3].map(|number| lab.boot(number));

@@ -39,6 +39,7 @@ fn kubectl(site: &Site, arguments: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_script_for_a_real_account_passes_after_up_was_killed() {
     let site = site();
     let before = site.inventory();

@@ -1,6 +1,7 @@
 //! Why a request to the API server failed.
 
 use careen_core::Failure;
+use careen_kube::Reason;
 use kube::core::Status;
 
 use crate::with_command_hint;
@@ -43,34 +44,5 @@ impl From<Refusal> for Failure {
             }
             Refusal::Status(status) => Self::new(status.message),
         }
-    }
-}
-
-/// The cases that the API server tells apart only in its message. A status may show several.
-#[derive(Clone, Copy)]
-pub(crate) enum Reason {
-    /// Admission refuses with the same code as RBAC does.
-    MissingRules,
-    Escalation,
-    /// A field that is unknown or of the wrong type is reported as the server's own fault.
-    BadField,
-    Admission,
-    MissingAccount,
-    WebhookDown,
-    Storage,
-}
-
-impl Reason {
-    pub(crate) fn is_in(self, status: &Status) -> bool {
-        let (code, phrases): (_, &[&str]) = match self {
-            Self::MissingRules => (Some(403), &[" cannot ", "attempting to grant"]),
-            Self::Escalation => (None, &["attempting to grant"]),
-            Self::BadField => (Some(500), &["typed patch object", "convert new object"]),
-            Self::Admission => (None, &["admission webhook", "unable to get policy"]),
-            Self::MissingAccount => (Some(403), &["error looking up service account"]),
-            Self::WebhookDown => (Some(500), &["failed calling webhook"]),
-            Self::Storage => (None, &["etcdserver:"]),
-        };
-        code.is_none_or(|code| code == status.code) && phrases.iter().any(|phrase| status.message.contains(phrase))
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use careen_core::{Context, Failure, Result};
+use careen_kube::Reason;
 
 /// The code for a pod that its namespace does not admit.
 pub const POD_SECURITY: &str = "PodSecurity";
@@ -13,7 +14,7 @@ pub async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result
     within(ANSWER_LIMIT, async {
         request.await.map_err(|error| match error {
             kube::Error::Api(status) if [400, 413, 422].contains(&status.code) => Failure::bad_input(status.message),
-            kube::Error::Api(status) if violates_pod_security(&status) => {
+            kube::Error::Api(status) if Reason::PodSecurity.is_in(&status) => {
                 Failure::new(status.message).with_code(POD_SECURITY)
             }
             kube::Error::Api(status) => Failure::new(status.message),
@@ -21,11 +22,6 @@ pub async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result
         })
     })
     .await
-}
-
-/// The API server tells this from a full quota only in its message.
-pub fn violates_pod_security(status: &kube::core::Status) -> bool {
-    status.message.contains("violates PodSecurity")
 }
 
 pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -40,6 +40,9 @@ pub enum Event {
     Warning {
         step: String,
         message: String,
+        /// The preflight check that found it, which the message names.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        check: Option<String>,
     },
     /// A line of the debug log. As an event it reaches the user from a child process too.
     Log {
@@ -124,7 +127,7 @@ impl Reporter {
     }
 
     pub fn warn(&self, message: impl Into<String>) {
-        self.emit(Event::Warning { step: String::new(), message: message.into() });
+        self.emit(Event::Warning { step: String::new(), message: message.into(), check: None });
     }
 
     fn path_to(&self, name: &str) -> String {

@@ -1,5 +1,7 @@
 //! Reading an API server's refusals.
 
+use std::error::Error;
+
 use careen_core::Failure;
 use http::StatusCode;
 
@@ -25,5 +27,17 @@ pub fn explain(error: kube::Error) -> Failure {
     match error {
         kube::Error::Api(status) => Failure::new(status.message.trim()),
         other => other.into(),
+    }
+}
+
+/// Why the server's certificate was refused, if that is what happened.
+pub fn certificate_fault<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a rustls::CertificateError> {
+    if let Some(rustls::Error::InvalidCertificate(fault)) = error.downcast_ref() {
+        return Some(fault);
+    }
+    // An I/O error hides what it wraps from `source`.
+    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        Some(wrapped) => certificate_fault(wrapped),
+        None => certificate_fault(error.source()?),
     }
 }

@@ -8,9 +8,11 @@ mod connection;
 pub mod controller;
 pub mod manifest;
 mod objects;
+mod reason;
 mod retrying;
 
-pub use answers::{explain, none_if_status, status_of, unless_status};
+pub use answers::{certificate_fault, explain, none_if_status, status_of, unless_status};
 pub use connection::*;
 pub use objects::{FIELD_MANAGER, Objects, collection_path, get_text, metadata, version_path};
+pub use reason::Reason;
 pub use retrying::{Refusals, RetryingClient};

@@ -1,6 +1,5 @@
 //! Calls to an API server that may have only just started.
 
-use std::error::Error;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -16,6 +15,7 @@ use tokio::time::Instant;
 use crate::answers::{explain, status_of};
 use crate::connection::{config_from_file, connect};
 use crate::objects::{Objects, collection_path};
+use crate::{Reason, certificate_fault};
 
 /// How long a refusal may last before it is believed. Tokens and roles reach the API server through caches.
 const CACHE_LAG: Duration = Duration::from_secs(6);
@@ -123,9 +123,9 @@ impl Refusals {
             Some(401 | 403 | 404) => Some(CACHE_LAG),
             Some(409 | 429 | 500..) => None,
             // The allocator learns the Service range a moment after the server turns healthy.
-            Some(422) if error.to_string().contains("failed to allocate") => Some(CACHE_LAG),
+            Some(_) if matches!(&error, kube::Error::Api(it) if Reason::NoServiceAddress.is_in(it)) => Some(CACHE_LAG),
             Some(_) => Some(Duration::ZERO),
-            None => is_untrusted_peer(&error).then_some(CACHE_LAG),
+            None => certificate_fault(&error).map(|_| CACHE_LAG),
         };
         let mut since = self.since.lock().unwrap_or_else(PoisonError::into_inner);
         *since = patience.map(|_| since.unwrap_or_else(Instant::now));
@@ -135,13 +135,6 @@ impl Refusals {
             _ => Ok(Check::Pending(failure.to_string())),
         }
     }
-}
-
-fn is_untrusted_peer(error: &(dyn Error + 'static)) -> bool {
-    // An I/O error hides what it wraps from `source`.
-    let wrapped = error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref);
-    matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
-        || wrapped.map_or_else(|| error.source().is_some_and(is_untrusted_peer), |inner| is_untrusted_peer(inner))
 }
 
 /// Guesses the plural, which saves asking for it. That is right for the built-in kinds that careen itself makes.

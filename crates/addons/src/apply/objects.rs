@@ -1,6 +1,7 @@
 //! Writing and deleting single objects, never one that has come to belong to someone else since the plan.
 
 use careen_core::{Check, Context, Failure, Result, Wait};
+use careen_kube::Reason;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
@@ -8,7 +9,7 @@ use super::{Run, adoption};
 use crate::api::{unless, version_of};
 use crate::object::{Address, Fields, OWNER_LABEL, Object, Phase};
 use crate::plan::Write;
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::Refusal;
 
 impl Run<'_> {
     /// Gives the object as the server stored it.

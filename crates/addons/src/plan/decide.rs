@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use careen_core::{Failure, Result};
+use careen_kube::Reason;
 use itertools::Itertools;
 use jiff::Timestamp;
 use kube::core::Status;
@@ -13,7 +14,7 @@ use super::{Action, AddonPlan, Change, Operation, Plan, PlanOptions, Work, Write
 use crate::catalog::defined_by;
 use crate::object::{Fields, Object, ObjectId, Phase};
 use crate::record::{Cause, Entry, FORMAT, Record, Revision, SLOTS, Stage};
-use crate::refusal::{PERMISSIONS_HINT, Reason};
+use crate::refusal::PERMISSIONS_HINT;
 use crate::release::Goal;
 use crate::{Release, health, store, with_command_hint};
 
@@ -340,11 +341,8 @@ fn widened(release: &Release, changes: &[Change]) -> Vec<Entry> {
 }
 
 fn is_about_immutability(id: &ObjectId, status: &Status) -> bool {
-    const WORDS: [&str; 5] = ["immutable", "may not change", "cannot change", "updates to", "pod updates may not"];
-    let causes = status.details.as_ref().map_or(&[][..], |details| &details.causes);
-    let count = causes.iter().filter(|cause| WORDS.iter().any(|words| cause.message.contains(words))).count();
     // A changed Job also upsets the selector that the server generated for it.
-    status.code == 422 && count > 0 && (count == causes.len() || id.is_job())
+    if id.is_job() { Reason::Immutable } else { Reason::OnlyImmutable }.is_in(status)
 }
 
 fn refusal(object: &Object, status: &Status) -> Failure {

@@ -16,8 +16,15 @@ use crate::{
     yaml::{self, Node},
 };
 
-/// How the warning about v1beta3 starts.
-pub const V1BETA3_IS_DEPRECATED: &str = "v1beta3 is deprecated";
+/// What is made of a file in the old API.
+#[derive(Clone, Copy, PartialEq)]
+pub enum V1beta3 {
+    Deprecated,
+    /// It gets no warning.
+    Allowed,
+    /// It is read even for a version that has dropped it.
+    Migrated,
+}
 
 /// What a file holds, with defaults filled in. The kubelet's and kube-proxy's documents are checked, not defaulted.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -59,14 +66,13 @@ impl Purpose {
 pub(crate) struct Reading<'a> {
     pub(crate) wanted: &'a [Kind],
     pub(crate) needs_discovery: bool,
-    /// v1beta3 is then no fault.
-    pub(crate) migrates: bool,
+    pub(crate) v1beta3: V1beta3,
     pub(crate) kubelet: HostKubelet<'a>,
 }
 
 impl<'a> Reading<'a> {
     pub(crate) fn all(kubelet: HostKubelet<'a>) -> Self {
-        Self { wanted: &Kind::KUBEADM, needs_discovery: true, migrates: false, kubelet }
+        Self { wanted: &Kind::KUBEADM, needs_discovery: true, v1beta3: V1beta3::Deprecated, kubelet }
     }
 }
 
@@ -81,13 +87,12 @@ impl Documents {
     }
 
     /// An unknown or repeated field, an unknown kind, and what the version no longer has are errors.
-    pub fn read_strictly(path: impl AsRef<Path>, kubelet: HostKubelet<'_>) -> Result<(Self, Vec<Problem>), Problems> {
-        Self::read(path.as_ref(), Reading::all(kubelet), Strictness::Refuse)
-    }
-
-    /// As [`read_strictly`](Self::read_strictly), but v1beta3 passes in silence.
-    pub fn read_to_migrate(path: impl AsRef<Path>, kubelet: HostKubelet<'_>) -> Result<(Self, Vec<Problem>), Problems> {
-        Self::read(path.as_ref(), Reading { migrates: true, ..Reading::all(kubelet) }, Strictness::Refuse)
+    pub fn read_strictly(
+        path: impl AsRef<Path>,
+        v1beta3: V1beta3,
+        kubelet: HostKubelet<'_>,
+    ) -> Result<(Self, Vec<Problem>), Problems> {
+        Self::read(path.as_ref(), Reading { v1beta3, ..Reading::all(kubelet) }, Strictness::Refuse)
     }
 
     pub fn parse(file_name: &str, text: &str) -> Result<(Self, Vec<Problem>), Problems> {
@@ -110,7 +115,7 @@ impl Documents {
     }
 
     pub(crate) fn from_nodes(file_name: &str, mut nodes: Vec<Node>, reading: Reading<'_>, report: &mut Report) -> Self {
-        let Reading { wanted, needs_discovery, migrates, kubelet } = reading;
+        let Reading { wanted, needs_discovery, v1beta3, kubelet } = reading;
         let mut versions = nodes.iter().filter_map(|node| node.get("apiVersion"));
         let old_api = versions.find(|version| version.text() == Some(v1beta3::API_VERSION)).map(|version| version.at);
         let is_cluster = |node: &&mut Node| node.text_of("kind") == Some("ClusterConfiguration");
@@ -139,12 +144,12 @@ impl Documents {
         let stated = documents.cluster.as_ref().map(|cluster| &cluster.kubernetes_version);
         let version = || stated.cloned().or_else(kubelet).unwrap_or_default();
         report.judge_unknown_fields(version);
-        if let Some(at) = old_api.filter(|_| !migrates) {
+        if let Some(at) = old_api.filter(|_| v1beta3 != V1beta3::Migrated) {
             let (release, remedy) = (Release::of(&version()), "`careen config migrate` rewrites this file as v1beta4");
-            if release.reads_v1beta3 {
-                report.warn(at, format!("{V1BETA3_IS_DEPRECATED}; {remedy}"));
-            } else {
+            if !release.reads_v1beta3 {
                 report.unexpected(at, format!("kubeadm {release} no longer reads v1beta3; {remedy}"));
+            } else if v1beta3 == V1beta3::Deprecated {
+                report.warn(at, format!("v1beta3 is deprecated; {remedy}"));
             }
         }
         documents

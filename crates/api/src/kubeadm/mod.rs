@@ -24,7 +24,7 @@ pub use self::{
         HostPathMount, LocalEtcd, Networking, Proxy,
     },
     common::{Arg, Taint, TaintEffect},
-    documents::{Documents, Purpose, V1BETA3_IS_DEPRECATED},
+    documents::{Documents, Purpose, V1beta3},
     node::{
         ApiEndpoint, BootstrapToken, BootstrapTokenDiscovery, Discovery, FileDiscovery, InitConfiguration,
         JoinConfiguration, JoinControlPlane, NodeRegistration, Patches, PullPolicy, ResetConfiguration, Timeouts,

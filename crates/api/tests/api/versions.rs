@@ -1,5 +1,6 @@
 //! Versions and labels in every kind of file, and the rules that go by version.
 
+use careen_api::kubeadm::V1beta3;
 use careen_api::{
     KubernetesVersion, Problem, Problems, Release,
     agent::AgentFile,
@@ -30,7 +31,7 @@ fn for_init(text: &str, kubelet: &str) -> (Documents, String) {
 }
 
 fn strictly(text: &str) -> Result<(Documents, Vec<Problem>), Problems> {
-    Documents::read_strictly(saved(text), &|| None)
+    Documents::read_strictly(saved(text), V1beta3::Deprecated, &|| None)
 }
 
 #[test]
@@ -175,7 +176,7 @@ nodeRegistration: {{kubeletExtraArgs: {{pod-infra-container-image: a, storage-dr
 fn v1beta3_can_be_migrated_from_where_it_is_gone_but_not_to() {
     let text = format!("{}kubernetesVersion: 1.37", DEEP.replace("v1beta4", "v1beta3"));
     assert!(strictly(&text).unwrap_err().to_string().contains("kubeadm 1.37 no longer reads v1beta3"));
-    let (documents, _) = Documents::read_to_migrate(saved(&text), &|| None).unwrap();
+    let (documents, _) = Documents::read_strictly(saved(&text), V1beta3::Migrated, &|| None).unwrap();
     assert!(documents.to_v1beta3_yaml().unwrap_err().to_string().contains("no longer reads"));
 }
 

@@ -10,8 +10,8 @@ use derive_more::Into;
 
 const NO_CREDENTIALS: &str = "give careen AWS credentials: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and \
                               AWS_SECRET_ACCESS_KEY, or run it in a pod or on an instance that has a role";
-pub const NO_QUOTA: &str = "raise that quota in AWS's Service Quotas, or free some of it; then run this again";
-pub const NO_CAPACITY: &str = "try again later, or choose another instanceType, or other zones for a new cluster";
+const NO_QUOTA: &str = "raise that quota in AWS's Service Quotas, or free some of it; then run this again";
+const NO_CAPACITY: &str = "try again later, or choose another instanceType, or other zones for a new cluster";
 /// The code for Auto Scaling's refusal of an instance profile, which it may only not see yet.
 pub const UNKNOWN_INSTANCE_PROFILE: &str = "ValidationError.InstanceProfile";
 const DENIALS: [&str; 3] = ["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"];
@@ -109,6 +109,16 @@ fn refined<'a>(code: &'a str, message: &str) -> &'a str {
         "ValidationError" if message.to_lowercase().contains("instance profile") => UNKNOWN_INSTANCE_PROFILE,
         "ValidationError" if message.contains("does not exist") => "ValidationError.DoesNotExist",
         code => code,
+    }
+}
+
+/// A scaling activity has only the message of EC2's refusal. Those that waiting will not mend get a code back.
+pub fn launch_failure(message: &str) -> Failure {
+    let says = |words: &[&str]| words.iter().any(|word| message.to_lowercase().contains(word));
+    match Failure::new(message) {
+        failure if says(&["limit", "quota", "count exceeded"]) => failure.with_code("LimitExceeded").hint(NO_QUOTA),
+        failure if says(&["capacity", "not supported"]) => failure.with_code("InsufficientCapacity").hint(NO_CAPACITY),
+        failure => failure,
     }
 }
 

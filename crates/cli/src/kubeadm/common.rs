@@ -112,11 +112,11 @@ pub(super) fn accepted(outcome: Result<(Documents, Vec<Problem>), Problems>, rep
     Ok(documents)
 }
 
-pub(super) fn warn(warnings: &[Problem], reporter: &Reporter) {
+fn warn(warnings: &[Problem], reporter: &Reporter) {
     warnings.iter().for_each(|warning| reporter.warn(warning.to_string()));
 }
 
-pub(super) fn refusal(problems: Problems) -> Failure {
+fn refusal(problems: Problems) -> Failure {
     Failure::bad_input("the configuration is not valid").because(problems.to_string())
 }
 

@@ -8,7 +8,7 @@ pub(super) fn reporter() -> Reporter {
     Reporter::new(|event| {
         let written = match event {
             Event::Detail { message, .. } | Event::Note { message, .. } => writeln!(stdout(), "{message}"),
-            Event::Warning { message, .. } if message.starts_with("[WARNING ") => writeln!(stderr(), "\t{message}"),
+            Event::Warning { message, check: Some(_), .. } => writeln!(stderr(), "\t{message}"),
             Event::Warning { message, .. } => writeln!(stderr(), "warning: {message}"),
             _ => Ok(()),
         };

@@ -260,7 +260,8 @@ impl Target {
             label => KubernetesVersion::from_label(label).ok(),
         };
         // A misspelt field would otherwise take a setting away.
-        let documents = accepted(Documents::read_strictly(&path, &target), reporter)?;
+        let documents =
+            accepted(Documents::read_strictly(&path, careen_api::kubeadm::V1beta3::Deprecated, &target), reporter)?;
         if documents.cluster.is_none() && documents.kubelet.is_none() && documents.kube_proxy.is_none() {
             return Err(Failure::bad_input(format!(
                 "{} has no configuration for the cluster, the kubelet or kube-proxy",

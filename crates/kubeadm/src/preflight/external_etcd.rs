@@ -12,9 +12,6 @@ use serde_json::Value;
 use super::Finding;
 
 const LIMIT: Duration = Duration::from_secs(10);
-/// The API server takes a certificate that `openssl req -x509` makes, and rustls does not. This check sends no secret,
-/// so it then asks for the version unverified, and leaves the verdict to the API server.
-const FINE_FOR_GO: &str = "CaUsedAsEndEntity";
 
 pub(super) async fn check(cluster: &ClusterConfiguration) -> Vec<Finding> {
     let Some(etcd) = &cluster.etcd.external else { return Vec::new() };
@@ -46,12 +43,12 @@ async fn require_version(endpoint: &str, etcd: &ExternalEtcd, oldest: [u32; 3]) 
     let strict = connect(config.clone())?;
     config.accept_invalid_certs = true;
     let lenient = connect(config)?;
-    let version_from = async |client| get_text(client, "/version").await.map_err(explain);
     let ask = async || {
-        Ok(Check::retrying(match version_from(&strict).await {
-            Err(failure) if failure.to_string().contains(FINE_FOR_GO) => version_from(&lenient).await,
+        let answer = match get_text(&strict, "/version").await {
+            Err(error) if is_fine_for_go(&error) => get_text(&lenient, "/version").await,
             answer => answer,
-        }))
+        };
+        Ok(Check::retrying(answer.map_err(explain)))
     };
     let answer: Value = serde_json::from_str(&Wait::new(format!("etcd at {endpoint}"), LIMIT).poll(ask).await?)?;
     let version = answer["etcdserver"].as_str().with_context(|| format!("{endpoint} did not tell its version"))?;
@@ -61,6 +58,13 @@ async fn require_version(endpoint: &str, etcd: &ExternalEtcd, oldest: [u32; 3]) 
         return Err(Failure::new(format!("etcd at {endpoint} is version {version}, and {oldest} or newer is needed")));
     }
     Ok(())
+}
+
+/// The API server takes a certificate that `openssl req -x509` makes, and rustls does not. This check sends no secret,
+/// so it then asks for the version unverified, and leaves the verdict to the API server.
+fn is_fine_for_go(error: &kube::Error) -> bool {
+    let Some(rustls::CertificateError::Other(fault)) = careen_kube::certificate_fault(error) else { return false };
+    fault.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
 }
 
 #[cfg(test)]

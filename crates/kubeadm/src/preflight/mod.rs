@@ -159,7 +159,8 @@ fn judge(findings: Vec<Finding>, ignored: &[String], reporter: &Reporter) -> Res
             errors.push_str(&format!("\n\t[ERROR {check}]: {problem}"));
             is_occupied |= check.starts_with("FileAvailable");
         } else {
-            reporter.warn(format!("[WARNING {check}]: {problem}"));
+            let message = format!("[WARNING {check}]: {problem}");
+            reporter.emit(careen_core::Event::Warning { step: String::new(), message, check: Some(check) });
         }
     }
     if errors.is_empty() {

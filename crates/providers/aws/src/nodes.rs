@@ -6,7 +6,7 @@ use careen_api::cluster::{NodeSpec, Role};
 use careen_api::kubeadm::Taint;
 use careen_cluster::nodes;
 use careen_cluster::usable::{self, is_control_plane, not_ready_because};
-use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
+use careen_core::{Check, Context, Reporter, Result, Wait};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt};
 use tokio::time::{sleep, timeout};
@@ -17,7 +17,7 @@ use super::remote;
 use super::session::{POLL_PAUSE, Session};
 use careen_aws_controllers::UNINITIALIZED;
 use careen_aws_sdk::calls::{Text, call};
-use careen_aws_sdk::error::{NO_CAPACITY, NO_QUOTA};
+use careen_aws_sdk::error::launch_failure;
 
 pub(super) const API_PATIENCE: Duration = Duration::from_secs(10);
 /// An instance boots, downloads and joins, and a load balancer finds it healthy. Each may take the user's timeout.
@@ -120,16 +120,11 @@ impl Fleet<'_> {
         let failed =
             listed.activities().first().filter(|it| it.status_code().is_some_and(|code| code.as_str() == "Failed"));
         let Some(activity) = failed else { return Ok("its instances are being launched".into()) };
-        let message = activity.status_message().text().to_owned();
-        let says = |words: &[&str]| words.iter().any(|word| message.to_lowercase().contains(word));
-        let remedy = match activity.start_time().is_some_and(|time| time.secs() >= began.as_second()) {
-            true if says(&["limit", "quota", "count exceeded"]) => NO_QUOTA,
-            true if says(&["capacity", "not supported"]) => NO_CAPACITY,
-            _ => return Ok(message),
-        };
-        Err(Failure::new(format!("ec2:RunInstances failed for the scaling group {}", group.name))
-            .because(message)
-            .hint(remedy))
+        let failure = launch_failure(activity.status_message().text());
+        if failure.code.is_none() || activity.start_time().is_none_or(|time| time.secs() < began.as_second()) {
+            return Ok(failure.to_string());
+        }
+        Err(failure.within(format!("ec2:RunInstances failed for the scaling group {}", group.name)))
     }
 
     /// Until the cloud controller's grace period is over, such a Node and its pods would pass for ready.

@@ -1,7 +1,7 @@
 //! Requests for the other controller's objects, made as the namespace's provisioner.
 
 use careen_core::{Context, Failure, Result};
-use careen_kube::{Objects, collection_path};
+use careen_kube::{Objects, Reason, collection_path};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Client;
 use kube::api::{DeleteParams, Preconditions};
@@ -86,7 +86,7 @@ impl Provisioner {
 
     fn refused(&self, verb: &str, object: &Value, error: kube::Error) -> Failure {
         let failure = match error {
-            kube::Error::Api(status) if status.code == 403 && status.message.contains(" cannot ") => {
+            kube::Error::Api(status) if Reason::MissingRules.is_in(&status) => {
                 let hint = format!("let the account {}/{PROVISIONER} get, create and delete this kind", self.namespace);
                 Failure::bad_input(status.message).hint(hint)
             }

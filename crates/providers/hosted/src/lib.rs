@@ -16,8 +16,8 @@ use careen_api::cluster::ClusterFile;
 use careen_api::test_cluster::Hosted;
 use careen_api::yaml;
 use careen_cluster::dump::pack;
-use careen_cluster::requests::violates_pod_security;
 use careen_core::{Context, Failure, Result};
+use careen_kube::Reason;
 use careen_kube::unless_status;
 use derive_more::From;
 use jiff::{SignedDuration, Timestamp};
@@ -223,7 +223,7 @@ enum Setback {
 impl From<kube::Error> for Setback {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) if violates_pod_security(&status) => Self::Lasting(format!(
+            kube::Error::Api(status) if Reason::PodSecurity.is_in(&status) => Self::Lasting(format!(
                 "the namespace needs the label pod-security.kubernetes.io/enforce=privileged: {}",
                 status.message
             )),

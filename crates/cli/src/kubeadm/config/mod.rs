@@ -5,13 +5,13 @@ mod images;
 
 use std::path::{Path, PathBuf};
 
-use careen_api::kubeadm::{Documents, V1BETA3_IS_DEPRECATED};
+use careen_api::kubeadm::{Documents, V1beta3};
 use careen_core::files::write_atomically;
 use careen_core::{Failure, Reporter, Result};
 use careen_kubeadm::config::{default_cluster, kubelet_version};
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand, ValueEnum};
 
-use super::common::{accepted, refusal, warn};
+use super::common::accepted;
 use crate::output;
 
 pub(super) const NAME: &str = "config";
@@ -82,9 +82,8 @@ pub(super) async fn run(matches: &ArgMatches, reporter: &Reporter) -> Result<()>
     match Flags::from_arg_matches(matches)?.action {
         Action::Print(defaults) => output::print(&defaults.text()?),
         Action::Validate { config, allow_deprecated_api, .. } => {
-            let (_, mut warnings) = Documents::read_strictly(config, &kubelet_version).map_err(refusal)?;
-            warnings.retain(|warning| !(allow_deprecated_api && warning.message.starts_with(V1BETA3_IS_DEPRECATED)));
-            warn(&warnings, reporter);
+            let v1beta3 = if allow_deprecated_api { V1beta3::Allowed } else { V1beta3::Deprecated };
+            accepted(Documents::read_strictly(config, v1beta3, &kubelet_version), reporter)?;
             output::print("ok\n")
         }
         Action::Migrate { old_config, new_config, to, .. } => {
@@ -96,7 +95,7 @@ pub(super) async fn run(matches: &ArgMatches, reporter: &Reporter) -> Result<()>
 }
 
 fn migrated(path: &Path, to: Version, reporter: &Reporter) -> Result<String> {
-    let mut documents = accepted(Documents::read_to_migrate(path, &kubelet_version), reporter)?;
+    let mut documents = accepted(Documents::read_strictly(path, V1beta3::Migrated, &kubelet_version), reporter)?;
     if documents.init.is_some() || documents.cluster.is_some() {
         documents.init.get_or_insert_default();
         documents.cluster.get_or_insert_with(default_cluster);

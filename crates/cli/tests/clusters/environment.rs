@@ -78,8 +78,8 @@ fn only_containerd_gets_the_proxy_and_the_cluster_is_exempt() {
 #[test]
 fn raw_block_volumes_work_and_their_loop_devices_go_with_the_node() {
     let sandbox = Sandbox::new();
-    let attached = || succeeds(sandbox.command("losetup").args(["--list", "--noheadings", "--output=BACK-FILE"]), b"");
-    let before = attached();
+    let attached =
+        || succeeds(sandbox.command("losetup").args(["-ln", "--raw", "--output=NAME,BACK-INO,BACK-FILE"]), b"");
     sandbox.cluster_file("block", json!({"provider": {"local": {"images": [busybox_archive()]}}}));
     sandbox.careen("up -f cluster.yaml");
     let device =
@@ -106,9 +106,15 @@ fn raw_block_volumes_work_and_their_loop_devices_go_with_the_node() {
     let read = "exec block control-plane-1 -- grep -q ^written /var/disk";
     eventually("the pod's write", || attempt(&mut sandbox.careen_command(read)));
 
-    assert_eq!(attached().lines().count(), before.lines().count() + 2, "the test's, and the kubelet's");
+    // Other tests have loop devices too. A file's path may read differently once its node has gone.
+    let all = attached();
+    let ours = all.lines().filter(|line| line.ends_with("/var/disk") || line.contains("/volumeDevices/"));
+    let ours: Vec<_> = ours.map(|line| line.rsplit_once(' ').unwrap().0).collect();
+    assert_eq!(ours.len(), 2, "the test's, and the kubelet's: {all}");
     sandbox.careen("down block");
-    eventually("the loop devices to go", || Some(attached()).filter(|now| *now != before).map_or(Ok(()), Err));
+    eventually("the loop devices to go", || {
+        Some(attached()).filter(|now| ours.iter().any(|it| now.contains(it))).map_or(Ok(()), Err)
+    });
 }
 
 #[test]

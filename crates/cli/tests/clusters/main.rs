@@ -31,6 +31,8 @@ mod rolls;
 mod runs;
 #[path = "../support/servers.rs"]
 mod servers;
+#[path = "../support/slots.rs"]
+mod slots;
 mod snapshots;
 #[path = "../support/mod.rs"]
 mod support;

@@ -27,12 +27,11 @@ async fn keep_writing(kubeconfig: &str, is_over: impl Fn() -> bool) -> (Vec<Stri
 }
 
 #[test]
-#[ignore = "slow"]
 fn three_control_planes_go_to_the_next_minor_and_lose_no_write() {
     let sandbox = Sandbox::new();
-    sandbox.careen("up old --control-planes 3 --kubernetes-version 1.33");
-    let (kubeconfig, start) = (sandbox.careen("kubeconfig get old"), Instant::now());
-    let mut upgrade = sandbox.careen_command("up old --kubernetes-version 1.34");
+    sandbox.careen("up minor --control-planes 3 --kubernetes-version 1.33");
+    let (kubeconfig, start) = (sandbox.careen("kubeconfig get minor"), Instant::now());
+    let mut upgrade = sandbox.careen_command("up minor --kubernetes-version 1.34");
     let roll = std::thread::spawn(move || crate::support::succeeds(&mut upgrade, b""));
     let (written, longest_gap) = keep_writing(&kubeconfig, || roll.is_finished());
     roll.join().unwrap();
@@ -46,18 +45,17 @@ fn three_control_planes_go_to_the_next_minor_and_lose_no_write() {
     assert!(nodes.matches("v1.34.3").count() == 3 && !nodes.contains("SchedulingDisabled"), "{nodes}");
     let images = sandbox.kubectl("-n kube-system get pods -o jsonpath={..containers[*].image}");
     assert!(images.matches("kube-apiserver:v1.34.3").count() == 3 && !images.contains("v1.33"), "{images}");
-    sandbox.load_busybox("old");
-    sandbox.assert_usable("old", "control-plane-3");
-    assert!(sandbox.careen_fails(2, "up old --kubernetes-version 1.33").contains("moves forward"));
+    sandbox.load_busybox("minor");
+    sandbox.assert_usable("minor", "control-plane-3");
+    assert!(sandbox.careen_fails(2, "up minor --kubernetes-version 1.33").contains("moves forward"));
 }
 
 #[test]
-#[ignore = "slow"]
 fn a_worker_has_its_new_configuration_before_its_new_kubelet_starts() {
     let sandbox = Sandbox::new();
     // The kubelet of 1.34 does not start with this gate.
     for (version, gates) in [("1.33", "DevicePluginCDIDevices: true"), ("1.34", "")] {
-        sandbox.cluster_file("old", json!({"kubernetesVersion": version, "workers": [{"count": 1}]}));
+        sandbox.cluster_file("gated", json!({"kubernetesVersion": version, "workers": [{"count": 1}]}));
         let kubelet = format!(
             "---\n{{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, featureGates: {{{gates}}}}}"
         );
@@ -68,7 +66,6 @@ fn a_worker_has_its_new_configuration_before_its_new_kubelet_starts() {
 }
 
 #[test]
-#[ignore = "slow"]
 fn etcd_goes_to_the_late_patch_and_no_further_while_a_member_reports_less() {
     let sandbox = Sandbox::new();
     let up = |arguments| {

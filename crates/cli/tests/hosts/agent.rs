@@ -36,7 +36,6 @@ fn status(host: &Host<'_>) -> Value {
 }
 
 #[test]
-#[ignore = "slow"]
 fn one_command_makes_each_host_a_node_and_finishes_after_a_kill() {
     let lab = Lab::new();
     let [first, second, worker] = [1, 2, 3].map(|number| lab.boot(number));

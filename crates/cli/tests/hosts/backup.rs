@@ -21,7 +21,6 @@ fn take_endpoint(lab: &Lab, host: &Host<'_>) {
 }
 
 #[test]
-#[ignore = "slow"]
 fn a_destroyed_control_plane_comes_back_on_another_host_with_every_object() {
     let lab = Lab::new();
     let [first, worker, second] = [1, 2, 3].map(|number| lab.boot(number));
@@ -80,7 +79,7 @@ apiServer:
 }
 
 #[test]
-#[ignore = "slow"]
+#[ignore = "it builds the last release"]
 fn a_backup_of_the_last_release_is_restored() {
     let lab = Lab::new();
     let host = lab.boot(1);

@@ -11,7 +11,6 @@ fn folders(hosts: [&Host<'_>; 2]) -> Vec<PathBuf> {
 }
 
 #[test]
-#[ignore = "slow"]
 fn a_timer_renews_ahead_and_one_command_on_each_node_recovers_what_has_expired() {
     let lab = Lab::new();
     let [plane, worker] = [1, 2].map(|number| lab.boot(number));

@@ -55,7 +55,6 @@ fn kill_at(host: &Host<'_>, command: &str, step: &str) {
 }
 
 #[test]
-#[ignore = "slow"]
 fn a_cluster_of_kubeadms_is_upgraded_despite_a_broken_image_and_a_kill_at_each_phase() {
     let lab = Lab::new();
     let [plane, worker] = [1, 2].map(|number| lab.boot(number));
@@ -125,7 +124,6 @@ fn a_cluster_of_kubeadms_is_upgraded_despite_a_broken_image_and_a_kill_at_each_p
 }
 
 #[test]
-#[ignore = "slow"]
 fn kubeadm_upgrades_a_cluster_of_careens() {
     let lab = Lab::new();
     let plane = lab.boot(1);
@@ -136,7 +134,6 @@ fn kubeadm_upgrades_a_cluster_of_careens() {
 }
 
 #[test]
-#[ignore = "slow"]
 fn a_new_configuration_restarts_only_what_it_changes() {
     let lab = Lab::new();
     let plane = lab.boot(1);

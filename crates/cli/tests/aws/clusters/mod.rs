@@ -48,11 +48,12 @@ struct Site {
     folder: tempfile::TempDir,
     /// The lab on whose network the commands run, if its hosts stand for the instances.
     lab: Option<String>,
+    slot: Option<crate::slots::Slot>,
 }
 
 impl Site {
     fn new() -> Self {
-        let site = Self { account: Account::new(), folder: tempfile::tempdir().unwrap(), lab: None };
+        let site = Self { account: Account::new(), folder: tempfile::tempdir().unwrap(), lab: None, slot: None };
         site.account.call("s3:CreateBucket", json!({"Bucket": site.bucket()}));
         site
     }

@@ -15,6 +15,7 @@ const BUSYBOX: &str = "docker.io/library/busybox:lab";
 
 fn site() -> Site {
     let mut site = Site::new();
+    site.slot = Some(crate::slots::Slot::take());
     let lab = format!("aws{}-{}", std::process::id(), &site.account.id[9..]);
     site.account.boot_machines(Some((&lab, &installed("CAREEN_TEST_LAB"))));
     site.lab = Some(lab);
@@ -39,7 +40,6 @@ fn kubectl(site: &Site, arguments: &str) -> String {
 }
 
 #[test]
-#[ignore = "slow"]
 fn the_script_for_a_real_account_passes_after_up_was_killed() {
     let site = site();
     let before = site.inventory();
@@ -54,7 +54,6 @@ fn the_script_for_a_real_account_passes_after_up_was_killed() {
 }
 
 #[test]
-#[ignore = "slow"]
 fn three_control_planes_and_a_worker_are_rolled_to_the_next_minor() {
     let site = site();
     let spec = |version: &str, team: &str| json!({"kubernetesVersion": version, "controlPlane": {"count": 3}, "workers": [{"labels": {"team": team}}]});
@@ -92,7 +91,7 @@ fn three_control_planes_and_a_worker_are_rolled_to_the_next_minor() {
 }
 
 #[test]
-#[ignore = "slow"]
+#[ignore = "it builds the last release"]
 fn a_cluster_of_the_last_release_keeps_its_instances_and_loses_nothing_unasked() {
     let site = site();
     let mut before = site.inventory();
@@ -152,7 +151,6 @@ fn a_cluster_of_the_last_release_keeps_its_instances_and_loses_nothing_unasked()
 }
 
 #[test]
-#[ignore = "slow"]
 fn a_run_gets_a_cluster_that_is_gone_afterwards() {
     let site = site();
     let before = site.inventory();
@@ -183,7 +181,6 @@ kubectl -n ci wait clusterinstances --all --for=delete --timeout=5m
 "#;
 
 #[test]
-#[ignore = "slow"]
 fn a_template_makes_a_test_cluster_on_aws_only_where_that_is_allowed() {
     let site = site();
     let before = site.inventory();

@@ -78,10 +78,7 @@ fn open(secret: &Value) -> Result<Stored> {
         ))
     };
     let json: Value = content_of(secret).and_then(|bytes| unpack(&bytes)).map_err(damaged)?;
-    if let Some(format) = json["format"].as_u64().filter(|format| *format > FORMAT.into()) {
-        let failure = Failure::new(format!("the record of {name} has format {format}, and this careen reads {FORMAT}"));
-        return Err(failure.hint("use a newer careen"));
-    }
+    careen_core::files::refuse_newer(format!("the record of {name}"), json["format"].as_u64(), FORMAT.into())?;
     let record = serde_json::from_value(json).map_err(|error| damaged(error.into()))?;
     Ok(Stored { record, version: version_of(secret).into() })
 }

@@ -163,7 +163,7 @@ async fn serving_certificate(file: &AgentFile) -> Result<()> {
         return Ok(());
     }
     let path = node.kubelet_serving_certificate();
-    let has_it = async || Ok(if path.exists() { Check::Ready(()) } else { Check::Pending("it has none".into()) });
+    let has_it = async || Ok(Check::when(path.exists(), "it has none"));
     let wait = Wait::new("the kubelet's serving certificate", node.timeouts.tls_bootstrap.0);
     wait.poll(has_it).await.map_err(|failure| failure.hint("`kubectl describe csr` says why it was denied"))
 }

@@ -1,26 +1,21 @@
 //! The file that `careen agent` reads, and the list of machines that have a secret. The comments on the fields are the
 //! descriptions in the JSON schemas.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    net::IpAddr,
-    path::{Path, PathBuf},
-};
+use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 
 use schemars::{JsonSchema, schema_for};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use smart_default::SmartDefault;
 
-use crate::{
-    HostKubelet, KubernetesVersion, Problem, Problems,
-    check::{Findings, Kind, Report, Source, Strictness, names},
-    controller::Listener,
-    input, is_unset,
-    kubeadm::{ClusterConfiguration, Documents, Reading, Taint, validate_node},
-    patches::Patch,
-    yaml::{self, Node},
-};
+use crate::check::{Findings, Kind, Report, Source, Strictness, names};
+use crate::controller::Listener;
+use crate::kubeadm::{ClusterConfiguration, Documents, Reading, Taint, validate_node};
+use crate::patches::Patch;
+use crate::yaml::{self, Node};
+use crate::{HostKubelet, KubernetesVersion, Problem, Problems, input, is_unset};
 
 pub const AGENT_CONFIG: &str = "/etc/careen/agent.yaml";
 pub const VERIFIER_PORT: u16 = 3988;

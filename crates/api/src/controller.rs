@@ -1,19 +1,17 @@
 //! The configuration file of careen's controllers. The comments on the fields are the descriptions in the JSON schema.
 
-use std::{net::SocketAddr, path::Path};
+use std::net::SocketAddr;
+use std::path::Path;
 
 use schemars::{JsonSchema, schema_for};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use smart_default::SmartDefault;
 
-use crate::{
-    Problems,
-    check::{Findings, Kind, Report, Source, Strictness, names},
-    input,
-    kubeadm::Duration,
-    test_cluster::TestClusters,
-};
+use crate::check::{Findings, Kind, Report, Source, Strictness, names};
+use crate::kubeadm::Duration;
+use crate::test_cluster::TestClusters;
+use crate::{Problems, input};
 
 const KIND: Kind = Kind::ControllerConfiguration;
 

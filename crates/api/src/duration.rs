@@ -1,6 +1,8 @@
 //! Durations as Go writes them: `1h30m0s`, `500ms`.
 
-use std::{borrow::Cow, fmt, str::FromStr};
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
 
 use derive_more::Into;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};

@@ -1,6 +1,8 @@
 //! The bytes of a user's file, as text.
 
-use std::{fs::File, io::Read, path::Path};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 
 use crate::{Problem, Problems};
 

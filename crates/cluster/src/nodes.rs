@@ -9,7 +9,6 @@ use futures::future::try_join_all;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
-use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Map, Value, json};
 
@@ -22,12 +21,8 @@ pub async fn configure(
     timeout: Duration,
 ) -> Result<()> {
     let nodes = Api::<Node>::all(client.clone());
-    let selection = watcher::Config::default().fields(&format!("metadata.name={}", new.name));
-    let registered = |found: &[&Node]| match found {
-        [] => Ok(Check::Pending("its kubelet has not created the Node".to_owned())),
-        _ => Ok(Check::Ready(())),
-    };
-    Wait::new(format!("{} to register", new.name), timeout).watch(nodes.clone(), selection, registered).await?;
+    let registered = |node: Option<&Node>| Ok(Check::when(node.is_some(), "its kubelet has not created the Node"));
+    Wait::new(format!("{} to register", new.name), timeout).watch_one(nodes.clone(), &new.name, registered).await?;
 
     // Controllers change a young Node's taints too, so a conflict is to be expected.
     let update = async || -> Result<()> {

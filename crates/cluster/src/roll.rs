@@ -5,7 +5,6 @@ use std::time::Duration;
 use careen_api::cluster::{FullSpec, NodeSpec, Role};
 use careen_core::{Check, Context, Reporter, Result, Wait};
 use k8s_openapi::api::core::v1::Node;
-use kube::runtime::watcher;
 use kube::{Api, Client};
 
 use crate::bootstrap::Bootstrap;
@@ -86,8 +85,8 @@ impl<P: Machines> Roller<'_, P> {
 
     async fn wait_for_kubelet(&self, name: &str) -> Result<()> {
         let wanted = self.spec.kubernetes_version.to_string();
-        let check = |found: &[&Node]| {
-            let node = found.first().with_context(|| format!("the Node {name} is gone"))?;
+        let check = |found: Option<&Node>| {
+            let node = found.with_context(|| format!("the Node {name} is gone"))?;
             let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
             let has_network = self.spec.pod_network == careen_api::cluster::PodNetwork::Builtin;
             Ok(match not_ready_because(node).filter(|_| has_network) {
@@ -97,9 +96,8 @@ impl<P: Machines> Roller<'_, P> {
                 obstacle => obstacle.map_or(Check::Ready(()), Check::Pending),
             })
         };
-        let selection = watcher::Config::default().fields(&format!("metadata.name={name}"));
         Wait::new(format!("the new kubelet of {name}"), self.timeout)
-            .watch(Api::all(self.client.clone()), selection, check)
+            .watch_one(Api::all(self.client.clone()), name, check)
             .await
     }
 }

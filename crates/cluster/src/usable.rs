@@ -143,16 +143,13 @@ pub fn not_ready_because(node: &Node) -> Option<String> {
 
 /// A pod is refused without the default account, and does not start without the CA's ConfigMap.
 async fn default_namespace_is_set_up(client: &Client, timeout: Duration) -> Result<()> {
-    fn exists<K>(found: &[&K]) -> Result<Check<()>> {
-        Ok(found
-            .first()
-            .map_or(Check::Pending("the controller manager has not made it".to_owned()), |_| Check::Ready(())))
+    fn exists<K>(found: Option<&K>) -> Result<Check<()>> {
+        Ok(Check::when(found.is_some(), "the controller manager has not made it"))
     }
-    let named = |name: &str| watcher::Config::default().fields(&format!("metadata.name={name}"));
     let (account, ca) = (Wait::new("the default service account", timeout), Wait::new("kube-root-ca.crt", timeout));
     try_join!(
-        account.watch(Api::<ServiceAccount>::namespaced(client.clone(), "default"), named("default"), exists),
-        ca.watch(Api::<ConfigMap>::namespaced(client.clone(), "default"), named("kube-root-ca.crt"), exists),
+        account.watch_one(Api::<ServiceAccount>::namespaced(client.clone(), "default"), "default", exists),
+        ca.watch_one(Api::<ConfigMap>::namespaced(client.clone(), "default"), "kube-root-ca.crt", exists),
     )
     .map(drop)
 }

@@ -90,11 +90,15 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path, newest: u64) -> Result<O
     let Some(bytes) = if_found(fs_err::read(path))? else { return Ok(None) };
     let damaged = || format!("{} is damaged", path.display());
     let value: serde_json::Value = serde_json::from_slice(&bytes).with_context(damaged)?;
-    if let Some(format) = value["format"].as_u64().filter(|format| *format > newest) {
-        let message = format!("{} has format {format}, and this careen reads up to {newest}", path.display());
-        return Err(Failure::new(message).hint("use the newer careen that wrote it"));
-    }
+    refuse_newer(path.display(), value["format"].as_u64(), newest)?;
     serde_json::from_value(value).map(Some).with_context(damaged)
+}
+
+/// `what` is stored, and says that it has this format.
+pub fn refuse_newer(what: impl std::fmt::Display, format: Option<u64>, newest: u64) -> Result<()> {
+    let Some(format) = format.filter(|format| *format > newest) else { return Ok(()) };
+    let message = format!("{what} has format {format}, and this careen reads up to {newest}");
+    Err(Failure::new(message).hint("use the newer careen that wrote it"))
 }
 
 /// The text of a file for [`read_versioned`].

@@ -31,6 +31,12 @@ impl<T> Check<T> {
     }
 }
 
+impl Check<()> {
+    pub fn when(is_ready: bool, reason: impl Into<String>) -> Self {
+        if is_ready { Self::Ready(()) } else { Self::Pending(reason.into()) }
+    }
+}
+
 pub struct Wait {
     what: String,
     limit: Duration,
@@ -73,6 +79,20 @@ impl Wait {
         mut attempt: impl FnMut() -> F,
     ) -> Result<T> {
         self.poll(|| attempt().map(|outcome| Ok(Check::retrying(outcome)))).await
+    }
+
+    /// As [`watch`](Self::watch), for one object, which may be absent.
+    pub async fn watch_one<K, T>(
+        &self,
+        api: Api<K>,
+        name: &str,
+        mut check: impl FnMut(Option<&K>) -> Result<Check<T>>,
+    ) -> Result<T>
+    where
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+    {
+        let selection = watcher::Config::default().fields(&format!("metadata.name={name}"));
+        self.watch(api, selection, |found| check(found.first().copied())).await
     }
 
     /// Shows `check` all the selected objects, at first and after each change, until it is ready or

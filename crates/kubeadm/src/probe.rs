@@ -41,11 +41,7 @@ async fn wait_for_kubelet(limit: Duration) -> Result<()> {
     let Some(supervisor) = careen_supervisor::Client::find() else { return Ok(()) };
     let running = async || {
         let status = supervisor.status("kubelet").await?;
-        Ok(if status.ready {
-            Check::Ready(())
-        } else {
-            Check::Pending(status.last_exit.unwrap_or("it has not started".into()))
-        })
+        Ok(Check::when(status.ready, status.last_exit.unwrap_or("it has not started".into())))
     };
     Wait::new("the kubelet", limit).poll(running).await
 }

@@ -45,10 +45,7 @@ impl Record {
             failure.hint("remove it; `reset` then cleans kubeadm's usual paths only")
         };
         let document: serde_json::Value = serde_json::from_str(&text).map_err(unreadable)?;
-        if document["format"].as_u64().is_some_and(|format| format > FORMAT) {
-            let problem = format!("{} has format {}, from a newer careen", path.display(), document["format"]);
-            return Err(Failure::new(problem).hint("use that version on this host"));
-        }
+        careen_core::files::refuse_newer(path.display(), document["format"].as_u64(), FORMAT)?;
         serde_json::from_value(document).map(Some).map_err(unreadable)
     }
 
@@ -187,6 +184,6 @@ mod tests {
     fn a_newer_format_is_refused_by_name() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, r#"{"format": 2, "made": 7}"#).unwrap();
-        assert!(Record::read(file.path()).unwrap_err().to_string().contains("format 2, from a newer careen"));
+        assert!(Record::read(file.path()).unwrap_err().to_string().contains("format 2, and this careen reads up to 1"));
     }
 }

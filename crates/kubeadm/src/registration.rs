@@ -8,7 +8,6 @@ use careen_core::{Check, Reporter, Result, Wait};
 use careen_kube::RetryingClient;
 use k8s_openapi::api::core::v1::Node as NodeObject;
 use kube::Api;
-use kube::runtime::watcher;
 use serde_json::{Value, json};
 
 use crate::plan::bracketed;
@@ -28,12 +27,9 @@ pub(crate) fn is_ready(object: &Value) -> bool {
 
 pub(crate) async fn wait(node: &Node, client: &RetryingClient, limit: Duration, reporter: &Reporter) -> Result<()> {
     let name = node.registered_name();
-    let selection = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    let registered = |found: &[&NodeObject]| {
-        Ok(if found.is_empty() { Check::Pending("the kubelet has not registered it".into()) } else { Check::Ready(()) })
-    };
+    let registered = |node: Option<&NodeObject>| Ok(Check::when(node.is_some(), "the kubelet has not registered it"));
     let wait = Wait::new(format!("the Node {name}"), limit);
-    let watch = wait.watch(Api::all(client.kube()), selection, registered);
+    let watch = wait.watch_one(Api::all(client.kube()), &name, registered);
     reporter.step("node", "Wait for the Node to register", |_| watch).await
 }
 

@@ -126,7 +126,7 @@ async fn format_1_is_read_and_a_newer_one_is_refused() {
     let record: Value = serde_json::from_str(include_str!("record-format-1.json")).unwrap();
 
     store_record(&admin, "format", &with(record.clone(), json!({"format": 2}))).await;
-    assert_refused(admin.apply(&addon).await, "has format 2, and this careen reads 1");
+    assert_refused(admin.apply(&addon).await, "has format 2, and this careen reads up to 1");
     store_record(&admin, "format", &json!("nonsense")).await;
     assert_refused(admin.remove("format", &[]).await, "the record of format is damaged");
 

@@ -40,9 +40,7 @@ fn parse(map: ConfigMap) -> Result<Stored> {
     let read = || {
         let value: Value =
             serde_json::from_str(map.data.as_ref().and_then(|data| data.get(ENTRY)).context("it is empty")?)?;
-        if value["format"] != FORMAT {
-            return Err(Failure::new(format!("it has format {}, and this careen reads {FORMAT}", value["format"])));
-        }
+        careen_core::files::refuse_newer("it", Some(value["format"].as_u64().context("it has no format")?), FORMAT)?;
         Ok(serde_json::from_value(value)?)
     };
     let enrolment = read().with_context(|| format!("could not use the ConfigMap {name}"))?;

@@ -6,10 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Addon, AddonSpec, NoSettings, Source, validate};
-use crate::{
-    check::{Findings, Kind, Report},
-    yaml::Node,
-};
+use crate::check::{Findings, Kind, Report};
+use crate::yaml::Node;
 
 pub(super) const KIND: &str = "AddonInstallerConfiguration";
 const API_VERSION: &str = "addons.config.x-k8s.io/v1alpha1";

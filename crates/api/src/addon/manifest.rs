@@ -5,12 +5,9 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::{
-    Position, Problems,
-    check::{MAX_PROBLEMS, add_problem},
-    input,
-    yaml::{self, Content, Node},
-};
+use crate::check::{MAX_PROBLEMS, add_problem};
+use crate::yaml::{self, Content, Node};
+use crate::{Position, Problems, input};
 
 /// No kind or apiVersion is longer, and each item of a list gets a copy of them.
 const LONGEST_TYPE: usize = 320;

@@ -1,18 +1,17 @@
 //! `Addon` documents, in a file of their own or among others.
 
-use std::{collections::BTreeMap, io, path::Path};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
 
 use schemars::{JsonSchema, schema_for};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Addon, AddonSpec, in_dependency_order, installer_configuration, manifest, validate};
-use crate::{
-    Problem, Problems,
-    check::{Findings, Kind, Report, Source, Strictness, suggestion},
-    input,
-    yaml::Node,
-};
+use crate::check::{Findings, Kind, Report, Source, Strictness, suggestion};
+use crate::yaml::Node;
+use crate::{Problem, Problems, input};
 
 /// Objects that are installed, upgraded and removed together.
 #[derive(Deserialize, JsonSchema)]

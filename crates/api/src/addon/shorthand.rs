@@ -1,8 +1,10 @@
 //! Parts of an add-on in one word each, as flags take them.
 
-use std::{path::Path, str::FromStr};
+use std::path::Path;
+use std::str::FromStr;
 
-use super::{Git, HelmRepository, ObjectName, Source, validate::is_commit};
+use super::validate::is_commit;
+use super::{Git, HelmRepository, ObjectName, Source};
 use crate::check::names;
 
 const GIT_HOSTS: [&str; 3] = ["github.com/", "gitlab.com/", "bitbucket.org/"];

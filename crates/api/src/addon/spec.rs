@@ -1,6 +1,9 @@
 //! The fields of an `Addon`. The comments on them are the descriptions in the JSON schema.
 
-use std::{collections::BTreeSet, fmt, path::PathBuf, str::FromStr};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
 
 use derive_more::Display;
 use schemars::JsonSchema;

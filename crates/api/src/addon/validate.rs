@@ -3,14 +3,9 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::{Addon, Credentials, Git, Location, ObjectName, Source};
-use crate::{
-    Problems,
-    check::{
-        Findings, Kind,
-        names::{self, require},
-        paths,
-    },
-};
+use crate::Problems;
+use crate::check::names::{self, require};
+use crate::check::{Findings, Kind, paths};
 
 /// Helm's limit for a release, which leaves charts room for their suffixes.
 const LONGEST_NAME: usize = 53;

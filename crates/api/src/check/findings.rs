@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use super::{Kind, report::MAX_PROBLEMS};
+use super::Kind;
+use super::report::MAX_PROBLEMS;
 use crate::{Problem, Problems};
 
 pub(super) struct Finding {

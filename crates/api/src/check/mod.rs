@@ -15,12 +15,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use strum::IntoStaticStr;
 
-pub(crate) use self::{
-    findings::Findings,
-    report::{MAX_PROBLEMS, Report, Strictness, add_problem},
-    schema::{Blanks, KEEPS_UNKNOWN, default_at, suggestion},
-    source::Source,
-};
+pub(crate) use self::findings::Findings;
+pub(crate) use self::report::{MAX_PROBLEMS, Report, Strictness, add_problem};
+pub(crate) use self::schema::{Blanks, KEEPS_UNKNOWN, default_at, suggestion};
+pub(crate) use self::source::Source;
 
 /// The kinds of document, in the order in which they are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr)]

@@ -1,9 +1,7 @@
 //! The syntax of names, addresses and paths. Each error is a message for the user.
 
-use std::{
-    net::{IpAddr, Ipv6Addr},
-    path::Path,
-};
+use std::net::{IpAddr, Ipv6Addr};
+use std::path::Path;
 
 use ipnet::IpNet;
 

@@ -1,9 +1,7 @@
 //! Finding the files that a document names.
 
-use std::{
-    env, fs,
-    path::{self, Path, PathBuf},
-};
+use std::path::{self, Path, PathBuf};
+use std::{env, fs};
 
 use super::names::require;
 

@@ -2,12 +2,11 @@
 
 use std::fmt::Display;
 
-use super::{Findings, Source, findings::Weight};
-use crate::{
-    KubernetesVersion, Position, Problem, Problems, input,
-    problem::in_file_order,
-    yaml::{self, Node},
-};
+use super::findings::Weight;
+use super::{Findings, Source};
+use crate::problem::in_file_order;
+use crate::yaml::{self, Node};
+use crate::{KubernetesVersion, Position, Problem, Problems, input};
 
 /// Past this many, the file is surely not the one that was meant, and locating each would be slow.
 pub(crate) const MAX_PROBLEMS: usize = 200;

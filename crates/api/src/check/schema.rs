@@ -1,15 +1,15 @@
 //! Checks a tree against the subset of JSON Schema that this crate's types produce.
 
-use std::{fmt::Display, net::IpAddr};
+use std::fmt::Display;
+use std::net::IpAddr;
 
 use serde_json::{Map, Value};
 
-use super::{Report, field_path, names, source::Gaps};
-use crate::{
-    KubernetesVersion,
-    duration::Duration,
-    yaml::{Content, Entry, Node, false_blank, is_false_blank},
-};
+use super::source::Gaps;
+use super::{Report, field_path, names};
+use crate::KubernetesVersion;
+use crate::duration::Duration;
+use crate::yaml::{Content, Entry, Node, false_blank, is_false_blank};
 
 /// A key is repeated in the path of everything below it.
 const LONGEST_KEY: usize = 1024;

@@ -6,8 +6,10 @@ use schemars::{JsonSchema, schema_for};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Blanks, Kind, Report, field_path, schema::Checker};
-use crate::{Position, yaml::Node};
+use super::schema::Checker;
+use super::{Blanks, Kind, Report, field_path};
+use crate::Position;
+use crate::yaml::Node;
 
 pub(crate) struct Source {
     pub(crate) kind: Kind,

@@ -4,18 +4,15 @@ use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::imply::{self, Implied};
 use super::{
-    API_SERVER_PORT, ClusterFile, JoinMethod, NodeSpec, POD_SUBNET, PodNetwork, Provider, SERVICE_SUBNET,
-    imply::{self, Implied},
-    nodes, validate,
+    API_SERVER_PORT, ClusterFile, JoinMethod, NodeSpec, POD_SUBNET, PodNetwork, Provider, SERVICE_SUBNET, nodes,
+    validate,
 };
-use crate::{
-    KubernetesVersion, Problems,
-    check::{Findings, Kind, names},
-    is_unset,
-    kubeadm::{ClusterConfiguration, Documents, InitConfiguration, JoinConfiguration},
-    patches::Patch,
-};
+use crate::check::{Findings, Kind, names};
+use crate::kubeadm::{ClusterConfiguration, Documents, InitConfiguration, JoinConfiguration};
+use crate::patches::Patch;
+use crate::{KubernetesVersion, Problems, is_unset};
 
 const VERSION: &str = "kubernetesVersion";
 const PODS: &str = "networking.podSubnet";

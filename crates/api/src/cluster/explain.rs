@@ -6,11 +6,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{FullSpec, imply, json_schema};
-use crate::{
-    check::{Kind, default_at, field_path},
-    kubeadm::read::prune,
-    yaml,
-};
+use crate::check::{Kind, default_at, field_path};
+use crate::kubeadm::read::prune;
+use crate::yaml;
 
 #[derive(Clone, Debug, Display, PartialEq, Eq, Serialize)]
 #[serde(tag = "origin", rename_all = "lowercase")]

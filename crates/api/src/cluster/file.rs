@@ -1,22 +1,18 @@
 //! What the user asked for, with nothing implied.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use schemars::{JsonSchema, schema_for};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ClusterSpec, expand::expand_into, kind, paths, read};
-use crate::{
-    KubernetesVersion, Problem, Problems,
-    addon::{self, Addon},
-    check::{Findings, Kind, Report, Source, Strictness},
-    input, is_unset, kubeadm, yaml,
-};
+use super::expand::expand_into;
+use super::{ClusterSpec, kind, paths, read};
+use crate::addon::{self, Addon};
+use crate::check::{Findings, Kind, Report, Source, Strictness};
+use crate::{KubernetesVersion, Problem, Problems, input, is_unset, kubeadm, yaml};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{ClusterFile, Resolved, UserDocuments, implied};
-use crate::{check::Kind, kubeadm::read::is_arg_list, patches::Patch};
+use crate::check::Kind;
+use crate::kubeadm::read::is_arg_list;
+use crate::patches::Patch;
 
 /// A value, or a whole subtree, that careen put in.
 #[derive(Clone, Debug, PartialEq)]

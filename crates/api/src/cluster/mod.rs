@@ -18,16 +18,16 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 
-pub use self::{
-    expand::{FullSpec, Resolved, expand},
-    explain::{Origin, ValueOrigin},
-    file::{ClusterFile, UserDocuments, VersionOf, json_schema},
-    nodes::{NodeSpec, Role},
-    overrides::Overrides,
-    provider::{Abilities, ApiServer, AwsSpec, LocalSpec, MOST_ZONES, Mount, Port, Protocol, Provider, Registry},
-    spec::{ClusterSpec, ControlPlane, JoinMethod, Network, NodeSettings, PodNetwork, WorkerGroup},
-    validate::validate_name,
+pub use self::expand::{FullSpec, Resolved, expand};
+pub use self::explain::{Origin, ValueOrigin};
+pub use self::file::{ClusterFile, UserDocuments, VersionOf, json_schema};
+pub use self::nodes::{NodeSpec, Role};
+pub use self::overrides::Overrides;
+pub use self::provider::{
+    Abilities, ApiServer, AwsSpec, LocalSpec, MOST_ZONES, Mount, Port, Protocol, Provider, Registry,
 };
+pub use self::spec::{ClusterSpec, ControlPlane, JoinMethod, Network, NodeSettings, PodNetwork, WorkerGroup};
+pub use self::validate::validate_name;
 use crate::check::Kind;
 
 pub const API_VERSION: &str = Kind::Cluster.api_version();

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterSpec, WorkerGroup, spec::DEFAULT_GROUP};
+use super::spec::DEFAULT_GROUP;
+use super::{ClusterSpec, WorkerGroup};
 use crate::kubeadm::{Arg, InitConfiguration, JoinConfiguration, Taint};
 
 /// The node network is a /24, which also holds the gateway.

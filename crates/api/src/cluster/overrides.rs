@@ -1,6 +1,7 @@
 //! Command-line flags on top of a file.
 
-use super::{ClusterFile, Resolved, WorkerGroup, expand, nodes, spec::DEFAULT_GROUP};
+use super::spec::DEFAULT_GROUP;
+use super::{ClusterFile, Resolved, WorkerGroup, expand, nodes};
 use crate::{KubernetesVersion, Problem, Problems};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

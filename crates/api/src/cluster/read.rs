@@ -3,17 +3,13 @@
 use schemars::schema_for;
 use serde::Deserialize;
 
-use super::{
-    API_VERSION, ClusterFile, JoinMethod, UserDocuments,
-    file::{Document, Draft},
-    provider::Fields,
-};
-use crate::{
-    check::{Blanks, Kind, Report, Source, suggestion},
-    is_unset, kubeadm,
-    patches::Patch,
-    yaml::Node,
-};
+use super::file::{Document, Draft};
+use super::provider::Fields;
+use super::{API_VERSION, ClusterFile, JoinMethod, UserDocuments};
+use crate::check::{Blanks, Kind, Report, Source, suggestion};
+use crate::patches::Patch;
+use crate::yaml::Node;
+use crate::{is_unset, kubeadm};
 
 /// `None` if there is no `Cluster` document to go on with.
 pub(super) fn read(documents: Vec<Node>, report: &mut Report) -> Option<Draft> {

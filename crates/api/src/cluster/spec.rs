@@ -8,11 +8,9 @@ use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
 use super::Provider;
-use crate::{
-    KubernetesVersion, is_unset,
-    kubeadm::{Arg, Taint},
-    patches::Patch,
-};
+use crate::kubeadm::{Arg, Taint};
+use crate::patches::Patch;
+use crate::{KubernetesVersion, is_unset};
 
 pub(super) const DEFAULT_GROUP: &str = "default";
 

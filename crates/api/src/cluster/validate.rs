@@ -1,23 +1,15 @@
 //! The rules for the short fields of a `Cluster` file.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    net::IpAddr,
-    path::Component,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::net::IpAddr;
+use std::path::Component;
 
-use super::{
-    ClusterFile, ClusterSpec, LocalSpec, Mount, Protocol, Provider, Registry, Role,
-    nodes::{self, MAX_NODES},
-};
-use crate::{
-    Problem, Problems,
-    check::{
-        Findings, Kind,
-        names::{self, require},
-    },
-    kubeadm::validate_node::{args, taints},
-};
+use super::nodes::{self, MAX_NODES};
+use super::{ClusterFile, ClusterSpec, LocalSpec, Mount, Protocol, Provider, Registry, Role};
+use crate::check::names::{self, require};
+use crate::check::{Findings, Kind};
+use crate::kubeadm::validate_node::{args, taints};
+use crate::{Problem, Problems};
 
 const LONGEST_NAME: usize = 40;
 const LOCAL: &str = "spec.provider.local";

@@ -1,6 +1,7 @@
 //! `ClusterConfiguration`: what every control plane of a cluster shares.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use ipnet::IpNet;
 use schemars::JsonSchema;

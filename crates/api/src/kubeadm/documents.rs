@@ -8,13 +8,10 @@ use super::{
     ClusterConfiguration, InitConfiguration, JoinConfiguration, ResetConfiguration, UpgradeConfiguration, read,
     v1beta3, validate_cluster, validate_node, validate_version,
 };
-use crate::{
-    HostKubelet, Problem, Problems, Release,
-    addon::{self, Addon},
-    check::{Findings, Kind, Report, Strictness},
-    input,
-    yaml::{self, Node},
-};
+use crate::addon::{self, Addon};
+use crate::check::{Findings, Kind, Report, Strictness};
+use crate::yaml::{self, Node};
+use crate::{HostKubelet, Problem, Problems, Release, input};
 
 /// What is made of a file in the old API.
 #[derive(Clone, Copy, PartialEq)]

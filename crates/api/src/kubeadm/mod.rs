@@ -17,25 +17,21 @@ mod validate_version;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub use self::cluster::{
+    ApiServer, ClusterConfiguration, ControlPlaneComponent, Dns, EncryptionAlgorithm, EnvVar, Etcd, ExternalEtcd,
+    HostPathMount, LocalEtcd, Networking, Proxy,
+};
+pub use self::common::{Arg, Taint, TaintEffect};
 pub(crate) use self::documents::Reading;
-pub use self::{
-    cluster::{
-        ApiServer, ClusterConfiguration, ControlPlaneComponent, Dns, EncryptionAlgorithm, EnvVar, Etcd, ExternalEtcd,
-        HostPathMount, LocalEtcd, Networking, Proxy,
-    },
-    common::{Arg, Taint, TaintEffect},
-    documents::{Documents, Purpose, V1beta3},
-    node::{
-        ApiEndpoint, BootstrapToken, BootstrapTokenDiscovery, Discovery, FileDiscovery, InitConfiguration,
-        JoinConfiguration, JoinControlPlane, NodeRegistration, Patches, PullPolicy, ResetConfiguration, Timeouts,
-    },
-    upgrade::{UpgradeConfiguration, UpgradeDiff, UpgradePlan, UpgradeSettings},
+pub use self::documents::{Documents, Purpose, V1beta3};
+pub use self::node::{
+    ApiEndpoint, BootstrapToken, BootstrapTokenDiscovery, Discovery, FileDiscovery, InitConfiguration,
+    JoinConfiguration, JoinControlPlane, NodeRegistration, Patches, PullPolicy, ResetConfiguration, Timeouts,
 };
+pub use self::upgrade::{UpgradeConfiguration, UpgradeDiff, UpgradePlan, UpgradeSettings};
 use crate::check::Kind;
-pub use crate::{
-    duration::{Duration, DurationError},
-    release::ImageTags,
-};
+pub use crate::duration::{Duration, DurationError};
+pub use crate::release::ImageTags;
 
 pub const API_VERSION: &str = Kind::ClusterConfiguration.api_version();
 

@@ -1,6 +1,7 @@
 //! `InitConfiguration`, `JoinConfiguration` and `ResetConfiguration`: what belongs to one host.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::net::IpAddr;
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,7 @@
 //! kubeadm's documents from a tree to checked values, wherever they are written.
 
-use std::{collections::HashSet, sync::LazyLock};
+use std::collections::HashSet;
+use std::sync::LazyLock;
 
 use schemars::schema_for;
 use serde::de::DeserializeOwned;
@@ -9,11 +10,9 @@ use serde_json::{Map, Value, json};
 use super::{
     ClusterConfiguration, InitConfiguration, JoinConfiguration, ResetConfiguration, UpgradeConfiguration, v1beta3,
 };
-use crate::{
-    HostKubelet, KubernetesVersion,
-    check::{Blanks, Findings, KEEPS_UNKNOWN, Kind, Report, Source, suggestion},
-    yaml::{self, Node},
-};
+use crate::check::{Blanks, Findings, KEEPS_UNKNOWN, Kind, Report, Source, suggestion};
+use crate::yaml::{self, Node};
+use crate::{HostKubelet, KubernetesVersion};
 
 /// Reads the documents of the wanted kinds, and passes over kubeadm's other ones.
 pub(crate) fn sources(documents: Vec<Node>, wanted: &[Kind], report: &mut Report) -> Vec<Source> {

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
 use super::{Patches, PullPolicy, Timeouts};
-use crate::{KubernetesVersion, check::Findings, is_unset};
+use crate::check::Findings;
+use crate::{KubernetesVersion, is_unset};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(remote = "Self", default, rename_all = "camelCase")]

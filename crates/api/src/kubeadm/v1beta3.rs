@@ -1,11 +1,9 @@
 //! Converts v1beta3 to v1beta4. It works on the tree, so that problems keep the lines of the file.
 
 use super::read;
-use crate::{
-    Position,
-    check::{Kind, Report, Source},
-    yaml::{Content, Entry, Node},
-};
+use crate::Position;
+use crate::check::{Kind, Report, Source};
+use crate::yaml::{Content, Entry, Node};
 
 pub(crate) const API_VERSION: &str = "kubeadm.k8s.io/v1beta3";
 

@@ -4,13 +4,10 @@ use ipnet::IpNet;
 use serde_json::Value;
 use strum::VariantArray;
 
-use super::{
-    Arg, ClusterConfiguration, Etcd, ExternalEtcd, HostPathMount, InitConfiguration, LocalEtcd, validate_node::args,
-};
-use crate::{
-    Gate,
-    check::{Findings, names},
-};
+use super::validate_node::args;
+use super::{Arg, ClusterConfiguration, Etcd, ExternalEtcd, HostPathMount, InitConfiguration, LocalEtcd};
+use crate::Gate;
+use crate::check::{Findings, names};
 
 pub(super) fn cluster(cluster: &mut ClusterConfiguration, findings: &mut Findings) {
     findings.check("kubernetesVersion", cluster.kubernetes_version.require_supported());

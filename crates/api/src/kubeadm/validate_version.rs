@@ -4,10 +4,8 @@ use serde_json::Value;
 use strum::VariantArray;
 
 use super::{Arg, ClusterConfiguration, Documents, EnvVar};
-use crate::{
-    Gate, Program, Release, Stage,
-    check::{Findings, Kind},
-};
+use crate::check::{Findings, Kind};
+use crate::{Gate, Program, Release, Stage};
 
 /// Without a `ClusterConfiguration`, the version is not known.
 pub(super) fn documents(documents: &mut Documents, findings: &mut Findings) {

@@ -1,6 +1,7 @@
 //! Patches as files named `target[suffix][+type].{json,yaml}`.
 
-use std::{fs, io, path::Path};
+use std::path::Path;
+use std::{fs, io};
 
 use itertools::Itertools;
 use strum::VariantArray;

@@ -4,11 +4,9 @@
 
 use jiff::civil::date;
 
-use super::{
-    Gate::{KubeletLocalMode, NodeLocalCriSocket, PublicKeysEcdsa, RootlessControlPlane, WaitForAllComponents},
-    ImageTags, Program, Release,
-    Stage::{Locked, Off, On},
-};
+use super::Gate::{KubeletLocalMode, NodeLocalCriSocket, PublicKeysEcdsa, RootlessControlPlane, WaitForAllComponents};
+use super::Stage::{Locked, Off, On};
+use super::{ImageTags, Program, Release};
 
 pub(super) const TABLE: [Release; 5] = [V1_33, V1_34, V1_35, V1_36, V1_37];
 

@@ -1,6 +1,9 @@
 //! Kubernetes versions, and which of them careen knows.
 
-use std::{borrow::Cow, cmp::Ordering, fmt, str::FromStr};
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::fmt;
+use std::str::FromStr;
 
 use jiff::civil::Date;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};

@@ -7,11 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Overrides;
-use crate::{
-    KubernetesVersion,
-    check::{names, suggestion},
-    is_unset,
-};
+use crate::check::{names, suggestion};
+use crate::{KubernetesVersion, is_unset};
 
 /// No shell variable has a dot in its name, so scripts inside the objects need no escaping.
 const OPENING: &str = "${cluster.";

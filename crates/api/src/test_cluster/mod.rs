@@ -8,11 +8,11 @@ mod spec;
 mod status;
 mod template;
 
-pub use self::{
-    definitions::{admission_policy, resource_definitions},
-    external::{External, KubeconfigSource, SecretKey},
-    settings::{Hosted, Logs, Resources, TestClusters, Toleration},
-    spec::{Claim, ClusterPoolSpec, InstanceSpec, Job, Overrides, TestClusterSpec, Variable},
-    status::{ClusterPoolStatus, InstancePhase, InstanceStatus, Phase, Setback, TestClusterStatus, TestResult},
-    template::{Blueprint, ClusterTemplateSpec, NamedAddon, Recipe},
+pub use self::definitions::{admission_policy, resource_definitions};
+pub use self::external::{External, KubeconfigSource, SecretKey};
+pub use self::settings::{Hosted, Logs, Resources, TestClusters, Toleration};
+pub use self::spec::{Claim, ClusterPoolSpec, InstanceSpec, Job, Overrides, TestClusterSpec, Variable};
+pub use self::status::{
+    ClusterPoolStatus, InstancePhase, InstanceStatus, Phase, Setback, TestClusterStatus, TestResult,
 };
+pub use self::template::{Blueprint, ClusterTemplateSpec, NamedAddon, Recipe};

@@ -6,11 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
-use crate::{
-    check::{Findings, names},
-    is_unset,
-    kubeadm::Duration,
-};
+use crate::check::{Findings, names};
+use crate::is_unset;
+use crate::kubeadm::Duration;
 
 /// Whoever may make pods or read Secrets in one of these gains far more than that namespace.
 const RESERVED: [&str; 3] = ["careen-system", "careen-addons", "kube-system"];

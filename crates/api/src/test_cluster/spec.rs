@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ClusterTemplateSpec;
-use crate::{is_unset, kubeadm::Duration};
+use crate::is_unset;
+use crate::kubeadm::Duration;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

@@ -6,13 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{External, Overrides};
-use crate::{
-    KubernetesVersion, Problem, Problems,
-    addon::{Addon, AddonSpec, ObjectName, in_dependency_order},
-    cluster::{self, API_VERSION, ClusterFile, Provider},
-    is_unset,
-    kubeadm::Duration,
-};
+use crate::addon::{Addon, AddonSpec, ObjectName, in_dependency_order};
+use crate::cluster::{self, API_VERSION, ClusterFile, Provider};
+use crate::kubeadm::Duration;
+use crate::{KubernetesVersion, Problem, Problems, is_unset};
 
 const BUILT_IN: [(&str, &str); 4] = [
     ("default", "{}"),

@@ -1,12 +1,8 @@
 //! Trees to Rust types, with the position of whatever does not fit.
 
-use serde::{
-    de::{
-        Deserializer, IntoDeserializer, Visitor,
-        value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer},
-    },
-    forward_to_deserialize_any,
-};
+use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
+use serde::de::{Deserializer, IntoDeserializer, Visitor};
+use serde::forward_to_deserialize_any;
 
 use super::{Content, Error, Node};
 

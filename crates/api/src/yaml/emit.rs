@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{is_false_blank, scalar::is_ambiguous};
+use super::is_false_blank;
+use super::scalar::is_ambiguous;
 
 /// YAML allows 1024 characters before the colon of a key.
 const LONGEST_SIMPLE_KEY: usize = 1000;

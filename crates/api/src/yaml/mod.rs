@@ -13,15 +13,14 @@ mod typos;
 use std::fmt;
 
 use itertools::Itertools;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub(crate) use self::{
-    emit::emit,
-    parse::{MAX_NESTING, Parsed, Reader, parse},
-    tree::{Content, Entry, Node},
-    typos::{false_blank, is_false_blank},
-};
+pub(crate) use self::emit::emit;
+pub(crate) use self::parse::{MAX_NESTING, Parsed, Reader, parse};
+pub(crate) use self::tree::{Content, Entry, Node};
+pub(crate) use self::typos::{false_blank, is_false_blank};
 use crate::Position;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

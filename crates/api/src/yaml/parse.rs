@@ -1,9 +1,7 @@
 //! Text to trees, within limits, with aliases and merge keys resolved.
 
-use std::{
-    collections::{HashMap, HashSet},
-    rc::Rc,
-};
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use granit_parser::{Event, Marker, Options, Parser, ScalarStyle, Tag};

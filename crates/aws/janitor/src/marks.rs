@@ -34,11 +34,8 @@ impl Marks {
         let mut times = times.unwrap_or_default();
         // Go writes a time that was never set as the year 1.
         times.retain(|_, time| *time > Timestamp::UNIX_EPOCH);
-        let mut formats = times.keys().filter_map(|key| key.strip_prefix(FORMAT_KEY)?.parse::<u64>().ok());
-        if let Some(format) = formats.find(|format| *format > FORMAT) {
-            let failure = Failure::new(format!("it has format {format}, and this careen reads up to {FORMAT}"));
-            return Err(failure.hint("use the newer careen that wrote it"));
-        }
+        let format = times.keys().filter_map(|key| key.strip_prefix(FORMAT_KEY)?.parse().ok()).max();
+        careen_core::files::refuse_newer("it", format, FORMAT)?;
         let in_ec2 = times.iter().filter(|(key, _)| !key.starts_with(OURS) && key.split(':').nth(2) == Some("ec2"));
         let inherited = in_ec2.filter_map(|(key, time)| Some((key.rsplit_once('/')?.1.to_owned(), *time))).collect();
         Ok(Self { account: account.to_owned(), times, inherited })

@@ -186,10 +186,7 @@ fn unpack(plain: impl Read, mut snapshot: File) -> Result<Backup> {
 
 fn describe(content: &[u8]) -> Result<Description> {
     let value: serde_json::Value = serde_json::from_slice(content)?;
-    if value["format"] != FORMAT {
-        let problem = format!("it has format {}, and this careen reads {FORMAT}", value["format"]);
-        return Err(Failure::new(problem).hint("use the careen that wrote it"));
-    }
+    careen_core::files::refuse_newer("it", Some(value["format"].as_u64().context("it has no format")?), FORMAT)?;
     Ok(serde_json::from_value(value)?)
 }
 

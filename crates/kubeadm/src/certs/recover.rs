@@ -141,7 +141,7 @@ async fn restart_addons(client: &RetryingClient, installed: &Installed, access: 
         let published = client.get(ROOT_CA).await?;
         let all = Certificate::bundle_from_pem(published["data"]["ca.crt"].as_str().unwrap_or_default())?;
         let holds = all.iter().any(|it| it.pin() == own.pin() && it.validity.contains(Timestamp::now()));
-        Ok(if holds { Check::Ready(()) } else { Check::Pending("it has the expired one".into()) })
+        Ok(Check::when(holds, "it has the expired one"))
     };
     let limit = installed.node.timeouts.control_plane_component_health_check.0;
     Wait::new("the controller manager to publish the CA", limit).poll(is_current).await?;

@@ -91,7 +91,7 @@ pub(crate) async fn discard_member(runtime_endpoint: &str, data_dir: &Path) -> R
     let stopped = async || {
         let containers = runtime.system_containers().await?;
         let runs = containers.iter().any(|container| container.runs(Component::Etcd));
-        Ok(if runs { Check::Pending("its container still runs".into()) } else { Check::Ready(()) })
+        Ok(Check::when(!runs, "its container still runs"))
     };
     Wait::new("etcd to stop", LIMIT).poll(stopped).await?;
     if_found(fs_err::remove_dir_all(data_dir.join("member")))?;

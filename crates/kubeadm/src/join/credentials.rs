@@ -10,7 +10,6 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
 use kube::Api;
 use kube::api::ObjectMeta;
-use kube::runtime::watcher;
 
 use crate::plan::kubeconfigs::NODES_GROUP;
 use crate::settings::Node;
@@ -28,10 +27,9 @@ pub(super) async fn request(node: &Node, client: &RetryingClient) -> Result<(Str
     let request = CertificateSigningRequest { metadata, spec, status: None };
     let created = client.create("/apis/certificates.k8s.io/v1/certificatesigningrequests", &request).await?;
     let name = created["metadata"]["name"].as_str().context("the signing request was given no name")?;
-    let selection = watcher::Config::default().fields(&format!("metadata.name={name}"));
     let wait = Wait::new(format!("the kubelet's certificate signing request {name}"), node.timeouts.tls_bootstrap.0);
-    let issued = |found: &[&CertificateSigningRequest]| progress(found.first().context("the request was deleted")?);
-    Ok((wait.watch(Api::all(client.kube()), selection, issued).await?, key))
+    let issued = |found: Option<&CertificateSigningRequest>| progress(found.context("the request was deleted")?);
+    Ok((wait.watch_one(Api::all(client.kube()), name, issued).await?, key))
 }
 
 fn progress(request: &CertificateSigningRequest) -> Result<Check<String>> {

@@ -59,7 +59,7 @@ impl Addons<'_> {
         for (name, path) in [("kube-proxy", KUBE_PROXY_PATH), ("CoreDNS", COREDNS_DEPLOYMENT_PATH)] {
             let is_done = async || {
                 let is_out = self.client.find(path).await?.is_none_or(|workload| has_rolled_out(&workload));
-                Ok(if is_out { Check::Ready(()) } else { Check::Pending("its new pods are not all ready".into()) })
+                Ok(Check::when(is_out, "its new pods are not all ready"))
             };
             let hint = "`kubectl -n kube-system describe pods` says why; then run this command again";
             let wait = Wait::new(name, self.plane.node.timeouts.upgrade_manifests.0);

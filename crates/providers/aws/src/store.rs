@@ -60,10 +60,11 @@ impl Store {
         let Some((bytes, version)) = self.read(name).await? else { return Ok(None) };
         let parse = || {
             let value: Value = serde_json::from_slice(&bytes)?;
-            if !value["format"].as_u64().is_some_and(|format| (1..=FORMAT).contains(&format)) {
-                let problem = format!("it has format {}, and this careen reads up to {FORMAT}", value["format"]);
-                return Err(Failure::new(problem).hint("use the careen that wrote it"));
-            }
+            careen_core::files::refuse_newer(
+                "it",
+                Some(value["format"].as_u64().context("it has no format")?),
+                FORMAT,
+            )?;
             Ok(serde_json::from_value(value)?)
         };
         Ok(Some((parse().with_context(|| format!("could not use {}", self.place.url(name)))?, version)))

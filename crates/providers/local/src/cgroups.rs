@@ -125,7 +125,7 @@ impl Cgroup {
             // On v1, each write tries again those that were in the middle of something.
             fs_err::write(freezer.path.join(control), order)?;
             let state = fs_err::read_to_string(freezer.path.join(report))?;
-            Ok(if state.contains(frozen) { Check::Ready(()) } else { Check::Pending("a process still runs".into()) })
+            Ok(Check::when(state.contains(frozen), "a process still runs"))
         };
         Wait::new("the node to pause", Duration::from_secs(20)).poll(attempt).await
     }

@@ -1,6 +1,8 @@
 //! The fields of kind's `Cluster`, v1alpha4. As in Go, an empty string or a zero is a field that was not set.
 
-use std::{collections::BTreeMap, net::IpAddr, path::PathBuf};
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
 
 use ipnet::IpNet;
 use schemars::JsonSchema;

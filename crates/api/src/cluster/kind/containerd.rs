@@ -2,8 +2,11 @@
 
 use toml::de::{DeTable, DeValue};
 
-use super::{Translator, config::Config};
-use crate::{check::names, cluster::Registry, yaml::Node};
+use super::Translator;
+use super::config::Config;
+use crate::check::names;
+use crate::cluster::Registry;
+use crate::yaml::Node;
 
 /// The plugin that holds the registry settings, in containerd 1 and in containerd 2.
 const PLUGINS: [&str; 2] = ["io.containerd.grpc.v1.cri", "io.containerd.cri.v1.images"];

@@ -4,16 +4,12 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{
-    Translator,
-    config::{self, Config},
-};
-use crate::{
-    check::{Findings, Kind, Source},
-    cluster::{NodeSettings, UserDocuments},
-    kubeadm::{Arg, NodeRegistration, Taint, read, v1beta3, validate_node},
-    yaml::Node,
-};
+use super::Translator;
+use super::config::{self, Config};
+use crate::check::{Findings, Kind, Source};
+use crate::cluster::{NodeSettings, UserDocuments};
+use crate::kubeadm::{Arg, NodeRegistration, Taint, read, v1beta3, validate_node};
+use crate::yaml::Node;
 
 /// Taints from cluster-wide patches. They go to each node, since they hold over the control planes' usual taint.
 pub(super) struct SharedTaints {

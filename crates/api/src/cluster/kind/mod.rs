@@ -6,7 +6,8 @@ mod containerd;
 mod kubeadm_patches;
 mod nodes;
 
-use std::{collections::BTreeMap, fmt::Display};
+use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use itertools::Itertools;
 use schemars::schema_for;
@@ -14,11 +15,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use self::config::{Config, Networking};
-use super::{ClusterFile, LocalSpec, PodNetwork, Provider, UserDocuments, file::Draft};
-use crate::{
-    check::{Blanks, Kind, Report, Source, names},
-    yaml::Node,
-};
+use super::file::Draft;
+use super::{ClusterFile, LocalSpec, PodNetwork, Provider, UserDocuments};
+use crate::check::{Blanks, Kind, Report, Source, names};
+use crate::yaml::Node;
 
 const API_VERSION: &str = "kind.x-k8s.io/v1alpha4";
 

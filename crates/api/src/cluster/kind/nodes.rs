@@ -1,15 +1,13 @@
 //! kind lists nodes one by one; a `Cluster` file has counts, and settings that name a node.
 
-use super::{
-    Translator,
-    config::{self, Propagation},
-    kubeadm_patches::SharedTaints,
-};
-use crate::{
-    KubernetesVersion, Release, VersionError,
-    cluster::{Mount, NodeSettings, Port, Protocol, Role, WorkerGroup, nodes::MAX_NODES, provider::local::loopback},
-    kubeadm::Taint,
-};
+use super::Translator;
+use super::config::{self, Propagation};
+use super::kubeadm_patches::SharedTaints;
+use crate::cluster::nodes::MAX_NODES;
+use crate::cluster::provider::local::loopback;
+use crate::cluster::{Mount, NodeSettings, Port, Protocol, Role, WorkerGroup};
+use crate::kubeadm::Taint;
+use crate::{KubernetesVersion, Release, VersionError};
 
 impl Translator<'_> {
     pub(super) fn nodes(&mut self, nodes: &[config::Node], shared: &SharedTaints) {

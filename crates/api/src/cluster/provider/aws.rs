@@ -1,6 +1,8 @@
 //! `provider.aws`, and its rules. The comments on the fields are the descriptions in the JSON schema.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf};
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
 
 use ipnet::Ipv4Net;
 use itertools::Itertools;
@@ -9,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use smart_default::SmartDefault;
 
-use crate::{
-    check::{Findings, Kind, names::require},
-    cluster::{ClusterSpec, Role, implied::Row},
-    is_unset,
-    kubeadm::Duration,
-};
+use crate::check::names::require;
+use crate::check::{Findings, Kind};
+use crate::cluster::implied::Row;
+use crate::cluster::{ClusterSpec, Role};
+use crate::is_unset;
+use crate::kubeadm::Duration;
 
 pub const MOST_ZONES: usize = 3;
 const VPC_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 0, 0), 16);

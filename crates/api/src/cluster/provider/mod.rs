@@ -10,12 +10,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
-pub use self::{
-    aws::{AwsSpec, MOST_ZONES},
-    local::{ApiServer, LocalSpec, Mount, Port, Protocol, Registry},
-};
-use super::{API_SERVER_PORT, ClusterFile, GATEWAY, NODE_SUBNET, Resolved, implied::Row};
-use crate::{is_unset, kubeadm::Duration, patches::Patch};
+pub use self::aws::{AwsSpec, MOST_ZONES};
+pub use self::local::{ApiServer, LocalSpec, Mount, Port, Protocol, Registry};
+use super::implied::Row;
+use super::{API_SERVER_PORT, ClusterFile, GATEWAY, NODE_SUBNET, Resolved};
+use crate::is_unset;
+use crate::kubeadm::Duration;
+use crate::patches::Patch;
 
 #[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "Fields", into = "Fields")]

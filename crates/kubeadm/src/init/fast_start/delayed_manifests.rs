@@ -36,7 +36,7 @@ pub(in crate::init) async fn write_manifests_when_due(init: &Init) -> Result<()>
         let client = init.client().await?;
         // Once it has begun on the roles, it ends them in less time than a pod takes to start.
         let is_time = calls_are_held(init) || client.find(FIRST_ROLE).await?.is_some();
-        Ok(if is_time { Check::Ready(()) } else { Check::Pending("it has not begun on its roles".into()) })
+        Ok(Check::when(is_time, "it has not begun on its roles"))
     };
     if !init.fast_start.delayed.borrow().is_empty() {
         let _ = Wait::new("the API server", LONGEST_DELAY).poll(is_due).await;

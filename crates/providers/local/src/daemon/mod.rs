@@ -156,8 +156,7 @@ impl Daemon {
         let Ok(Some(owned)) = folder.read::<OwnedCgroups>(CGROUPS_FILE) else { return Ok(()) };
         owned.cluster.destroy().await?;
         if let Some(scope) = owned.scope {
-            let gone =
-                async || Ok(if scope.exists() { Check::Pending("it is still there".into()) } else { Check::Ready(()) });
+            let gone = async || Ok(Check::when(!scope.exists(), "it is still there"));
             Wait::new(format!("systemd to remove {}", scope.display()), Duration::from_secs(60)).poll(gone).await?;
         }
         if_found(fs_err::remove_file(folder.path().join(CGROUPS_FILE)))?;

@@ -47,7 +47,7 @@ impl HeldBack {
         }
         let check = || {
             let is_time = is_time();
-            async { Ok(if is_time.await { Check::Ready(()) } else { Check::Pending("others go first".into()) }) }
+            async { Ok(Check::when(is_time.await, "others go first")) }
         };
         let _ = Wait::new(format!("the turn of {name}"), LONGEST_WAIT).poll(check).await;
         if let Err(error) = fs_err::rename(self.hidden(name), self.0.join(name)) {

@@ -3,18 +3,14 @@
 use serde_json::json;
 
 use super::LocalSpec;
-use crate::{
-    Release,
-    check::Kind::{
-        ClusterConfiguration as Cluster, InitConfiguration as Init, JoinConfiguration as Join,
-        KubeProxyConfiguration as KubeProxy, KubeletConfiguration as Kubelet,
-    },
-    cluster::{
-        API_SERVER_PORT, ClusterFile, GATEWAY, PodNetwork, Resolved,
-        implied::{Row, has_own_etcd},
-    },
-    patches::{Patch, PatchType, Target},
+use crate::Release;
+use crate::check::Kind::{
+    ClusterConfiguration as Cluster, InitConfiguration as Init, JoinConfiguration as Join,
+    KubeProxyConfiguration as KubeProxy, KubeletConfiguration as Kubelet,
 };
+use crate::cluster::implied::{Row, has_own_etcd};
+use crate::cluster::{API_SERVER_PORT, ClusterFile, GATEWAY, PodNetwork, Resolved};
+use crate::patches::{Patch, PatchType, Target};
 
 const HELD: &str = "the gateway holds calls until an API server is ready, so none is backed off";
 const ELECTS_ITSELF: &str = "at each start, even a lone member waits out an election timeout";

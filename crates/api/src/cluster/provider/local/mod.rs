@@ -2,10 +2,8 @@
 
 mod implied;
 
-use std::{
-    net::{IpAddr, Ipv4Addr},
-    path::PathBuf,
-};
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
 
 use derive_more::Display;
 use schemars::JsonSchema;

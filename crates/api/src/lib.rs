@@ -15,7 +15,7 @@ mod release;
 pub mod test_cluster;
 pub mod yaml;
 
-pub use problem::{Position, Problem, Problems};
+pub use problem::{Position, Problem, Problems, printable};
 pub use release::{ETCD_STEPPING_STONES, Gate, HostKubelet, KubernetesVersion, Program, Release, Stage, VersionError};
 
 /// Go's `strconv.ParseBool`.

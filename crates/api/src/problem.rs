@@ -30,6 +30,11 @@ impl Problem {
     }
 }
 
+/// For text that quotes an input, which must not break the line or drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
 /// A message may quote a value of megabytes. What it says about the value is at its ends.
 fn shortened(message: String) -> String {
     const KEPT: usize = 400;
@@ -47,10 +52,7 @@ impl fmt::Display for Problem {
             (Some(file), None) => write!(f, "{file}: ")?,
             (None, _) => {}
         }
-        // Messages quote the input, which must not break the line or drive the terminal.
-        self.message
-            .chars()
-            .try_for_each(|c| if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") })
+        f.write_str(&printable(&self.message))
     }
 }
 

@@ -1,7 +1,6 @@
 //! The file that describes a set. Its paths are relative, so a set can move.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -40,20 +39,13 @@ pub(crate) enum Entry {
 }
 
 /// Who built a set's programs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
 pub enum Source {
+    #[strum(to_string = "upstream releases")]
     Upstream,
+    #[strum(to_string = "system packages")]
     Packages,
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Upstream => "upstream releases",
-            Self::Packages => "system packages",
-        })
-    }
 }
 
 /// What a source says about the files that it staged.

@@ -4,8 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use careen_api::Gate;
-use careen_api::yaml;
+use careen_api::{Gate, yaml};
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
 use careen_kube::{RetryingClient, config_from_file, config_trusting_anyone, connect, explain, get_text};
 use futures::future::try_join_all;

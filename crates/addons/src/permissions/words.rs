@@ -34,11 +34,7 @@ pub struct Statement {
 
 impl fmt::Display for Statement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:8}  ", format!("{:?}", self.risk).to_lowercase())?;
-        // The text quotes the add-on, which must not be able to redraw the prompt.
-        self.text
-            .chars()
-            .try_for_each(|c| if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") })
+        write!(f, "{:8}  {}", format!("{:?}", self.risk).to_lowercase(), careen_api::printable(&self.text))
     }
 }
 

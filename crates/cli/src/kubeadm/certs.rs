@@ -88,7 +88,7 @@ pub(super) fn command() -> Command {
     let target = |name, about: String| Renewal::augment_args(Source::augment_args(Command::new(name))).about(about);
     let renew = group(RENEW, "Give certificates a new key and a new validity period")
         .subcommand(target("all", "Renew all of this control plane's certificates".to_owned()))
-        .subcommands(Renewable::ALL.map(|one| target(one.name, format!("Renew the {}", one.description))));
+        .subcommands(Renewable::ALL.map(|one| target(one.name, format!("Renew the {}", one.description()))));
     Action::augment_subcommands(group(NAME, "Inspect and renew a control plane's certificates"))
         .visible_alias("certificates")
         .subcommand(renew)

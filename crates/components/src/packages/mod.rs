@@ -17,10 +17,9 @@ use careen_core::{Context, Reporter, Result};
 use self::apt::Apt;
 use self::conda::Conda;
 use crate::arch::Arch;
-use crate::image_tags;
 use crate::manifest::Fetched;
 use crate::staging::Staging;
-use crate::{Source, blocking};
+use crate::{Source, blocking, image_tags};
 
 /// What one package manager delivered.
 struct Unpacked {

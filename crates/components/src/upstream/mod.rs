@@ -23,10 +23,9 @@ use self::record::Record;
 use self::registry::Registry;
 use self::releases::ReleaseHosts;
 use crate::arch::Arch;
-use crate::image_tags;
 use crate::manifest::Fetched;
 use crate::staging::Staging;
-use crate::{Program, Settings, Source};
+use crate::{Program, Settings, Source, image_tags};
 
 pub(crate) async fn fetch(
     settings: &Settings,

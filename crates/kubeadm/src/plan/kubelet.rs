@@ -2,8 +2,7 @@
 
 use careen_api::kubeadm::{ClusterConfiguration, Taint};
 use careen_api::patches::{Patch, PatchType, Target};
-use careen_api::yaml;
-use careen_api::{Gate, Program};
+use careen_api::{Gate, Program, yaml};
 use careen_core::Result;
 use itertools::Itertools;
 use serde_json::{Value, json};

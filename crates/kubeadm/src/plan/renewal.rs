@@ -24,8 +24,7 @@ const CERTIFICATE_FIELD: &str = "client-certificate-data";
 #[derive(Clone, Copy, Debug)]
 pub struct Renewable {
     pub name: &'static str,
-    /// kubeadm's words, which its output lines are made of.
-    pub description: &'static str,
+    purpose: &'static str,
     place: Place,
 }
 
@@ -37,49 +36,31 @@ enum Place {
 
 impl Renewable {
     pub const ALL: [Self; 11] = [
-        Self::embedded(
-            "admin.conf",
-            User::Admin,
-            "certificate embedded in the kubeconfig file for the admin to use and for kubeadm itself",
-        ),
-        Self::files("apiserver", Leaf::ApiServer, "certificate for serving the Kubernetes API"),
-        Self::files("apiserver-etcd-client", Leaf::EtcdClient, "certificate the apiserver uses to access etcd"),
-        Self::files(
-            "apiserver-kubelet-client",
-            Leaf::KubeletClient,
-            "certificate for the API server to connect to kubelet",
-        ),
-        Self::embedded(
-            "controller-manager.conf",
-            User::ControllerManager,
-            "certificate embedded in the kubeconfig file for the controller manager to use",
-        ),
-        Self::files(
-            "etcd-healthcheck-client",
-            Leaf::EtcdHealthcheckClient,
-            "certificate for liveness probes to healthcheck etcd",
-        ),
-        Self::files("etcd-peer", Leaf::EtcdPeer, "certificate for etcd nodes to communicate with each other"),
-        Self::files("etcd-server", Leaf::EtcdServer, "certificate for serving etcd"),
-        Self::files("front-proxy-client", Leaf::FrontProxyClient, "certificate for the front proxy client"),
-        Self::embedded(
-            "scheduler.conf",
-            User::Scheduler,
-            "certificate embedded in the kubeconfig file for the scheduler manager to use",
-        ),
-        Self::embedded(
-            "super-admin.conf",
-            User::SuperAdmin,
-            "certificate embedded in the kubeconfig file for the super-admin",
-        ),
+        Self::embedded("admin.conf", User::Admin, "the admin to use and for kubeadm itself"),
+        Self::files("apiserver", Leaf::ApiServer, "for serving the Kubernetes API"),
+        Self::files("apiserver-etcd-client", Leaf::EtcdClient, "the apiserver uses to access etcd"),
+        Self::files("apiserver-kubelet-client", Leaf::KubeletClient, "for the API server to connect to kubelet"),
+        Self::embedded("controller-manager.conf", User::ControllerManager, "the controller manager to use"),
+        Self::files("etcd-healthcheck-client", Leaf::EtcdHealthcheckClient, "for liveness probes to healthcheck etcd"),
+        Self::files("etcd-peer", Leaf::EtcdPeer, "for etcd nodes to communicate with each other"),
+        Self::files("etcd-server", Leaf::EtcdServer, "for serving etcd"),
+        Self::files("front-proxy-client", Leaf::FrontProxyClient, "for the front proxy client"),
+        Self::embedded("scheduler.conf", User::Scheduler, "the scheduler manager to use"),
+        Self::embedded("super-admin.conf", User::SuperAdmin, "the super-admin"),
     ];
 
-    const fn files(name: &'static str, leaf: Leaf, description: &'static str) -> Self {
-        Self { name, description, place: Place::Files(leaf) }
+    const fn files(name: &'static str, leaf: Leaf, purpose: &'static str) -> Self {
+        Self { name, purpose, place: Place::Files(leaf) }
     }
 
-    const fn embedded(name: &'static str, user: User, description: &'static str) -> Self {
-        Self { name, description, place: Place::Kubeconfig(user) }
+    const fn embedded(name: &'static str, user: User, purpose: &'static str) -> Self {
+        Self { name, purpose, place: Place::Kubeconfig(user) }
+    }
+
+    /// kubeadm's words, which its output lines are made of.
+    pub fn description(self) -> String {
+        let place = if matches!(self.place, Place::Files(_)) { "" } else { "embedded in the kubeconfig file for " };
+        format!("certificate {place}{}", self.purpose)
     }
 
     /// The component that uses it. `None` for one that only people use.
@@ -165,7 +146,7 @@ impl Inventory<'_> {
 
     /// The old key plays no part, so renewing again mends a pair that was left half written.
     pub(crate) fn renew(&self, renewable: Renewable, keys: &Keys) -> Result<Plan> {
-        let (ca, description) = (renewable.authority(), renewable.description);
+        let (ca, description) = (renewable.authority(), renewable.description());
         if !ca.is_used(self.cluster) {
             return Err(Failure::bad_input(
                 "this cluster has an external etcd, whose certificates are managed with it",

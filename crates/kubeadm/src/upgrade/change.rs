@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use careen_api::kubeadm::{Arg, ClusterConfiguration};
 use careen_api::patches::Patch;
-use careen_api::yaml;
-use careen_api::{Gate, KubernetesVersion};
+use careen_api::{Gate, KubernetesVersion, yaml};
 use careen_core::{Context, Failure, Reporter, Result};
 use serde_json::Value;
 

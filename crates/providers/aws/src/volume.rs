@@ -6,9 +6,8 @@ use std::time::Duration;
 use careen_core::{Check, Failure, Result, Wait};
 
 use super::session::POLL_PAUSE;
-use careen_aws_sdk::Aws;
-use careen_aws_sdk::OwnInstance;
 use careen_aws_sdk::calls::call;
+use careen_aws_sdk::{Aws, OwnInstance};
 
 /// The EBS driver takes names from `xvdaa` on.
 const DEVICE: &str = "/dev/xvdf";

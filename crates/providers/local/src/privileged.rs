@@ -19,9 +19,8 @@ use crate::images::Archive;
 use crate::inventory::Inventory;
 use crate::machines::{LocalMachines, Supplies, halt, sync_disks};
 use crate::paths::Paths;
-use crate::root_helper;
-use crate::snapshot;
 use crate::system::{remove_tree, this_program};
+use crate::{root_helper, snapshot};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Operation {

@@ -4,8 +4,7 @@ mod access;
 
 use std::path::{Path, PathBuf};
 
-use careen_api::Gate;
-use careen_api::yaml;
+use careen_api::{Gate, yaml};
 use careen_core::{Failure, Result};
 use serde_json::Value;
 

@@ -15,8 +15,7 @@ use serde_json::{Value, json};
 pub use self::records::Ec2Records;
 pub(crate) use self::records::TEMPLATE_TAG;
 use careen_aws_controllers::provider_id;
-use careen_aws_sdk::Aws;
-use careen_aws_sdk::OwnInstance;
+use careen_aws_sdk::{Aws, OwnInstance};
 
 const CALL: &str = "Action=GetCallerIdentity&Version=2011-06-15";
 const FORM: &str = "application/x-www-form-urlencoded";

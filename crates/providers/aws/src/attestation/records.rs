@@ -13,9 +13,8 @@ use serde_json::{Value, json};
 use super::roles::Roles;
 use super::{CALL, CLAIM_HEADER, FORM, Proof, SIGNED_HEADERS};
 use careen_aws_controllers::provider_id;
-use careen_aws_sdk::CLUSTER_TAG_PREFIX;
 use careen_aws_sdk::calls::call;
-use careen_aws_sdk::{Aws, Instances};
+use careen_aws_sdk::{Aws, CLUSTER_TAG_PREFIX, Instances};
 
 const STS_LIMIT: Duration = Duration::from_secs(10);
 /// cluster-autoscaler's, so that one set of tags on a scaling group serves both.

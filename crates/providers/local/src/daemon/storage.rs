@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use careen_core::{Context, Failure, Result};
-use careen_kube::manifest;
-use careen_kube::{FIELD_MANAGER, unless_status};
+use careen_kube::{FIELD_MANAGER, manifest, unless_status};
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;

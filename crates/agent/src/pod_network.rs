@@ -10,10 +10,12 @@ use serde_json::json;
 
 pub const CNI_CONFIG: &str = "/etc/cni/net.d/10-careen.conflist";
 
-/// The content of [`CNI_CONFIG`], for a node whose pods have this range.
-pub fn cni_config(range: &str) -> String {
+/// The content of [`CNI_CONFIG`], for a node whose pods have these ranges, one of each family.
+pub fn cni_config(ranges: &[IpNet]) -> String {
+    let anywhere = |range: &IpNet| json!({"dst": if range.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" }});
+    let (ranges, routes): (Vec<_>, Vec<_>) = ranges.iter().map(|it| (json!([{"subnet": it}]), anywhere(it))).unzip();
     // Leases are kept under /run, so that a restart frees those of the pods that it ended.
-    let addresses = json!({"type": "host-local", "dataDir": "/run/cni-leases", "ranges": [[{"subnet": range}]], "routes": [{"dst": "0.0.0.0/0"}]});
+    let addresses = json!({"type": "host-local", "dataDir": "/run/cni-leases", "ranges": ranges, "routes": routes});
     let plugins =
         json!([{"type": "ptp", "ipam": addresses}, {"type": "portmap", "capabilities": {"portMappings": true}}]);
     format!("{:#}\n", json!({"cniVersion": "1.0.0", "name": "careen", "plugins": plugins}))
@@ -36,7 +38,11 @@ pub(super) async fn set_up(subnet: IpNet) -> Result<()> {
     let client = RetryingClient::from_file(&kubelet_kubeconfig(), limit).await?;
     let path = format!("/api/v1/nodes/{}", node.registered_name());
     let has_range = async || {
-        let range = client.get(&path).await?["spec"]["podCIDR"].as_str().map(cni_config);
+        let range = client.get(&path).await?["spec"]["podCIDR"]
+            .as_str()
+            .map(str::parse)
+            .transpose()?
+            .map(|range| cni_config(&[range]));
         Ok(range.map_or(Check::Pending("the controller manager has given it none".into()), Check::Ready))
     };
     write_owned(Path::new(CNI_CONFIG), &Wait::new("this node's range for pods", limit).poll(has_range).await?)

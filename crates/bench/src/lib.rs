@@ -85,7 +85,7 @@ impl Boot {
 /// The audit log goes to the API servers' own logs.
 fn audited(file: &ClusterFile, policy: &Path) -> Result<ClusterFile> {
     let mut file = file.clone();
-    let mount = Mount { host: policy.into(), node: POLICY_ON_NODE.into(), read_only: true, node_name: None };
+    let mount = Mount { host: policy.into(), node: POLICY_ON_NODE.into(), read_only: true, ..Mount::default() };
     let local = file.spec.provider.local_mut();
     local.ok_or_else(|| Failure::bad_input("only a local cluster's start can be measured"))?.mounts.push(mount);
     let add = |list: &str, value: Value| json!({"op": "add", "path": format!("/spec/{list}/-"), "value": value});

@@ -1,5 +1,6 @@
 //! Turns a machine into a node, by running `careen init`, `join` or `agent` on it, and later `upgrade`.
 
+use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use careen_api::patches;
 use careen_components::sha256;
 use careen_core::{Context, Reporter, Result, Wait};
 use careen_pki::{BootstrapToken, CertificateKey, ca_cert_hash};
+use itertools::Itertools;
 use kube::Client;
 
 use crate::{Machines, child};
@@ -46,7 +48,7 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
 
     pub(crate) async fn init(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
         let mut init = self.spec.init.clone();
-        register(&mut init.node_registration, node);
+        init.local_api_endpoint.advertise_address = self.register(&mut init.node_registration, node);
         lengthen(&mut init.timeouts, self.timeout);
         let documents = |init| Documents { init: Some(init), ..self.shared_documents() };
         if self.is_attested() {
@@ -80,11 +82,11 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
         // The first control plane may only just be starting.
         let authority = Wait::new("the cluster's CA", self.timeout).retry(async || self.authority()).await?;
         let (mut join, pins) = (self.spec.join.clone(), vec![ca_cert_hash(&authority)?]);
-        register(&mut join.node_registration, node);
+        let advertise_address = self.register(&mut join.node_registration, node);
         lengthen(&mut join.timeouts, self.timeout);
         join.control_plane = (node.role == Role::ControlPlane).then(|| kubeadm::JoinControlPlane {
             certificate_key: if self.is_attested() { String::new() } else { self.certificate_key.to_string() },
-            local_api_endpoint: self.spec.init.local_api_endpoint.clone(),
+            local_api_endpoint: kubeadm::ApiEndpoint { advertise_address, ..self.spec.init.local_api_endpoint },
         });
         let documents = |join| Documents { join: Some(join), ..Default::default() };
         if self.is_attested() {
@@ -148,6 +150,18 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
     pub(crate) fn etcd_is_behind(&self, node: &NodeSpec) -> bool {
         let manifest = self.provider.read_file(&node.name, Path::new(ETCD_MANIFEST));
         manifest.is_ok_and(|manifest| careen_kubeadm::upgrade::etcd_is_behind(manifest, &self.spec.cluster))
+    }
+
+    /// Returns the address that a control plane is to advertise.
+    fn register(&self, registration: &mut NodeRegistration, node: &NodeSpec) -> Option<IpAddr> {
+        registration.name.clone_from(&node.name);
+        registration.taints = Some(node.taints.clone());
+        let (flags, addresses) = (&mut registration.kubelet_extra_args, self.provider.node_addresses(&node.name));
+        flags.extend(node.kubelet_extra_args.iter().cloned());
+        if !addresses.is_empty() && flags.iter().all(|flag| flag.name != "node-ip") {
+            flags.push(kubeadm::Arg { name: "node-ip".into(), value: addresses.iter().join(",") });
+        }
+        addresses.first().copied()
     }
 
     fn shared_documents(&self) -> Documents {
@@ -221,10 +235,4 @@ fn lengthen(timeouts: &mut kubeadm::Timeouts, timeout: Duration) {
     if limits.iter().all(|limit| limit.0 < timeout) {
         limits.iter_mut().for_each(|limit| limit.0 = timeout);
     }
-}
-
-fn register(registration: &mut NodeRegistration, node: &NodeSpec) {
-    registration.name.clone_from(&node.name);
-    registration.taints = Some(node.taints.clone());
-    registration.kubelet_extra_args.extend(node.kubelet_extra_args.iter().cloned());
 }

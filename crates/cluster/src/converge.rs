@@ -63,6 +63,7 @@ pub async fn converge(
     let sync =
         async { if goal.resolved.skips_sync || plan.actions.is_empty() { Ok(()) } else { provider.sync().await } };
     try_join!(reporter.step("usable", "Waiting until pods can run and use DNS", wait), sync)?;
+    provider.announce(&client).await?;
     if goal.only_starts {
         return Ok(plan);
     }
@@ -256,7 +257,7 @@ impl<P: Machines> Run<'_, P> {
             if old.as_ref() == Some(node) {
                 return Ok(());
             }
-            nodes::configure(client, old.as_ref(), node, self.provider.pod_range(&node.name), timeout).await?;
+            nodes::configure(client, old.as_ref(), node, &self.provider.pod_ranges(&node.name), timeout).await?;
             self.update_record(|record| {
                 record.nodes.retain(|other| other.name != node.name);
                 record.nodes.push(node.clone());

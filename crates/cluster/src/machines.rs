@@ -1,11 +1,12 @@
 //! What a cluster needs from whoever supplies its machines.
 
+use std::net::IpAddr;
 use std::path::Path;
 
 use careen_api::agent::Attestation;
 use careen_api::cluster::NodeSpec;
 use careen_core::{Failure, Reporter, Result};
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use kube::Client;
 use tokio::process::Command;
 
@@ -77,9 +78,19 @@ pub trait Machines {
         Ok(())
     }
 
+    /// Brings the objects that describe the spec to other tools in line with it.
+    async fn announce(&self, _client: &Client) -> Result<()> {
+        Ok(())
+    }
+
     /// The addresses of a machine's pods, if the provider is the one that routes them.
-    fn pod_range(&self, _machine: &str) -> Option<Ipv4Net> {
-        None
+    fn pod_ranges(&self, _machine: &str) -> Vec<IpNet> {
+        Vec::new()
+    }
+
+    /// A booted machine's addresses, the primary first, unless it would find them by itself.
+    fn node_addresses(&self, _machine: &str) -> Vec<IpAddr> {
+        Vec::new()
     }
 
     /// Returns once all that the machines have been given would survive a power cut.

@@ -6,18 +6,18 @@ use careen_api::cluster::NodeSpec;
 use careen_core::{Check, Context, Result, Wait};
 use careen_kube::unless_status;
 use futures::future::try_join_all;
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Map, Value, json};
 
-/// Gives a Node its labels, taints and pod range, taking away only what `old` had put there.
+/// Gives a Node its labels, taints and pod ranges, taking away only what `old` had put there.
 pub async fn configure(
     client: &Client,
     old: Option<&NodeSpec>,
     new: &NodeSpec,
-    pod_range: Option<Ipv4Net>,
+    pod_ranges: &[IpNet],
     timeout: Duration,
 ) -> Result<()> {
     let nodes = Api::<Node>::all(client.clone());
@@ -26,7 +26,7 @@ pub async fn configure(
 
     // Controllers change a young Node's taints too, so a conflict is to be expected.
     let update = async || -> Result<()> {
-        let patch = patch_for(&nodes.get(&new.name).await?, old, new, pod_range)?;
+        let patch = patch_for(&nodes.get(&new.name).await?, old, new, pod_ranges)?;
         nodes.patch(&new.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
         Ok(())
     };
@@ -34,7 +34,7 @@ pub async fn configure(
     wait.retry(update).await
 }
 
-fn patch_for(node: &Node, old: Option<&NodeSpec>, new: &NodeSpec, pod_range: Option<Ipv4Net>) -> Result<Value> {
+fn patch_for(node: &Node, old: Option<&NodeSpec>, new: &NodeSpec, pod_ranges: &[IpNet]) -> Result<Value> {
     let dropped = old.iter().flat_map(|old| old.labels.keys()).map(|key| (key.clone(), Value::Null));
     let labels: Map<_, _> = dropped.chain(new.labels.iter().map(|(key, value)| (key.clone(), json!(value)))).collect();
     let mut patch = json!({"metadata": {"labels": labels}, "spec": {}});
@@ -50,9 +50,9 @@ fn patch_for(node: &Node, old: Option<&NodeSpec>, new: &NodeSpec, pod_range: Opt
         patch["spec"]["taints"] = json!(others.chain(&after).collect::<Vec<_>>());
         patch["metadata"]["resourceVersion"] = json!(node.resource_version());
     }
-    if let Some(range) = pod_range.filter(|_| current.pod_cidr.is_none()) {
+    if let Some(range) = pod_ranges.first().filter(|_| current.pod_cidr.is_none()) {
         patch["spec"]["podCIDR"] = json!(range);
-        patch["spec"]["podCIDRs"] = json!([range]);
+        patch["spec"]["podCIDRs"] = json!(pod_ranges);
     }
     Ok(patch)
 }

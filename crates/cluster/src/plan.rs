@@ -20,11 +20,13 @@ pub enum Action {
     CloneSnapshot,
     #[display("change the forwarded ports")]
     SetPorts,
+    #[display("switch the built-in load balancer on or off")]
+    SetLoadBalancer,
     #[display("load the declared images")]
     SetImages,
     #[display("start {_0}")]
     Start(String),
-    #[display("restart {_0} with its new mounts and registries")]
+    #[display("restart {_0} with its new settings")]
     Restart(String),
     #[display("remove {_0}")]
     Remove(String),
@@ -90,7 +92,7 @@ pub(crate) fn plan_clone(saved: &Existing<'_>, wanted: &FullSpec, has_remains: b
     let mut changes = plan_change(saved, &saved.joined.iter().map(stopped).collect::<Vec<_>>(), wanted)?.actions;
     // A clone has no ports yet that could change, and keeps the images that it no longer declares.
     changes.retain(|action| match action {
-        Action::SetPorts => false,
+        Action::SetPorts | Action::SetLoadBalancer => false,
         Action::SetImages => wanted.provider.images().iter().any(|it| !saved.spec.provider.images().contains(it)),
         _ => true,
     });
@@ -110,6 +112,9 @@ pub(crate) fn plan_change(existing: &Existing<'_>, machines: &[Machine], wanted:
     let mut actions = Vec::new();
     let (old, new) = (&existing.spec.provider, &wanted.provider);
     actions.extend((old.ports() != new.ports() || old.api_server() != new.api_server()).then_some(Action::SetPorts));
+    actions.extend(
+        (old.has_builtin_load_balancer() != new.has_builtin_load_balancer()).then_some(Action::SetLoadBalancer),
+    );
     actions.extend((old.images() != new.images()).then_some(Action::SetImages));
 
     // A machine that is not on record was being added or removed when careen was interrupted.
@@ -127,7 +132,9 @@ pub(crate) fn plan_change(existing: &Existing<'_>, machines: &[Machine], wanted:
     for node in &wanted.nodes {
         match find(existing.joined, &node.name) {
             None => actions.push(Action::JoinWorker(node.name.clone())),
-            Some(old) if old != node => actions.push(Action::Relabel(node.name.clone())),
+            Some(old) if (&old.labels, &old.taints) != (&node.labels, &node.taints) => {
+                actions.push(Action::Relabel(node.name.clone()))
+            }
             Some(_) => {}
         }
     }
@@ -176,8 +183,8 @@ pub fn fixed_changes(old: &FullSpec, new: &FullSpec) -> Option<String> {
     compare("the number of control planes", control_planes(old).to_string(), control_planes(new).to_string());
     compare("the pod network", format!("{:?}", old.pod_network), format!("{:?}", new.pod_network));
     compare("the way to join", format!("{:?}", old.join_method), format!("{:?}", new.join_method));
-    compare("the pod subnet", old.pod_subnet.to_string(), new.pod_subnet.to_string());
-    compare("the service subnet", old.service_subnet.to_string(), new.service_subnet.to_string());
+    compare("the pod subnet", old.pod_subnets.to_string(), new.pod_subnets.to_string());
+    compare("the service subnet", old.service_subnets.to_string(), new.service_subnets.to_string());
     // The fields above imply deep values, which would only repeat them.
     if changes.is_empty() {
         let flags_differ = |node: &NodeSpec| {

@@ -52,6 +52,11 @@ pub trait ClusterProvider {
         Ok(Vec::new())
     }
 
+    /// The ports of this machine that lead to nodes, with the numbers that were picked for them.
+    fn known_ports(&self) -> Vec<careen_api::cluster::Port> {
+        Vec::new()
+    }
+
     /// For a cluster that had no pod network when it came up, once an add-on has brought one.
     async fn await_pod_network(&self, _options: &UpOptions, _reporter: &Reporter) -> Result<()> {
         Ok(())
@@ -76,7 +81,7 @@ pub trait ClusterProvider {
         Err(self.unsupported())
     }
 
-    /// Loads an archive into `nodes`, or into all if none is named, and returns its images' names.
+    /// Loads an archive, or an engine's image, into `nodes`, or into all if none is named. Returns the images' names.
     async fn load_image(&self, _archive: &Path, _nodes: &[String], _reporter: &Reporter) -> Result<Vec<String>> {
         Err(self.unsupported())
     }

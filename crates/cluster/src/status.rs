@@ -1,8 +1,9 @@
 //! What `list` and `status` report.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use careen_api::cluster::Role;
+use careen_api::cluster::{Port, Role};
 use careen_core::Result;
 use careen_kube::direct_client;
 use jiff::Timestamp;
@@ -61,6 +62,13 @@ pub struct NodeStatus {
 }
 
 impl Status {
+    pub fn with_ports(self, ports: &[Port]) -> Self {
+        let describe = |port: &Port| {
+            format!("{} -> {}/{}", SocketAddr::new(port.listen_address, port.host), port.node, port.protocol)
+        };
+        Self { ports: ports.iter().map(describe).collect(), ..self }
+    }
+
     /// What can be told without the API server. A folder that cannot be read is a problem in the
     /// report, so that it does not hide the other clusters.
     pub fn of(folder: &ClusterFolder, machines: Result<Vec<Machine>>) -> Self {
@@ -93,10 +101,6 @@ impl Status {
             self.least_nodes = Some(spec.nodes.len());
             self.state = if record.finished { State::Running } else { State::Unfinished };
             return Ok(());
-        }
-        for port in spec.provider.ports() {
-            let address = std::net::SocketAddr::new(port.listen_address, port.host);
-            self.ports.push(format!("{address} -> {}/{}", port.node, port.protocol));
         }
         for node in spec.nodes {
             let running =

@@ -16,7 +16,11 @@ impl Hasher {
     }
 
     pub(crate) fn of_file(path: &Path) -> io::Result<Self> {
-        let (mut file, mut hasher, mut buffer) = (fs_err::File::open(path)?, Self::new(), vec![0; BUFFER_SIZE]);
+        Self::of_stream(fs_err::File::open(path)?)
+    }
+
+    pub(crate) fn of_stream(mut file: impl Read) -> io::Result<Self> {
+        let (mut hasher, mut buffer) = (Self::new(), vec![0; BUFFER_SIZE]);
         loop {
             match file.read(&mut buffer)? {
                 0 => return Ok(hasher),

@@ -14,6 +14,7 @@ pub(crate) const INDEX_TYPE: &str = "application/vnd.oci.image.index.v1+json";
 pub(crate) const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 pub(crate) const CONFIG_TYPE: &str = "application/vnd.oci.image.config.v1+json";
 pub(crate) const LAYER_TYPE: &str = "application/vnd.oci.image.layer.v1.tar";
+pub(crate) const LAYOUT_VERSION: &str = r#"{"imageLayoutVersion":"1.0.0"}"#;
 /// The annotation from which containerd takes an image's name.
 pub(crate) const CONTAINERD_NAME: &str = "io.containerd.image.name";
 pub(crate) const REFERENCE_NAME: &str = "org.opencontainers.image.ref.name";
@@ -128,7 +129,7 @@ impl ArchiveWriter {
     pub(crate) fn create(path: &Path) -> Result<Self> {
         let file = BufWriter::with_capacity(digest::BUFFER_SIZE, fs_err::File::create(path)?);
         let mut writer = Self { path: path.to_owned(), tar: tar::Builder::new(file), written: BTreeSet::new() };
-        writer.add_file("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#)?;
+        writer.add_file("oci-layout", LAYOUT_VERSION.as_bytes())?;
         for folder in ["blobs/", "blobs/sha256/"] {
             writer.tar.append_data(&mut plain_header(EntryType::Directory, 0o755, 0), folder, io::empty())?;
         }

@@ -113,5 +113,6 @@ impl Cluster<'_> {
 
 /// What can be told without asking the cluster or a cloud, also by a build that lacks its provider.
 pub fn status(folder: &ClusterFolder) -> Status {
-    Status::of(folder, Cluster::stored(folder).map_or(Ok(Vec::new()), |cluster| cluster.provider.known_machines()))
+    let Ok(Cluster { provider, .. }) = Cluster::stored(folder) else { return Status::of(folder, Ok(Vec::new())) };
+    Status::of(folder, provider.known_machines()).with_ports(&provider.known_ports())
 }

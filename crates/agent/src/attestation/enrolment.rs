@@ -1,7 +1,7 @@
 //! Which key each machine has enrolled: a ConfigMap in `kube-system`, which every verifier sees and no node can write.
 
 use careen_core::files::versioned;
-use careen_core::{Context, Failure, Result};
+use careen_core::{Context, Result};
 use careen_kube::unless_status;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -41,7 +41,7 @@ fn parse(map: ConfigMap) -> Result<Stored> {
         let value: Value =
             serde_json::from_str(map.data.as_ref().and_then(|data| data.get(ENTRY)).context("it is empty")?)?;
         careen_core::files::refuse_newer("it", Some(value["format"].as_u64().context("it has no format")?), FORMAT)?;
-        Ok(serde_json::from_value(value)?)
+        Result::<_>::Ok(serde_json::from_value(value)?)
     };
     let enrolment = read().with_context(|| format!("could not use the ConfigMap {name}"))?;
     Ok(Stored { node_name: name.strip_prefix(PREFIX).unwrap_or(&name).to_owned(), enrolment, version })

@@ -121,6 +121,7 @@ impl<'a> Checker<'a> {
             Some("kubernetes-version") => drop(KubernetesVersion::from_label(text).map_err(|error| error.to_string())?),
             Some("ip") => drop(text.parse::<IpAddr>().map_err(|_| format!("{text:?} is not an IP address"))?),
             Some("cidr") => drop(names::range(text)?),
+            Some("cidrs") => drop(text.parse::<crate::cluster::Subnets>()?),
             _ if !choices.is_empty() => names::one_of(text, &choices)?,
             _ => {}
         }

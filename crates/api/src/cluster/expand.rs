@@ -1,12 +1,12 @@
 //! From a `Cluster` file to the full spec, with the rules that span its documents.
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::imply::{self, Implied};
 use super::{
-    API_SERVER_PORT, ClusterFile, JoinMethod, NodeSpec, POD_SUBNET, PodNetwork, Provider, SERVICE_SUBNET, nodes,
+    API_SERVER_PORT, ClusterFile, IpFamily, JoinMethod, NodeSpec, PodNetwork, Provider, Subnets, node_share, nodes,
     validate,
 };
 use crate::check::{Findings, Kind, names};
@@ -46,8 +46,9 @@ pub struct FullSpec {
     pub nodes: Vec<NodeSpec>,
     pub pod_network: PodNetwork,
     pub join_method: JoinMethod,
-    pub pod_subnet: Ipv4Net,
-    pub service_subnet: Ipv4Net,
+    pub pod_subnets: Subnets,
+    /// The first is of the primary family.
+    pub service_subnets: Subnets,
     pub provider: Provider,
     /// The implied ones, then the user's.
     pub patches: Vec<Patch>,
@@ -82,16 +83,16 @@ pub(super) fn expand_into(file: &ClusterFile, resolved: &Resolved, findings: &mu
     let join = documents.join.unwrap_or_default();
     let cluster = documents.cluster.unwrap_or_default();
     findings.about(Kind::ClusterConfiguration);
-    let of_nodes = file.spec.provider.node_subnet();
     let full = FullSpec {
         kubernetes_version: cluster.kubernetes_version.clone(),
         // Each node gets a copy of its group's labels and taints, which are bounded only if they are valid.
         nodes: if findings.has_errors() { Vec::new() } else { nodes::list(&file.spec, &init, &join) },
         pod_network: file.spec.network.pod_network,
         join_method: file.spec.join,
-        pod_subnet: one_range(&cluster.networking.pod_subnets(), of_nodes, PODS, findings).unwrap_or(POD_SUBNET),
-        service_subnet: one_range(&cluster.networking.service_subnets(), of_nodes, SERVICES, findings)
-            .unwrap_or(SERVICE_SUBNET),
+        pod_subnets: checked_ranges(file, cluster.networking.pod_subnets(), PODS, findings)
+            .unwrap_or_else(|| file.default_pod_subnets()),
+        service_subnets: checked_ranges(file, cluster.networking.service_subnets(), SERVICES, findings)
+            .unwrap_or_else(|| file.default_service_subnets()),
         provider: file.spec.provider.clone(),
         patches: imply::patches(file, &mut implied),
         kubelet: documents.kubelet.unwrap_or_default(),
@@ -102,37 +103,41 @@ pub(super) fn expand_into(file: &ClusterFile, resolved: &Resolved, findings: &mu
         cluster,
         implied,
     };
-    room_for_nodes(&full, findings);
+    full.pod_subnets.iter().for_each(|range| room_for_nodes(&full, *range, findings));
     contradictions(&full, findings);
     decided_by_careen(&full, findings);
     blame_short_fields(file, findings);
     full
 }
 
-fn one_range(ranges: &[IpNet], of_nodes: Option<Ipv4Net>, path: &str, findings: &mut Findings) -> Option<Ipv4Net> {
-    match ranges {
-        [] => return None,
-        [IpNet::V4(range)] => match of_nodes.filter(|nodes| names::overlap((*range).into(), (*nodes).into())) {
-            Some(nodes) => {
-                findings.error(path, format!("{range} overlaps {nodes}, the network of the cluster's nodes"))
-            }
-            None => return Some(*range),
-        },
-        _ => findings.error(path, "a Cluster is IPv4 only, with one range"),
-    }
+fn checked_ranges(file: &ClusterFile, ranges: Vec<IpNet>, path: &str, findings: &mut Findings) -> Option<Subnets> {
+    let (ranges, wanted) = (Subnets(ranges), file.spec.network.ip_family);
+    let of_nodes = file.spec.provider.node_subnets();
+    let mut pairs = ranges.iter().flat_map(|range| of_nodes.iter().map(move |nodes| (*range, *nodes)));
+    // kubeadm's own rule has refused any list that is of no family.
+    let problem = match (ranges.family()?, pairs.find(|(range, nodes)| names::overlap(*range, *nodes))) {
+        (family, _) if family != wanted => {
+            let needs =
+                if wanted == IpFamily::DualStack { "a range of each family".into() } else { wanted.to_string() };
+            format!("{ranges} is {family}, and spec.network.ipFamily asks for {needs}")
+        }
+        (_, Some((range, nodes))) => format!("{range} overlaps {nodes}, the network of the cluster's nodes"),
+        _ => return Some(ranges),
+    };
+    findings.error(path, problem);
     None
 }
 
-fn room_for_nodes(full: &FullSpec, findings: &mut Findings) {
-    let (range, nodes) = (full.pod_subnet, nodes::count(&full.file.spec));
+fn room_for_nodes(full: &FullSpec, range: IpNet, findings: &mut Findings) {
+    let nodes = nodes::count(&full.file.spec);
     let share = match full.pod_network {
-        PodNetwork::Builtin => Some(24),
-        PodNetwork::None => full.cluster.node_prefix_len(range.into()),
+        PodNetwork::Builtin => Some(node_share(range)),
+        PodNetwork::None => full.cluster.node_prefix_len(range),
     };
     let Some(share) = share else { return };
-    let room = share.checked_sub(range.prefix_len()).map_or(0, |bits| 1u64 << bits);
+    let room = share.checked_sub(range.prefix_len()).map_or(0, |bits| 1u64 << bits.min(32));
     // A range with no room at all has been refused by kubeadm's own rule, unless that rule saw another share.
-    let is_reported = room == 0 && full.cluster.node_prefix_len(range.into()) == Some(share);
+    let is_reported = room == 0 && full.cluster.node_prefix_len(range) == Some(share);
     if room < nodes as u64 && !is_reported {
         let message = format!("{range} has a /{share} for only {room} of the {nodes} nodes");
         findings.about(Kind::ClusterConfiguration).error(PODS, message);
@@ -141,11 +146,13 @@ fn room_for_nodes(full: &FullSpec, findings: &mut Findings) {
 
 fn contradictions(full: &FullSpec, findings: &mut Findings) {
     let (spec, networking) = (&full.file.spec, &full.cluster.networking);
-    let other_range = |short: Option<IpNet>, deep: Vec<IpNet>| short.filter(|short| deep != [short.trunc()]);
+    let other_range = |short: &Option<Subnets>, deep: Vec<IpNet>| {
+        short.clone().filter(|short| !short.iter().map(IpNet::trunc).eq(deep))
+    };
     let differing = [
         spec.kubernetes_version.as_ref().filter(|short| **short != full.kubernetes_version).map(ToString::to_string),
-        other_range(spec.network.pod_subnet, networking.pod_subnets()).map(|range| range.to_string()),
-        other_range(spec.network.service_subnet, networking.service_subnets()).map(|range| range.to_string()),
+        other_range(&spec.network.pod_subnet, networking.pod_subnets()).map(|range| range.to_string()),
+        other_range(&spec.network.service_subnet, networking.service_subnets()).map(|range| range.to_string()),
     ];
     findings.about(Kind::ClusterConfiguration);
     for ((deep, short), value) in TWINS.into_iter().zip(differing) {
@@ -161,14 +168,14 @@ fn contradictions(full: &FullSpec, findings: &mut Findings) {
 }
 
 /// Fields that differ from node to node, or that only make sense for a command typed on one host.
-fn decided_by_careen(FullSpec { init, join, cluster, provider, .. }: &FullSpec, findings: &mut Findings) {
+fn decided_by_careen(FullSpec { init, join, cluster, provider, file, .. }: &FullSpec, findings: &mut Findings) {
     use Kind::{ClusterConfiguration as Cluster, InitConfiguration as Init, JoinConfiguration as Join};
     const NAMES: &str = "nodes are named after their group";
     const PATCHES: &str = "list the patches in spec.patches";
     const DRY_RUN: &str = "`careen spec --full` shows what would be made";
     const ADDRESS: &str = "careen gives each node its address; spec.provider says where the API is reached";
     let endpoint = &init.local_api_endpoint;
-    let shared_endpoint = provider.control_plane_endpoint();
+    let shared_endpoint = provider.control_plane_endpoint(file);
     let fields = [
         (Cluster, "controlPlaneEndpoint", cluster.control_plane_endpoint != shared_endpoint, ADDRESS),
         (Init, "nodeRegistration.name", !init.node_registration.name.is_empty(), NAMES),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ClusterFile, JoinMethod, POD_SUBNET, Resolved, SERVICE_SUBNET};
+use super::{ClusterFile, JoinMethod, Resolved};
 use crate::check::Kind::{self, ClusterConfiguration as Cluster, KubeletConfiguration as Kubelet};
 
 /// The field that implies a row. `None` if, in this file, it does not.
@@ -31,8 +31,8 @@ pub(super) fn values(file: &ClusterFile, resolved: &Resolved) -> Vec<Row> {
         (Cluster, "networking/podSubnet", json!(spec.network.pod_subnet), Some("network.podSubnet"), "the same range"),
         (Cluster, "networking/serviceSubnet", json!(spec.network.service_subnet), Some("network.serviceSubnet"), "the same range"),
         (Cluster, "kubernetesVersion", json!(resolved.kubernetes_version), provider, "the Kubernetes that was fetched"),
-        (Cluster, "networking/podSubnet", json!(POD_SUBNET), provider, "a /24 for each node"),
-        (Cluster, "networking/serviceSubnet", json!(SERVICE_SUBNET), provider, "the same range as in kind"),
+        (Cluster, "networking/podSubnet", json!(file.default_pod_subnets()), provider, "a /24 for each node"),
+        (Cluster, "networking/serviceSubnet", json!(file.default_service_subnets()), provider, "the same range as in kind"),
         (Cluster, "encryptionAlgorithm", json!("ECDSA-P256"), provider, "these keys are quick to make"),
         (Cluster, "etcd/local/imageTag", json!(resolved.etcd_tag), provider.filter(|_| has_own_etcd(file)), "the etcd that was fetched"),
         (Cluster, "featureGates/RootlessControlPlane", json!(true), Some("kind: Cluster"), "each component runs as its own user"),

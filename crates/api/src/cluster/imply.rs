@@ -92,7 +92,7 @@ fn insert(document: &mut Value, steps: &[&str], value: Value) -> Option<Vec<Stri
 
 pub(super) fn patches(file: &ClusterFile, used: &mut Vec<Implied>) -> Vec<Patch> {
     let mut patches = Vec::new();
-    for (patch, reason) in file.spec.provider.implied_patches() {
+    for (patch, reason) in file.spec.provider.implied_patches(file) {
         if !file.spec.patches.contains(&patch) {
             let path = vec!["spec".into(), "patches".into(), patches.len().to_string()];
             used.push(Implied { kind: Kind::Cluster, path, by: file.spec.provider.field(), reason });

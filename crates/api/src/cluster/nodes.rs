@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::spec::DEFAULT_GROUP;
-use super::{ClusterSpec, WorkerGroup};
+use super::{ClusterSpec, NodeSize, Resources, WorkerGroup};
 use crate::kubeadm::{Arg, InitConfiguration, JoinConfiguration, Taint};
 
 /// The node network is a /24, which also holds the gateway.
@@ -20,6 +20,8 @@ pub struct NodeSpec {
     pub taints: Vec<Taint>,
     /// This node's own, to go after those of the init or join configuration.
     pub kubelet_extra_args: Vec<Arg>,
+    #[serde(default, skip_serializing_if = "crate::is_unset")]
+    pub size: NodeSize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,14 +46,22 @@ impl WorkerGroup {
     }
 }
 
+type Group<'a> = (&'a BTreeMap<String, String>, &'a Vec<Taint>, &'a Resources);
+
 /// Each node's name and what its group gives it, control planes first. A count that is far too high costs nothing.
-fn of_groups(spec: &ClusterSpec) -> impl Iterator<Item = (String, Role, &BTreeMap<String, String>, &Vec<Taint>)> {
+fn of_groups(spec: &ClusterSpec) -> impl Iterator<Item = (String, Role, Group<'_>)> {
     let planes = &spec.control_plane;
-    let planes = (Role::ControlPlane, Role::ControlPlane.name_prefix(), planes.count, &planes.labels, &planes.taints);
-    let workers = spec.workers.iter().map(|g| (Role::Worker, g.name_prefix(), g.count, &g.labels, &g.taints));
-    let nodes = std::iter::once(planes).chain(workers).flat_map(|(role, prefix, count, labels, taints)| {
+    let planes = (
+        Role::ControlPlane,
+        Role::ControlPlane.name_prefix(),
+        planes.count,
+        (&planes.labels, &planes.taints, &planes.resources),
+    );
+    let workers =
+        spec.workers.iter().map(|g| (Role::Worker, g.name_prefix(), g.count, (&g.labels, &g.taints, &g.resources)));
+    let nodes = std::iter::once(planes).chain(workers).flat_map(|(role, prefix, count, group)| {
         // A prefix that is cut here is refused anyway.
-        (1..=count).map(move |number| (format!("{prefix:.63}-{number}"), role, labels, taints))
+        (1..=count).map(move |number| (format!("{prefix:.63}-{number}"), role, group))
     });
     nodes.take(MAX_NODES)
 }
@@ -75,15 +85,17 @@ pub(super) fn list(spec: &ClusterSpec, init: &InitConfiguration, join: &JoinConf
             node.labels.extend(own.labels.clone());
             node.taints = own.taints.clone().unwrap_or(node.taints);
             node.kubelet_extra_args = own.kubelet_extra_args.clone();
+            node.size = own.resources.size(node.size);
         }
         node
     };
-    let nodes = of_groups(spec).map(|(name, role, labels, taints)| NodeSpec {
+    let nodes = of_groups(spec).map(|(name, role, (labels, taints, resources))| NodeSpec {
         name,
         role,
         labels: labels.clone(),
         taints: taints.clone(),
         kubelet_extra_args: Vec::new(),
+        size: resources.size(NodeSize::default()),
     });
     nodes.enumerate().map(complete).collect()
 }

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
-use super::Provider;
+use super::{Network, Provider, Resources};
 use crate::kubeadm::{Arg, Taint};
 use crate::patches::Patch;
 use crate::{KubernetesVersion, is_unset};
@@ -44,6 +43,8 @@ pub struct ControlPlane {
     /// None unless given, so pods run on control planes too.
     #[serde(skip_serializing_if = "is_unset")]
     pub taints: Vec<Taint>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub resources: Resources,
 }
 
 /// Nodes named `<name>-1`, `<name>-2` and so on. Those of the group `default` are `worker-1`, `worker-2`.
@@ -58,6 +59,8 @@ pub struct WorkerGroup {
     pub labels: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "is_unset")]
     pub taints: Vec<Taint>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub resources: Resources,
 }
 
 #[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_unset")])]
@@ -71,28 +74,8 @@ pub struct NodeSettings {
     /// In place of the group's.
     pub taints: Option<Vec<Taint>>,
     pub kubelet_extra_args: Vec<Arg>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Network {
-    pub pod_network: PodNetwork,
-    /// 10.244.0.0/16 unless given. Each node takes a /24 of it.
-    #[serde(skip_serializing_if = "is_unset")]
-    #[schemars(with = "Option<String>", extend("format" = "cidr"))]
-    pub pod_subnet: Option<IpNet>,
-    /// 10.96.0.0/16 unless given.
-    #[serde(skip_serializing_if = "is_unset")]
-    #[schemars(with = "Option<String>", extend("format" = "cidr"))]
-    pub service_subnet: Option<IpNet>,
-}
-
-/// `None` is for those who bring a CNI.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum PodNetwork {
-    #[default]
-    Builtin,
-    None,
+    /// Each in place of the group's.
+    pub resources: Resources,
 }
 
 /// How a new node proves that it may join. On AWS it is always Attested.

@@ -6,9 +6,10 @@ use std::path::Component;
 
 use super::nodes::{self, MAX_NODES};
 use super::{ClusterFile, ClusterSpec, LocalSpec, Mount, Protocol, Provider, Registry, Role};
-use crate::check::names::{self, require};
+use crate::check::names;
 use crate::check::{Findings, Kind};
 use crate::kubeadm::validate_node::{args, taints};
+use crate::patches::{containerd, operations};
 use crate::{Problem, Problems};
 
 const LONGEST_NAME: usize = 40;
@@ -33,6 +34,18 @@ pub(super) fn short_fields(ClusterFile { name, spec, .. }: &ClusterFile, finding
             ports(local, &nodes, findings);
             mounts(&local.mounts, &nodes, findings);
             registries(&local.registries, findings);
+            for (index, domain) in local.dns_search.iter().flatten().enumerate() {
+                let name = domain.trim_end_matches('.').to_ascii_lowercase();
+                findings.check(format_args!("{LOCAL}.dnsSearch[{index}]"), names::dns_name(&name));
+            }
+            for (index, patch) in local.containerd_patches.iter().enumerate() {
+                findings
+                    .check(format_args!("{LOCAL}.containerdPatches[{index}]"), containerd::from_toml(patch).map(drop));
+            }
+            for (index, patch) in local.containerd_json_patches.iter().enumerate() {
+                findings
+                    .check(format_args!("{LOCAL}.containerdJsonPatches[{index}]"), operations::parse(patch).map(drop));
+            }
         }
     }
 }
@@ -47,6 +60,7 @@ fn groups(spec: &ClusterSpec, findings: &mut Findings) {
     }
     labels(&planes.labels, "spec.controlPlane", findings);
     taints(&planes.taints, "spec.controlPlane.taints", findings);
+    planes.resources.check(Role::ControlPlane, "spec.controlPlane", findings);
     let mut prefixes = HashMap::from([(Role::ControlPlane.name_prefix(), None)]);
     for (index, group) in spec.workers.iter().enumerate() {
         let (path, prefix) = (format!("spec.workers[{index}]"), group.name_prefix());
@@ -60,6 +74,7 @@ fn groups(spec: &ClusterSpec, findings: &mut Findings) {
             findings.error(format!("{path}.name"), message);
         }
         labels(&group.labels, &path, findings);
+        group.resources.check(Role::Worker, &path, findings);
         taints(&group.taints, &format!("{path}.taints"), findings);
     }
     let workers: u64 = spec.workers.iter().map(|group| u64::from(group.count)).sum();
@@ -91,26 +106,24 @@ fn node_settings(spec: &ClusterSpec, nodes: &BTreeSet<String>, findings: &mut Fi
             findings.error(format!("{path}.name"), format!("{:?} is already listed", node.name));
         }
         labels(&node.labels, &path, findings);
+        let is_control_plane = node.name.rsplit_once('-').is_some_and(|it| it.0 == Role::ControlPlane.name_prefix());
+        node.resources.check(if is_control_plane { Role::ControlPlane } else { Role::Worker }, &path, findings);
         taints(node.taints.as_deref().unwrap_or_default(), &format!("{path}.taints"), findings);
         args(&node.kubelet_extra_args, &format!("{path}.kubeletExtraArgs"), findings);
     }
 }
 
-fn ipv4(address: IpAddr) -> Result<(), String> {
-    require(address.is_ipv4(), || format!("{address} is IPv6, and local clusters are IPv4 only"))
-}
-
 fn ports(local: &LocalSpec, nodes: &BTreeSet<String>, findings: &mut Findings) {
     let api_server = &local.api_server;
-    findings.check(format!("{LOCAL}.apiServer.listenAddress"), ipv4(api_server.listen_address));
     let mut taken =
         HashMap::from([((api_server.port, Protocol::Tcp), vec![(api_server.listen_address, "the API server")])]);
     for (index, port) in local.ports.iter().enumerate() {
         let (path, address) = (format!("{LOCAL}.ports[{index}]"), port.listen_address);
-        findings.check(format!("{path}.listenAddress"), ipv4(address));
         findings.check(format!("{path}.nodeName"), known_node(port.node_name.as_ref(), nodes));
         let users = taken.entry((port.host, port.protocol)).or_default();
-        let collides = |other: &IpAddr| *other == address || other.is_unspecified() || address.is_unspecified();
+        let collides = |other: &IpAddr| {
+            port.host != 0 && (*other == address || other.is_unspecified() || address.is_unspecified())
+        };
         if let Some((_, user)) = users.iter().find(|(other, _)| collides(other)) {
             findings.error(format!("{path}.host"), format!("{} port {} is taken by {user}", port.protocol, port.host));
         }
@@ -142,7 +155,7 @@ fn registries(registries: &[Registry], findings: &mut Findings) {
     let mut seen = HashSet::new();
     for (index, registry) in registries.iter().enumerate() {
         let (path, name) = (format!("{LOCAL}.registries[{index}]"), &registry.name);
-        if names::endpoint(name).is_err() {
+        if name != Registry::ANY && names::endpoint(name).is_err() {
             findings.error(format!("{path}.name"), format!("{name:?} is not a host or host:port, as in an image name"));
         } else if !seen.insert(name) {
             findings.error(format!("{path}.name"), format!("{name:?} is already listed"));

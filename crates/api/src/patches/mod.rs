@@ -1,6 +1,8 @@
 //! kubeadm's patches to static pods, the kubelet's configuration and the add-ons.
 
+pub mod containerd;
 mod directory;
+pub(crate) mod operations;
 mod strategic;
 
 use std::fmt;

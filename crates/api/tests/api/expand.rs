@@ -78,7 +78,7 @@ fn the_users_values_hold_over_implied_ones() {
         "kubernetesVersion: 1.33\nencryptionAlgorithm: RSA-3072\nnetworking: {podSubnet: 10.1.2.3/16}
 scheduler: {extraArgs: [{name: leader-elect, value: true}]}\napiServer: {certSANs: [example.com, localhost]}",
     );
-    assert_eq!((full.kubernetes_version.bare(), full.pod_subnet.to_string()), ("1.33.4".into(), "10.1.0.0/16".into()));
+    assert_eq!((full.kubernetes_version.bare(), full.pod_subnets.to_string()), ("1.33.4".into(), "10.1.0.0/16".into()));
     assert_eq!(full.cluster.encryption_algorithm, EncryptionAlgorithm::Rsa3072);
     assert_eq!(flags(&full.cluster.scheduler.extra_args), ["leader-elect=true", "master=https://10.213.0.1:6443"]);
     assert_eq!(full.cluster.api_server.cert_sans, ["example.com", "localhost", "127.0.0.1"]);

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use careen_components::sha256;
-use careen_core::{Context, Failure, Result};
+use careen_core::{Context, Result};
 use jiff::Timestamp;
 
 use super::survey::{Item, Scope, Survey};

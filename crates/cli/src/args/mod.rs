@@ -297,13 +297,13 @@ pub(crate) enum Image {
         #[arg(long, value_name = "V", value_parser = supported_version, requires = "host_clusters")]
         kubernetes_version: Vec<KubernetesVersion>,
     },
-    /// Load an OCI or `docker save` archive into a cluster's nodes
+    /// Load images from Docker, Podman or archives into a cluster's nodes
     Load {
         /// The cluster's name
         name: String,
-        /// The archive, plain or gzipped; - is standard input
-        #[arg(value_name = "TAR")]
-        archive: PathBuf,
+        /// An image's name, or an OCI or `docker save` archive, plain or gzipped; - is standard input
+        #[arg(value_name = "IMAGE_OR_TAR", required = true)]
+        images: Vec<PathBuf>,
         /// Only this node; may be repeated
         #[arg(long = "node", value_name = "NODE")]
         nodes: Vec<String>,

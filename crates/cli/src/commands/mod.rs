@@ -57,9 +57,10 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
             let text = existing(&cluster.name)?.kubeconfig()?;
             output::data(&output, &careen_api::yaml::from_str::<serde_json::Value>(&text)?, || text)
         }
-        Command::Image(Image::Load { name, archive, nodes }) => {
-            for image in provider(&name)?.load_image(&archive, &nodes, reporter).await? {
-                if image.ends_with(":latest") {
+        Command::Image(Image::Load { name, images, nodes }) => {
+            for source in images {
+                let loaded = provider(&name)?.load_image(&source, &nodes, reporter).await?;
+                for image in loaded.iter().filter(|image| image.ends_with(":latest")) {
                     reporter
                         .note(format!("Pods pull {image} again unless their imagePullPolicy is IfNotPresent or Never"));
                 }

@@ -15,6 +15,7 @@ pub(crate) const BUSYBOX: &str = "docker.io/library/busybox:lab";
 const PRIVATE_HOST: &str = r#"
     ip link set lo up
     ip address add 192.0.2.10/32 dev lo
+    ip address add 2001:db8::10/128 dev lo
     mount --bind resolv.conf /etc/resolv.conf
     touch ready
     exec sleep 3600"#;
@@ -172,7 +173,30 @@ impl Sandbox {
     }
 
     pub(crate) fn fetch(&self, port: u16) -> Result<String, String> {
-        attempt(self.command("curl").args(["-sSf", "--max-time", "2", &format!("http://127.0.0.1:{port}/")]))
+        self.curl(&format!("127.0.0.1:{port}"))
+    }
+
+    pub(crate) fn curl(&self, arguments: &str) -> Result<String, String> {
+        attempt(self.command("curl").args(["-sSf", "--max-time", "2"]).args(arguments.split(' ')))
+    }
+
+    pub(crate) fn in_pod(&self, pod: &str, script: &str) -> Result<String, String> {
+        attempt(self.kubectl_command(&format!("exec {pod} -- sh -ec")).arg(script))
+    }
+
+    /// A Service of type LoadBalancer for port 80 of the pod of the same name, with `changes` merged into its spec.
+    pub(crate) fn load_balancer(&self, name: &str, changes: Value) {
+        let mut spec = json!({"type": "LoadBalancer", "selector": {"app": name}, "ports": [{"port": 80}]});
+        json_patch::merge(&mut spec, &changes);
+        self.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec}));
+    }
+
+    pub(crate) fn addresses_of(&self, service: &str) -> String {
+        self.kubectl(&format!("get service {service} -o jsonpath={{.status.loadBalancer.ingress[*].ip}}"))
+    }
+
+    pub(crate) fn await_addresses(&self, service: &str) -> String {
+        eventually(service, || Some(self.addresses_of(service)).filter(|it| !it.is_empty()).ok_or("no address".into()))
     }
 }
 

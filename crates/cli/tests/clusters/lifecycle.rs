@@ -116,7 +116,7 @@ fn data_survives_stop_a_new_mount_and_the_death_of_every_process() {
     sandbox.write("late/file", "mounted");
     let mounts = json!([{"host": "late", "node": "/late", "nodeName": "worker-1"}]);
     sandbox.cluster_file("keep", json!({"workers": [{"count": 1}], "provider": {"local": {"mounts": mounts}}}));
-    assert_eq!(sandbox.careen("up -f cluster.yaml --dry-run"), "restart worker-1 with its new mounts and registries\n");
+    assert_eq!(sandbox.careen("up -f cluster.yaml --dry-run"), "restart worker-1 with its new settings\n");
     sandbox.careen("up -f cluster.yaml");
     assert_eq!(sandbox.on_node("keep", "worker-1", "cat /late/file"), "mounted");
 

@@ -11,8 +11,9 @@ const PUBLISH: &str =
 #[test]
 fn the_operator_installs_the_pod_network_from_git() {
     let sandbox = Sandbox::new();
+    // It does not masquerade, and its range is not the one that the node was given.
     let network = json!({"cniVersion": "1.0.0", "name": "own", "plugins": [{
-        "type": "bridge", "isDefaultGateway": true, "ipMasq": true, "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"},
+        "type": "bridge", "isDefaultGateway": true, "ipam": {"type": "host-local", "subnet": "10.244.77.0/24"},
     }]});
     let labels = json!({"app": "network"});
     let pod = json!({

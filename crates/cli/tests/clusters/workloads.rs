@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::{BUSYBOX, Background, Sandbox, busybox_archive, free_port, web_server};
+use crate::harness::{Background, Sandbox, busybox_archive, free_port, web_server};
 use crate::leftovers::machine_state;
-use crate::support::{attempt, eventually, succeeds};
+use crate::support::{attempt, eventually};
 
 #[test]
 fn three_nodes_run_pods_that_reach_each_other_and_the_host() {
@@ -61,7 +61,10 @@ fn three_nodes_run_pods_that_reach_each_other_and_the_host() {
     assert_eq!(eventually("port-forward", || sandbox.fetch(forwarded)), "one");
     drop(port_forward);
     assert_eq!(eventually("the declared port", || sandbox.fetch(tcp_port)), "one");
-    assert_eq!(eventually("the declared UDP port", || resolve_api_service(udp_port)), [10, 96, 0, 1]);
+    assert_eq!(
+        eventually("the declared UDP port", || resolve_api_service(&format!("127.0.0.1:{udp_port}"))),
+        [10, 96, 0, 1]
+    );
 
     assert_eq!(sandbox.kubectl("exec client -- cat /shared/greeting"), "from the host");
     sandbox.kubectl("exec client -- cp /etc/hostname /shared/reply");
@@ -76,62 +79,14 @@ fn three_nodes_run_pods_that_reach_each_other_and_the_host() {
     assert_eq!(sandbox.read("shared/greeting"), "from the host");
 }
 
-fn resolve_api_service(port: u16) -> Result<Vec<u8>, String> {
+pub(crate) fn resolve_api_service(server: &str) -> Result<Vec<u8>, String> {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     socket.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
     let query = b"\0\x01\x01\0\0\x01\0\0\0\0\0\0\x0akubernetes\x07default\x03svc\x07cluster\x05local\0\0\x01\0\x01";
-    socket.send_to(query, ("127.0.0.1", port)).unwrap();
+    socket.send_to(query, server).unwrap();
     let mut reply = [0; 512];
     let length = socket.recv(&mut reply).map_err(|error| error.to_string())?;
     Ok(reply[length - 4..length].to_vec())
-}
-
-#[test]
-fn a_kind_file_gives_an_ingress_ready_node_with_a_host_port() {
-    let sandbox = Sandbox::new();
-    let port = free_port();
-    let file = format!(
-        "\u{feff}kind: Cluster
-apiVersion: kind.x-k8s.io/v1alpha4
-name: ingress
-nodes:
-- role: control-plane
-  kubeadmConfigPatches:
-  - |
-    kind: InitConfiguration
-    nodeRegistration:
-      kubeletExtraArgs:
-        node-labels: \"ingress-ready=true\"
-  extraPortMappings:
-  - {{containerPort: 80, hostPort: {port}, listenAddress: 127.0.0.1}}
-"
-    );
-    succeeds(&mut sandbox.careen_command("up -f -"), file.replace('\n', "\r\n").as_bytes());
-    sandbox.load_busybox("ingress");
-    let ports = json!({"ports": [{"containerPort": 80, "hostPort": 80}]});
-    sandbox.pod("ingress", &web_server("in"), json!({"nodeSelector": {"ingress-ready": "true"}}), ports);
-    assert_eq!(eventually("the host port", || sandbox.fetch(port)), "in");
-}
-
-#[test]
-fn oci_and_docker_archives_load_from_files_and_standard_input() {
-    let sandbox = Sandbox::new();
-    sandbox.careen("up images");
-    sandbox.write("notes.tar", "not an archive");
-    assert!(sandbox.careen_fails(2, "image load images notes.tar").contains("notes.tar"));
-    succeeds(&mut sandbox.careen_command("image load images -"), &std::fs::read(busybox_archive()).unwrap());
-    sandbox.assert_usable("images", "control-plane-1");
-
-    let ctr = "ctr -n k8s.io images";
-    let export = format!(
-        "{ctr} tag {BUSYBOX} images.example/app:1 >&2; {ctr} export --skip-manifest-json - images.example/app:1 | gzip"
-    );
-    let archive = sandbox.careen_command("exec images control-plane-1 -- sh -ec").arg(export).output().unwrap();
-    sandbox.write("app.tar.gz", archive.stdout);
-    sandbox.on_node("images", "control-plane-1", &format!("{ctr} rm images.example/app:1"));
-    sandbox.careen("image load images app.tar.gz");
-    sandbox.pod("app", "sleep 1000", json!({}), json!({"image": "images.example/app:1", "imagePullPolicy": "Never"}));
-    sandbox.wait_for_pod("app");
 }
 
 #[test]
@@ -147,7 +102,7 @@ fn without_the_built_in_network_a_users_own_cni_makes_the_cluster_usable() {
 
     sandbox.kubectl("wait node/control-plane-1 --for=jsonpath={.spec.podCIDR} --timeout=120s");
     let range = sandbox.kubectl("get node control-plane-1 -o jsonpath={.spec.podCIDR}");
-    let plugin = json!({"type": "bridge", "isDefaultGateway": true, "ipMasq": true, "ipam": {"type": "host-local", "subnet": range}});
+    let plugin = json!({"type": "bridge", "isDefaultGateway": true, "ipam": {"type": "host-local", "subnet": range}});
     let network = json!({"cniVersion": "1.0.0", "name": "own", "plugins": [plugin]});
     // As CNI installers do: a host-network pod writes to the node, over a plugin that is already there.
     let install = format!(
@@ -156,6 +111,12 @@ fn without_the_built_in_network_a_users_own_cni_makes_the_cluster_usable() {
     let spec = json!({"hostNetwork": true, "tolerations": [{"operator": "Exists"}], "volumes": [{"name": "node", "hostPath": {"path": "/"}}]});
     sandbox.pod("cni", &install, spec, json!({"volumeMounts": [{"name": "node", "mountPath": "/node"}]}));
     sandbox.assert_usable("bare", "control-plane-1");
+    sandbox.pod("web", &web_server("own"), json!({}), json!({}));
+    sandbox.load_balancer("web", json!({"allocateLoadBalancerNodePorts": false}));
+    let address = sandbox.await_addresses("web");
+    assert_eq!(eventually("a route to the pod", || sandbox.curl(&address)), "own");
+    sandbox.pod("client", "sleep 1000", json!({}), json!({}));
+    assert_eq!(eventually("a pod", || sandbox.in_pod("client", &format!("wget -T 2 -qO- {address}"))), "own");
     // That write must not have reached the cache, whose files the node shares. This checks every digest.
     sandbox.careen("components fetch");
 }

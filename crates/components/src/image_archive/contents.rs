@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use careen_core::{Context, Failure, Result};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tar::EntryType;
 
 use crate::digest::BUFFER_SIZE;
@@ -15,11 +16,21 @@ use crate::unpack::relative_name;
 pub(super) const OCI_MARKER: &str = "oci-layout";
 pub(super) const OCI_INDEX: &str = "index.json";
 pub(super) const DOCKER_MANIFEST: &str = "manifest.json";
-const LARGEST_JSON: u64 = 4 << 20;
+pub(super) const LARGEST_JSON: u64 = 4 << 20;
+
+/// Where a file's bytes are in the archive.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Extent {
+    pub(super) start: u64,
+    pub(super) length: u64,
+}
 
 #[derive(Default)]
 pub(super) struct Contents {
     names: BTreeSet<PathBuf>,
+    pub(super) files: BTreeMap<PathBuf, Extent>,
+    /// From the archive's top.
+    links: BTreeMap<PathBuf, PathBuf>,
     documents: BTreeMap<PathBuf, Vec<u8>>,
 }
 
@@ -49,6 +60,14 @@ impl Contents {
                 entry.read_to_end(&mut json)?;
                 contents.documents.insert(name.clone(), json);
             }
+            if let Some(target) = entry.link_name()? {
+                let is_relative = entry.header().entry_type().is_symlink();
+                contents
+                    .links
+                    .insert(name.clone(), if is_relative { name.with_file_name(&*target) } else { target.into() });
+            } else if entry.header().entry_type().is_file() {
+                contents.files.insert(name.clone(), Extent { start: entry.raw_file_position(), length: entry.size() });
+            }
             contents.names.insert(name);
         }
         Ok(contents)
@@ -63,6 +82,21 @@ impl Contents {
             return Ok(());
         }
         Err(Failure::new(format!("it is incomplete: {} is missing", name.display())))
+    }
+
+    /// An engine writes a layer once, and links to it where it is repeated.
+    pub(super) fn extent(&self, name: &Path) -> Result<Extent> {
+        const MOST_LINKS: usize = 8;
+        let clean = |path: &Path| {
+            path.components().fold(PathBuf::new(), |path, part| match part {
+                Component::Normal(name) => path.join(name),
+                Component::ParentDir => path.parent().unwrap_or(&path).to_owned(),
+                _ => path,
+            })
+        };
+        let names = std::iter::successors(Some(clean(name)), |name| self.links.get(name).map(|target| clean(target)));
+        let found = names.take(MOST_LINKS).find_map(|name| self.files.get(&name).copied());
+        found.with_context(|| format!("it is incomplete: {} is missing", name.display()))
     }
 
     pub(super) fn parse<T: DeserializeOwned>(&self, name: &str) -> Result<T> {

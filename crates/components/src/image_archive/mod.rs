@@ -1,9 +1,11 @@
 //! Makes a user's image archive fit for a plain `ctr images import`.
 
 mod contents;
+mod layout;
 mod reference;
 
 use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use careen_core::{Context, Failure, Result};
@@ -13,14 +15,16 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use self::contents::{Contents, DOCKER_MANIFEST, OCI_INDEX, OCI_MARKER};
-pub(crate) use self::reference::qualify;
+pub use self::layout::Layout;
+pub use self::reference::qualify;
 use crate::digest::BUFFER_SIZE;
 use crate::gzip;
 use crate::oci::{CONTAINERD_NAME, Descriptor, REFERENCE_NAME};
 
 const HOW_TO_MAKE_ONE: &str = "make one with `docker save NAME:TAG -o FILE` or `podman save NAME:TAG -o FILE`";
 const MAKE_ROOM: &str = "set TMPDIR to a folder with room for the image";
-const OTHER_COMPRESSION: [(&str, &[u8]); 3] = [("zstd", b"\x28\xb5\x2f\xfd"), ("xz", b"\xfd7zXZ\0"), ("bzip2", b"BZh")];
+const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
+const OTHER_COMPRESSION: [(&str, &[u8]); 3] = [("zstd", ZSTD_MAGIC), ("xz", b"\xfd7zXZ\0"), ("bzip2", b"BZh")];
 
 /// An uncompressed archive whose images containerd will store under [`names`](Self::names).
 #[derive(Debug)]
@@ -43,22 +47,26 @@ impl PreparedArchive {
     }
 }
 
-/// Checks that `input` is an OCI layout or the output of `docker save`, plain or gzip, and finds its names.
+/// Checks that `input` is an OCI layout or the output of `docker save`, plain or gzip, and finds its names. It may be
+/// a pipe, and `-` is standard input.
 ///
 /// An image that is named by a tag alone gets the file's stem as its repository.
 pub fn prepare(input: &Path) -> Result<PreparedArchive> {
-    inspect(input).with_context(|| format!("{} is not a usable image archive", input.display()))
+    inspect(input).with_context(|| unusable(input))
+}
+
+fn unusable(input: &Path) -> String {
+    let name = if input == Path::new("-") { "standard input".as_ref() } else { input };
+    format!("{} is not a usable image archive", name.display())
+}
+
+fn bad_input(failure: Failure) -> Failure {
+    failure.blame_input().hint(HOW_TO_MAKE_ONE)
 }
 
 fn inspect(input: &Path) -> Result<PreparedArchive> {
-    let bad_input = |failure: Failure| failure.blame_input().hint(HOW_TO_MAKE_ONE);
-    let mut archive = PreparedArchive { input: std::path::absolute(input)?, copy: None, names: Vec::new() };
-    if is_gzip(input).map_err(bad_input)? {
-        let mut copy = BufWriter::with_capacity(BUFFER_SIZE, temporary_file()?);
-        let copied = io::copy(&mut gzip::decoded(fs_err::File::open(input)?)?, &mut copy).and_then(|_| copy.flush());
-        copied.map_err(decompression_failure)?;
-        archive.copy = Some(copy.into_parts().0);
-    }
+    let mut archive =
+        PreparedArchive { input: std::path::absolute(input)?, copy: seekable_tar(input)?, names: Vec::new() };
     let contents = Contents::read(archive.path()).map_err(bad_input)?;
     let Naming { names, new_index } = Naming::of(&contents, input).map_err(bad_input)?;
     if let Some(index) = new_index {
@@ -71,28 +79,41 @@ fn inspect(input: &Path) -> Result<PreparedArchive> {
     Ok(archive)
 }
 
-fn temporary_file() -> Result<NamedTempFile> {
+pub fn temporary_file() -> Result<NamedTempFile> {
     let file = tempfile::Builder::new().prefix("careen-image-").suffix(".tar").tempfile();
     file.map_err(|error| Failure::from(error).hint(MAKE_ROOM))
 }
 
 fn decompression_failure(error: io::Error) -> Failure {
     let is_disk_fault = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-    let failure = Failure::from(error).within("could not decompress it");
+    let failure = Failure::from(error).within("could not read or decompress it");
     if is_disk_fault { failure.hint(MAKE_ROOM) } else { failure.blame_input().hint(HOW_TO_MAKE_ONE) }
 }
 
-fn is_gzip(input: &Path) -> Result<bool> {
-    // Checked before opening, because a pipe could block, and cannot be read twice.
-    if !fs_err::metadata(input)?.is_file() {
-        return Err(Failure::new("it is not a regular file"));
+/// A plain copy of an archive that is compressed, or that can be read only once.
+fn seekable_tar(input: &Path) -> Result<Option<NamedTempFile>> {
+    let path = if input == Path::new("-") { "/dev/stdin".as_ref() } else { input };
+    let kind = fs_err::metadata(path).map_err(|error| bad_input(error.into()))?.file_type();
+    if kind.is_dir() || kind.is_char_device() {
+        return Err(bad_input(Failure::new("it is neither a file nor a pipe")));
     }
+    let mut source: Box<dyn Read> =
+        if path == input { Box::new(fs_err::File::open(input)?) } else { Box::new(io::stdin()) };
     let mut start = Vec::new();
-    fs_err::File::open(input)?.take(8).read_to_end(&mut start)?;
+    (&mut source).take(8).read_to_end(&mut start)?;
     if let Some((format, _)) = OTHER_COMPRESSION.iter().find(|(_, magic)| start.starts_with(magic)) {
-        return Err(Failure::new(format!("it is compressed with {format}")).hint("decompress it, or use gzip"));
+        return Err(bad_input(
+            Failure::new(format!("it is compressed with {format}")).hint("decompress it, or use gzip"),
+        ));
     }
-    Ok(start.starts_with(gzip::MAGIC))
+    // A descriptor's path means another file to the process that loads it.
+    if kind.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc") && !start.starts_with(gzip::MAGIC) {
+        return Ok(None);
+    }
+    let mut copy = BufWriter::with_capacity(BUFFER_SIZE, temporary_file()?);
+    let copied = io::copy(&mut gzip::decoded(start.chain(source))?, &mut copy).and_then(|_| copy.flush());
+    copied.map_err(decompression_failure)?;
+    Ok(Some(copy.into_parts().0))
 }
 
 struct Naming {
@@ -163,6 +184,11 @@ impl Naming {
 }
 
 fn name_after_file(input: &Path, tag: &str) -> Result<String> {
+    if input == Path::new("-") || input.starts_with("/dev/fd") || input.starts_with("/proc") {
+        let problem =
+            format!("it names its image only by the tag {tag:?}, and a pipe has no name to give the repository");
+        return Err(Failure::new(problem).hint("save it to a file that is named after the image, as in app.tar"));
+    }
     let file_name = input.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let stem = match file_name.strip_suffix(".tar.gz") {
         Some(stem) => stem.into(),

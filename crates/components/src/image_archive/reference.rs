@@ -7,7 +7,7 @@ use crate::digest;
 const DEFAULT_REGISTRY: &str = "docker.io";
 
 /// Adds the registry, namespace and tag that a short name implies: `app` is `docker.io/library/app:latest`.
-pub(crate) fn qualify(reference: &str) -> Result<String> {
+pub fn qualify(reference: &str) -> Result<String> {
     let (named, digest) = reference.split_once('@').map_or((reference, None), |(named, digest)| (named, Some(digest)));
     let (name, tag) = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((named, "latest"));
     let (registry, path) = match name.split_once('/') {

@@ -108,6 +108,6 @@ fn anything_else_is_refused_with_the_cause() {
     }
     assert_refused(Input::new("my app.tar", &oci).prepare(), "the file's name must give the repository");
     let folder = tempfile::tempdir().unwrap();
-    assert_refused(prepare(folder.path()), "not a regular file");
+    assert_refused(prepare(folder.path()), "neither a file nor a pipe");
     assert_refused(prepare(&folder.path().join("absent.tar")), "No such file");
 }

@@ -43,7 +43,7 @@ fn main_container<'a>(objects: &'a mut [Value], design: &Design) -> Result<&'a m
 }
 
 fn controller(design: &Design, found: &Found) -> Result<Vec<Value>> {
-    let routes = ["--allocate-node-cidrs".into(), format!("--cluster-cidr={}", design.spec.pod_subnet)];
+    let routes = ["--allocate-node-cidrs".into(), format!("--cluster-cidr={}", design.spec.pod_subnets)];
     let options = CloudManifests {
         image: OWN_IMAGE.into(),
         api_server: format!("{}:{API_PORT}", found.address(Part::Balancer)),

@@ -77,12 +77,14 @@ impl Site {
             return Ok(());
         };
         let (ec2, tag, pods) =
-            (self.aws.ec2(), self.id.kubernetes_tag(), Goal::new(file.clone(), Resolved::default())?.spec.pod_subnet);
+            (self.aws.ec2(), self.id.kubernetes_tag(), Goal::new(file.clone(), Resolved::default())?.spec.pod_subnets);
         let tables = observe::tables_of(&self.aws, id, &vpc.subnets).await?;
         for table in tables.iter().filter(|table| table.tags().iter().any(|it| it.key() == Some(&tag))) {
             let id = table.route_table_id().unwrap_or_default();
             let dead = table.routes().iter().filter(|route| route.state().is_some_and(|it| it.as_str() == "blackhole"));
-            let is_ours = |range: &&str| range.parse::<ipnet::Ipv4Net>().is_ok_and(|range| pods.contains(&range));
+            let is_ours = |range: &&str| {
+                range.parse::<ipnet::IpNet>().is_ok_and(|range| pods.iter().any(|it| it.contains(&range)))
+            };
             for range in dead.filter_map(|route| route.destination_cidr_block()).filter(is_ours) {
                 if_there(call!(ec2.delete_route().route_table_id(id).destination_cidr_block(range)))?;
             }

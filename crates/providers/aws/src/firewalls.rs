@@ -43,7 +43,7 @@ impl Source {
 /// Nothing reaches an instance from outside, but for the load balancers, and only control planes reach etcd.
 fn wanted(design: &Design) -> [(Part, Vec<(Source, Ports)>); 3] {
     let (workers, planes) = (Source::Group(Part::NodeFirewall), Source::Group(Part::ControlPlaneFirewall));
-    let pods = Source::Range(design.spec.pod_subnet.to_string());
+    let pods = Source::Range(design.spec.pod_subnets.to_string());
     let clients = design.aws.api.allow_from.iter().flatten().filter_map(|range| range.parse::<ipnet::Ipv4Net>().ok());
     let mut to_api: Vec<_> = clients.map(|range| Source::Range(range.trunc().to_string())).collect();
     if design.aws.api.internal {

@@ -144,7 +144,7 @@ impl Launcher<'_> {
             kubernetes_version: Some(spec.kubernetes_version.clone()),
             patches: spec.patches.clone(),
             images: images.map(|asset| asset.path().into()).collect(),
-            routed_pod_subnet: design.routes_pods().then_some(spec.pod_subnet.into()),
+            routed_pod_subnet: spec.pod_subnets.first().copied().filter(|_| design.routes_pods()),
             ..AgentConfiguration::default()
         };
         let mut attestation = Attestation { aws: Some(AwsAttestation::default()), ..Attestation::default() };

@@ -154,10 +154,11 @@ impl Fleet<'_> {
                 labels: [].into(),
                 taints: Vec::from_iter(is_tainted.then(|| taint.clone())),
                 kubelet_extra_args: Vec::new(),
+                size: Default::default(),
             };
             let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
             if taints.any(|own| own.key == taint.key) != is_wanted {
-                nodes::configure(self.client, Some(&with(!is_wanted)), &with(is_wanted), None, self.timeout).await?;
+                nodes::configure(self.client, Some(&with(!is_wanted)), &with(is_wanted), &[], self.timeout).await?;
             }
         }
         Ok(())

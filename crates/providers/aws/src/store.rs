@@ -65,7 +65,7 @@ impl Store {
                 Some(value["format"].as_u64().context("it has no format")?),
                 FORMAT,
             )?;
-            Ok(serde_json::from_value(value)?)
+            Result::<_>::Ok(serde_json::from_value(value)?)
         };
         Ok(Some((parse().with_context(|| format!("could not use {}", self.place.url(name)))?, version)))
     }

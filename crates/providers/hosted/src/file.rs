@@ -10,11 +10,23 @@ use super::pod::{API_PORT, CHANNEL_PORT, READY_PORT};
 /// Refuses a file that names files of its host, since those of a privileged pod include its node's devices.
 pub(crate) fn check(file: &ClusterFile) -> Result<()> {
     // Exhaustive, so that a new field has to be judged here.
-    let LocalSpec { ports, mounts, images, registries, api_server: _ } =
-        file.spec.provider.local().context("only a local cluster can run in a pod")?;
+    let LocalSpec {
+        ports,
+        mounts,
+        images,
+        registries,
+        api_server: _,
+        load_balancer: _,
+        dns_search: _,
+        containerd_patches,
+        containerd_json_patches,
+    } = file.spec.provider.local().context("only a local cluster can run in a pod")?;
     let paths = [
         ("mounts", !mounts.is_empty()),
         ("images", !images.is_empty()),
+        // They can name any file, and any program to run.
+        ("containerdPatches", !containerd_patches.is_empty()),
+        ("containerdJsonPatches", !containerd_json_patches.is_empty()),
         ("registries[].caFile", registries.iter().any(|registry| registry.ca_file.is_some())),
         ("registries[].passwordFile", registries.iter().any(|registry| registry.password_file.is_some())),
     ];

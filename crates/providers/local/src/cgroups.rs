@@ -83,6 +83,25 @@ impl Cgroup {
         Ok(())
     }
 
+    /// Whole processors, because on v1 a share of their time would forbid pods any higher limit.
+    pub(crate) fn limit(&self, processors: Option<&str>, bytes: Option<u64>) -> Result<()> {
+        let file = |name| self.hierarchies.iter().map(|hierarchy| hierarchy.path.join(name)).find(|file| file.exists());
+        let missing = |controller| format!("a node with a size needs the {controller} cgroup controller");
+        if let Some(list) = processors {
+            fs_err::write(file("cpuset.cpus").with_context(|| missing("cpuset"))?, list)?;
+        }
+        if let Some(bytes) = bytes.map(|bytes| bytes.to_string()) {
+            fs_err::write(
+                file("memory.max").or(file("memory.limit_in_bytes")).with_context(|| missing("memory"))?,
+                &bytes,
+            )?;
+            for (name, value) in [("memory.swap.max", "0"), ("memory.memsw.limit_in_bytes", &bytes)] {
+                file(name).map_or(Ok(()), |file| fs_err::write(file, value))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Moves this process in.
     pub(crate) fn join(&self) -> Result<()> {
         Ok(self.hierarchies.iter().try_for_each(|hierarchy| fs_err::write(hierarchy.path.join("cgroup.procs"), "0"))?)

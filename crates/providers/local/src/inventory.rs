@@ -1,14 +1,14 @@
 //! What the local provider remembers about a cluster's machines.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use careen_api::cluster::{GATEWAY, LocalSpec, Mount, Registry};
+use careen_api::cluster::{FullSpec, GATEWAY, GATEWAY_V6, Mount, NodeSize, Port, Registry, node_share};
 use careen_cluster::{ClusterFolder, Machine, MachineState};
 use careen_core::{Failure, Result};
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::paths::Paths;
@@ -21,6 +21,9 @@ const FILE: &str = "local.json";
 pub(crate) struct Inventory {
     /// The host's port for the API server, kept across restarts while it is free.
     pub(crate) api_port: u16,
+    /// The declared ports that leave their number to careen, as they were last opened.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) picked_ports: Vec<Port>,
     pub(crate) pause_image: String,
     pub(crate) machines: BTreeMap<String, MachineEntry>,
 }
@@ -57,7 +60,7 @@ impl Inventory {
 }
 
 /// The cluster's machines. Without a spec, none counts as outdated. This needs no privileges.
-pub(crate) fn machines(folder: &ClusterFolder, spec: Option<&LocalSpec>) -> Result<Vec<Machine>> {
+pub(crate) fn machines(folder: &ClusterFolder, spec: Option<&FullSpec>) -> Result<Vec<Machine>> {
     let paths = Paths::new(folder.path());
     // Nodes outlive a killed daemon by a moment, but they are cut off and doomed.
     let daemon_runs = process_lock::holder(&paths.daemon_lock())?.is_some();
@@ -93,7 +96,7 @@ pub(crate) fn running_nodes(folder: &ClusterFolder, wanted: &[String]) -> Result
 
 /// A machine's place on the cluster's network. All of its addresses follow from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Slot(u8);
+pub(crate) struct Slot(pub(crate) u8);
 
 impl Slot {
     /// Beyond the 250 that nodes can take.
@@ -101,6 +104,19 @@ impl Slot {
 
     pub(crate) fn address(self) -> Ipv4Addr {
         Ipv4Addr::from(u32::from(GATEWAY) + 1 + u32::from(self.0))
+    }
+
+    pub(crate) fn address_in(self, is_ipv6: bool) -> IpAddr {
+        if is_ipv6 {
+            Ipv6Addr::from_bits(GATEWAY_V6.to_bits() + 1 + u128::from(self.0)).into()
+        } else {
+            self.address().into()
+        }
+    }
+
+    /// Those that its Node has, the primary first.
+    pub(crate) fn node_addresses(self, spec: &FullSpec) -> Vec<IpAddr> {
+        spec.service_subnets.iter().map(|range| self.address_in(range.addr().is_ipv6())).collect()
     }
 
     /// Fixed, so that neighbours' ARP caches stay true when a node restarts.
@@ -112,28 +128,37 @@ impl Slot {
         format!("port{}", self.0)
     }
 
-    pub(crate) fn pod_range(self, pod_subnet: Ipv4Net) -> Option<Ipv4Net> {
-        pod_subnet.subnets(24).ok()?.nth(self.0.into())
+    pub(crate) fn pod_range(self, pod_subnet: IpNet) -> Option<IpNet> {
+        pod_subnet.subnets(node_share(pod_subnet)).ok()?.nth(self.0.into())
     }
 }
 
 /// The part of the spec that a machine takes in only when it boots.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct BootSettings {
     pub(crate) mounts: Vec<Mount>,
     pub(crate) registries: Vec<Registry>,
     registry_files: Vec<FileVersion>,
+    pub(crate) size: NodeSize,
+    pub(crate) dns_search: Option<Vec<String>>,
+    pub(crate) containerd_patches: Vec<String>,
+    pub(crate) containerd_json_patches: Vec<String>,
 }
 
 impl BootSettings {
-    pub(crate) fn new(spec: &LocalSpec, node: &str) -> Self {
-        let applies = |mount: &&Mount| mount.node_name.as_deref().is_none_or(|name| name == node);
-        let files = spec.registries.iter().flat_map(|registry| registry.ca_file.iter().chain(&registry.password_file));
+    pub(crate) fn new(spec: &FullSpec, node: &str) -> Self {
+        let local = spec.provider.local().cloned().unwrap_or_default();
+        let applies = |mount: &Mount| mount.node_name.as_deref().is_none_or(|name| name == node);
+        let files = local.registries.iter().flat_map(|registry| registry.ca_file.iter().chain(&registry.password_file));
         Self {
-            mounts: spec.mounts.iter().filter(applies).cloned().collect(),
-            registries: spec.registries.clone(),
             registry_files: files.map(|file| FileVersion::of(file)).collect(),
+            mounts: local.mounts.into_iter().filter(applies).collect(),
+            registries: local.registries,
+            size: spec.nodes.iter().find(|it| it.name == node).map(|it| it.size).unwrap_or_default(),
+            dns_search: local.dns_search,
+            containerd_patches: local.containerd_patches,
+            containerd_json_patches: local.containerd_json_patches,
         }
     }
 }
@@ -162,6 +187,8 @@ mod tests {
         assert_eq!(Slot(2).address(), Ipv4Addr::new(10, 213, 0, 4));
         assert_eq!(Slot::SPARE.address(), Ipv4Addr::new(10, 213, 0, 254));
         assert_eq!(Slot(2).pod_range("10.244.0.0/16".parse().unwrap()), "10.244.2.0/24".parse().ok());
+        assert_eq!(Slot(2).address_in(true).to_string(), "fd00:10:213::4");
+        assert_eq!(Slot(2).pod_range("fd00:10:244::/56".parse().unwrap()), "fd00:10:244:2::/64".parse().ok());
         assert_eq!(Slot(2).pod_range("10.244.0.0/23".parse().unwrap()), None);
     }
 

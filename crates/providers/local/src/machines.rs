@@ -1,11 +1,11 @@
 //! [`Machines`] that are namespaces. All of it runs as root.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use careen_api::agent::Attestation;
-use careen_api::cluster::{FullSpec, LocalSpec, NodeSpec, PodNetwork, Role};
+use careen_api::cluster::{FullSpec, LocalSpec, NodeSize, NodeSpec, PodNetwork, Role};
 use careen_cluster::{ClusterFolder, Machine, Machines, Origin};
 use careen_components::ComponentSet;
 use careen_core::files::if_found;
@@ -14,22 +14,24 @@ use careen_kubeadm::certs;
 use careen_kubeadm::containerd::HOSTS_FOLDER;
 use careen_kubeadm::crashes::{quote, tail};
 use futures::future::try_join_all;
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
-use crate::daemon::{self, Boot, Daemon, Listeners, PortForward};
+use crate::daemon::{self, Boot, Daemon};
 use crate::images::Archive;
 use crate::inventory::{self, BootSettings, Inventory, MachineEntry, Slot};
 use crate::node::proxy::Proxy;
-use crate::node::{self, CAREEN_ON_NODE, NodeSetup, containerd, disk, loop_devices};
+use crate::node::size::Limits;
+use crate::node::{self, CAREEN_ON_NODE, NodeSetup, containerd, disk, loop_devices, serving_certificate};
 use crate::paths::Paths;
 use crate::system::remove_tree;
-use crate::{images, process_lock, records, snapshot, template};
+use crate::{images, ports, process_lock, records, registry_hosting, snapshot, template};
 
 /// The machine that unpacks the system's images. Every real node's name ends in a number.
 const UNPACKER: &str = "unpacker";
 const BOOT_LIMIT: Duration = Duration::from_secs(120);
+const ANNOUNCEMENT_LIMIT: Duration = Duration::from_secs(60);
 const HALT_LIMIT: Duration = Duration::from_secs(20);
 
 /// What the provider needs from the user's side, since sudo passes no environment on.
@@ -58,21 +60,12 @@ impl<'a> LocalMachines<'a> {
         Ok(Self { folder, paths: Paths::new(folder.path()), daemon: Daemon::of(folder), spec, local, supplies })
     }
 
-    /// Returns the API server's address on the host.
-    async fn listen(&self) -> Result<SocketAddr> {
-        let (local, first) = (self.local, self.spec.nodes.first().context("the cluster has no node")?);
-        let api_may_move = local.api_server.port == 0;
-        let port = if api_may_move { Inventory::load(self.folder)?.api_port } else { local.api_server.port };
-        let ports = local.ports.iter().map(|port| PortForward {
-            protocol: port.protocol,
-            host: SocketAddr::new(port.listen_address, port.host),
-            node: port.node_name.clone().unwrap_or_else(|| first.name.clone()),
-            node_port: port.node,
-        });
-        let api = SocketAddr::new(local.api_server.listen_address, port);
-        let api = self.daemon.listen(Listeners { api, api_may_move, ports: ports.collect() }).await?;
-        Inventory::update(self.folder, |inventory| inventory.api_port = api.port())?;
-        Ok(api)
+    fn first_node(&self) -> Result<&str> {
+        Ok(&self.spec.nodes.first().context("the cluster has no node")?.name)
+    }
+
+    fn slot(&self, machine: &str) -> Result<Slot> {
+        Ok(Inventory::load(self.folder)?.machines.get(machine).context("the machine has not booted")?.slot)
     }
 
     /// Has a machine with an empty containerd import the images, and keeps its store.
@@ -80,7 +73,7 @@ impl<'a> LocalMachines<'a> {
         // An interrupted roll may have left it.
         self.halt(UNPACKER).await?;
         remove_tree(&self.paths.disk(UNPACKER))?;
-        disk::create(&self.paths, UNPACKER, Slot::SPARE.address(), None)?;
+        disk::create(&self.paths, UNPACKER, Slot::SPARE.address().into(), None)?;
         self.power_on(UNPACKER, Slot::SPARE, &BootSettings::default(), None).await?;
         let import = async |image: &careen_components::Image| {
             images::import(&self.paths, UNPACKER, &image.archive)
@@ -98,28 +91,31 @@ impl<'a> LocalMachines<'a> {
     }
 
     fn renew_certificates(&self, node: &str, reporter: &Reporter) -> Result<()> {
-        let first = self.spec.nodes.first().context("the cluster has no node")?;
         let root = |node| self.paths.on_node(node, "/");
-        certs::reissue(&self.spec.cluster, &root(node), &root(&first.name), reporter)?;
-        disk::renew_serving_certificate(&self.paths, node)
+        certs::reissue(&self.spec.cluster, &root(node), &root(self.first_node()?), reporter)
+    }
+
+    fn certify_kubelet(&self, node: &str) -> Result<()> {
+        let keys = self.paths.on_node(self.first_node()?, &self.spec.cluster.certificates_dir);
+        serving_certificate::ensure(&self.paths, node, &self.slot(node)?.node_addresses(self.spec), &keys)
+            .with_context(|| format!("could not make the serving certificate of {node}"))
     }
 
     /// Returns once the machine's containerd serves.
     async fn power_on(&self, name: &str, slot: Slot, settings: &BootSettings, api_port: Option<u16>) -> Result<()> {
         let offline = self.daemon.is_offline().await?;
-        disk::set_resolver(
-            &self.paths,
-            name,
-            (!offline).then_some(daemon::RESOLVER),
-            &self.spec.cluster.networking.dns_domain,
-        )?;
-        let pod_range = self.pod_range(name);
-        pod_range.map_or(Ok(()), |range| disk::set_pod_network(&self.paths, name, range))?;
+        // The gateway knows no name while offline, so that lookups fail rather than hang. In IPv6 it passes them on.
+        let gateway = self.spec.service_subnets.gateway();
+        let resolver = if offline || gateway.is_ipv6() { gateway } else { daemon::RESOLVER.into() };
+        let search = settings.dns_search.as_deref().or(offline.then_some(&[]));
+        disk::set_resolver(&self.paths, name, resolver, search, &self.spec.cluster.networking.dns_domain)?;
+        let pod_ranges = self.pod_ranges(name);
+        if !pod_ranges.is_empty() {
+            disk::set_pod_network(&self.paths, name, &pod_ranges)?;
+        }
         let pause_image = Inventory::load(self.folder)?.pause_image;
         for (path, content) in
-            containerd::files(template::containerd(&self.paths)?, &pause_image, &settings.registries, |path| {
-                fs_err::read(path)
-            })?
+            containerd::files(template::containerd(&self.paths)?, &pause_image, settings, |path| fs_err::read(path))?
         {
             disk::write(&self.paths, name, path, &content, 0o600)?;
         }
@@ -127,8 +123,16 @@ impl<'a> LocalMachines<'a> {
         let proxy = if offline { &Proxy::default() } else { &self.supplies.proxy };
         let shared_loopback = containerd::loopback_endpoints(&settings.registries, proxy);
         let proxy_environment = proxy.environment(self.spec);
-        let setup = NodeSetup { name: name.to_owned(), mounts: settings.mounts.clone(), proxy_environment };
-        self.daemon.boot(Boot { setup, slot, pod_range, api_port, shared_loopback }).await?;
+        let limits = Limits::new(settings.size, slot)?;
+        let setup = NodeSetup { name: name.to_owned(), mounts: settings.mounts.clone(), limits, proxy_environment };
+        let mut boot = Boot { setup, slot, pod_range: None, pod_range_v6: None, api_port, shared_loopback };
+        for range in pod_ranges {
+            match range {
+                IpNet::V4(range) => boot.pod_range = Some(range),
+                IpNet::V6(range) => boot.pod_range_v6 = Some(range),
+            }
+        }
+        self.daemon.boot(boot).await?;
         Wait::new(format!("containerd on {name}"), BOOT_LIMIT).poll(async || self.check_containerd(name).await).await
     }
 
@@ -154,7 +158,7 @@ impl<'a> LocalMachines<'a> {
 
 impl Machines for LocalMachines<'_> {
     fn list(&self) -> Result<Vec<Machine>> {
-        inventory::machines(self.folder, Some(self.local))
+        inventory::machines(self.folder, Some(self.spec))
     }
 
     async fn prepare(&self, reporter: &Reporter) -> Result<String> {
@@ -170,11 +174,17 @@ impl Machines for LocalMachines<'_> {
         if !self.daemon.serves().await? {
             Daemon::end(self.folder).await?;
             template::install_careen(&self.paths)?;
-            Daemon::start(self.folder, self.spec.service_subnet, self.supplies.offline).await?;
+            Daemon::start(self.folder, self.spec, self.supplies.offline).await?;
         } else if self.supplies.offline && !self.daemon.is_offline().await? {
             reporter.warn("this cluster was started with egress, and keeps it until `careen stop` and `careen start`");
         }
-        let mut api = self.listen().await?;
+        // Only a daemon of an earlier careen refuses this, and that one would boot a node without its size.
+        match self.daemon.set_load_balancer(self.spec.provider.has_builtin_load_balancer()).await {
+            Err(failure) if self.spec.nodes.iter().any(|node| node.size != NodeSize::default()) => return Err(failure),
+            Err(_) => reporter.warn("an earlier careen started this cluster: it has no load balancers and ignores network policies until `careen stop` and `careen start`"),
+            Ok(()) => {}
+        }
+        let mut api = ports::listen(self.folder, self.local, self.first_node()?).await?;
         step.finish();
 
         if let Some(components) = components {
@@ -199,34 +209,47 @@ impl Machines for LocalMachines<'_> {
 
     async fn boot(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
         let step = reporter.start("boot", format!("Booting {}", node.name));
-        let settings = BootSettings::new(self.local, &node.name);
+        let settings = BootSettings::new(self.spec, &node.name);
         let (slot, before) = Inventory::update(self.folder, |inventory| {
             let fresh =
                 MachineEntry { slot: inventory.free_slot(), booted_with: BootSettings::default(), images: Vec::new() };
             let entry = inventory.machines.entry(node.name.clone()).or_insert(fresh);
             (entry.slot, std::mem::replace(&mut entry.booted_with, settings.clone()))
         })?;
-        if self.paths.disk(&node.name).exists() {
+        let is_new = !self.paths.disk(&node.name).exists();
+        if !is_new {
             self.renew_certificates(&node.name, &step)
                 .with_context(|| format!("could not renew the certificates of {}", node.name))?;
         } else {
-            disk::create(&self.paths, &node.name, slot.address(), Some(&self.paths.image_store()))?;
+            disk::create(
+                &self.paths,
+                &node.name,
+                slot.address_in(self.spec.service_subnets.is_ipv6_first()),
+                Some(&self.paths.image_store()),
+            )?;
         }
+        self.certify_kubelet(&node.name)?;
         for registry in before.registries {
-            remove_tree(&self.paths.on_node(&node.name, HOSTS_FOLDER).join(registry.name))?;
+            remove_tree(&self.paths.on_node(&node.name, HOSTS_FOLDER).join(containerd::folder_name(&registry.name)))?;
         }
         let api_port = (node.role == Role::ControlPlane).then_some(self.spec.init.local_api_endpoint.bind_port);
         self.power_on(&node.name, slot, &settings, api_port).await?;
+        if is_new {
+            images::copy_loaded(&self.paths, self.first_node()?, &node.name).await?;
+        }
         step.finish();
         Ok(())
     }
 
     fn attest(&self, node: &NodeSpec) -> Result<Attestation> {
-        let slot = Inventory::load(self.folder)?.machines.get(&node.name).context("the machine has not booted")?.slot;
-        records::enter(&self.paths, node, slot.address())
+        let slot = self.slot(&node.name)?;
+        let ipv6 = self.spec.service_subnets.has_ipv6().then(|| slot.address_in(true));
+        records::enter(&self.paths, node, [slot.address().into()].into_iter().chain(ipv6).collect())
     }
 
     async fn provision(&self, machine: &str, reporter: &Reporter) -> Result<()> {
+        // A new cluster's machines boot before it has a CA.
+        self.certify_kubelet(machine)?;
         let loaded =
             Inventory::load(self.folder)?.machines.remove(machine).map(|entry| entry.images).unwrap_or_default();
         if self.supplies.images.iter().all(|archive| loaded.contains(&archive.source)) {
@@ -296,9 +319,19 @@ impl Machines for LocalMachines<'_> {
         daemon::install_storage_class(client).await
     }
 
-    fn pod_range(&self, machine: &str) -> Option<Ipv4Net> {
-        let slot = Inventory::load(self.folder).ok()?.machines.get(machine)?.slot;
-        slot.pod_range(self.spec.pod_subnet).filter(|_| self.spec.pod_network == PodNetwork::Builtin)
+    async fn announce(&self, client: &kube::Client) -> Result<()> {
+        let wait = Wait::new("the local registry to be announced", ANNOUNCEMENT_LIMIT);
+        wait.retry(|| registry_hosting::announce(client, &self.local.registries)).await
+    }
+
+    fn pod_ranges(&self, machine: &str) -> Vec<IpNet> {
+        let slot = self.slot(machine).ok().filter(|_| self.spec.pod_network == PodNetwork::Builtin);
+        self.spec.pod_subnets.iter().filter_map(|range| slot?.pod_range(*range)).collect()
+    }
+
+    fn node_addresses(&self, machine: &str) -> Vec<IpAddr> {
+        let slot = self.slot(machine).ok().filter(|_| self.spec.service_subnets.has_ipv6());
+        slot.map(|slot| slot.node_addresses(self.spec)).unwrap_or_default()
     }
 
     fn careen_on(&self, machine: &str) -> Result<tokio::process::Command> {

@@ -28,7 +28,7 @@ pub(crate) enum Operation {
     AwaitPodNetwork(Box<Convergence>),
     Stop,
     Down,
-    LoadImage { archive: Archive, nodes: Vec<String> },
+    LoadImage { archive: Archive, nodes: Vec<String>, is_for_all: bool },
     Dump { to: PathBuf },
     SaveSnapshot { target: SnapshotFolder, replace: bool },
     DeleteSnapshot(SnapshotFolder),
@@ -181,9 +181,10 @@ async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Report
         Operation::SaveSnapshot { target, replace } => snapshot::save(folder, &target, replace, reporter).await?,
         Operation::DeleteSnapshot(target) => snapshot::delete(&target, reporter).await?,
         // These two take no lock: they are wanted most while another command is stuck.
-        Operation::LoadImage { archive, nodes } => {
+        Operation::LoadImage { archive, nodes, is_for_all } => {
             let paths = Paths::new(folder.path());
             try_join_all(nodes.iter().map(|node| archive.load(&paths, node))).await?;
+            nodes.iter().filter(|_| is_for_all).try_for_each(|node| archive.remember(&paths, node))?;
             if !folder.record()?.is_some_and(|record| record.resolved.skips_sync) {
                 sync_disks(folder).await?;
             }

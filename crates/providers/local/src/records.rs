@@ -1,6 +1,6 @@
 //! The records of a cluster whose nodes join by attestation. Each control plane has a copy, for its verifier.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use careen_api::agent::{Attestation, ListedMachine, MachineList, SecretAttestation, VERIFIER_PORT};
@@ -20,14 +20,15 @@ fn original(paths: &Paths) -> PathBuf {
     paths.disks().join("machines.yaml")
 }
 
-/// Gives the machine a new secret.
-pub(crate) fn enter(paths: &Paths, node: &NodeSpec, address: Ipv4Addr) -> Result<Attestation> {
+/// Gives the machine a new secret. Its first address is the one that a verifier listens on.
+pub(crate) fn enter(paths: &Paths, node: &NodeSpec, addresses: Vec<IpAddr>) -> Result<Attestation> {
     let (secret, control_plane) = (CertificateKey::generate()?.to_string(), node.role == Role::ControlPlane);
     disk::write(paths, &node.name, SECRET_ON_NODE, &secret, 0o600)?;
     let NodeSpec { name, labels, taints, .. } = node.clone();
-    let machine = ListedMachine { name, secret, control_plane, addresses: vec![address.into()], labels, taints };
+    let machine = ListedMachine { name, secret, control_plane, addresses, labels, taints };
     let list = replace(paths, &node.name, Some(machine))?;
-    let planes = list.machines.iter().filter(|machine| machine.control_plane).flat_map(|machine| &machine.addresses);
+    let planes =
+        list.machines.iter().filter(|machine| machine.control_plane).filter_map(|machine| machine.addresses.first());
     let secret = SecretAttestation {
         machine: node.name.clone(),
         secret_file: SECRET_ON_NODE.into(),

@@ -1,5 +1,8 @@
 //! Helpers for namespaces, processes and file trees, with the few system calls that need `unsafe`.
-#![expect(unsafe_code, reason = "namespaces, loop devices, memory advice, and code that runs between fork and exec")]
+#![expect(
+    unsafe_code,
+    reason = "namespaces, loop devices, SCTP, memory advice, and code that runs between fork and exec"
+)]
 
 use std::ffi::OsStr;
 use std::io;
@@ -82,6 +85,64 @@ pub(crate) fn detach_loop(device: &std::fs::File) -> io::Result<()> {
     }
 }
 
+/// Has an SCTP socket offer 1,024 streams, send without delay, and tell each message's stream and payload protocol.
+pub(crate) fn prepare_sctp(socket: &impl AsRawFd) -> io::Result<()> {
+    const SCTP_INITMSG: i32 = 2;
+    const SCTP_NODELAY: i32 = 3;
+    const SCTP_EVENTS: i32 = 11;
+    let streams = [1024_u16, 1024, 0, 0].map(u16::to_ne_bytes).concat();
+    for (option, value) in [(SCTP_INITMSG, &streams[..]), (SCTP_NODELAY, &1_i32.to_ne_bytes()), (SCTP_EVENTS, &[1])] {
+        // SAFETY: the kernel reads no more of `value` than the length that it is given.
+        if unsafe {
+            libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_SCTP, option, value.as_ptr().cast(), value.len() as _)
+        } != 0
+        {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    Ok(())
+}
+
+/// A message's ancillary data, as the kernel gave it and takes it again.
+#[derive(Default)]
+pub(crate) struct MessageDetails {
+    words: [u64; 16],
+    length: usize,
+}
+
+impl MessageDetails {
+    fn header(&mut self, data: &mut libc::iovec) -> libc::msghdr {
+        // SAFETY: all of its fields are integers and pointers, which may be zero.
+        let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
+        (header.msg_iov, header.msg_iovlen) = (data, 1);
+        (header.msg_control, header.msg_controllen) = (self.words.as_mut_ptr().cast(), self.length as _);
+        header
+    }
+}
+
+/// Returns the length, and whether the message ends there.
+pub(crate) fn receive_message(
+    socket: &impl AsRawFd,
+    buffer: &mut [u8],
+    details: &mut MessageDetails,
+) -> io::Result<(usize, bool)> {
+    details.length = size_of_val(&details.words);
+    let mut data = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let mut header = details.header(&mut data);
+    // SAFETY: the header points only to `buffer` and `details`, with their lengths.
+    let length = unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut header, 0) };
+    details.length = header.msg_controllen as _;
+    Ok((length.try_into().map_err(|_| io::Error::last_os_error())?, header.msg_flags & libc::MSG_EOR != 0))
+}
+
+pub(crate) fn send_message(socket: &impl AsRawFd, message: &mut [u8], details: &mut MessageDetails) -> io::Result<()> {
+    let mut data = libc::iovec { iov_base: message.as_mut_ptr().cast(), iov_len: message.len() };
+    let header = details.header(&mut data);
+    // SAFETY: the header points only to `message` and `details`, with their lengths.
+    let sent = unsafe { libc::sendmsg(socket.as_raw_fd(), &raw const header, libc::MSG_NOSIGNAL) };
+    if sent < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
 /// Lets go of the pages of this program and its libraries that starting up has touched. Those in use come back from
 /// the page cache.
 pub(crate) fn release_start_up_pages() {
@@ -162,7 +223,11 @@ pub(crate) struct NetworkNamespace(OwnedFd);
 
 impl NetworkNamespace {
     pub(crate) fn current() -> Result<Self> {
-        Ok(Self(fs_err::File::open("/proc/thread-self/ns/net")?.into_file().into()))
+        Self::open("/proc/thread-self/ns/net".as_ref())
+    }
+
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        Ok(Self(fs_err::File::open(path)?.into_file().into()))
     }
 
     pub(crate) fn create() -> Result<Self> {

@@ -4,12 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
-
-use crate::check::names;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -21,10 +17,10 @@ pub(super) struct Config {
     pub(super) runtime_config: BTreeMap<String, String>,
     pub(super) kubeadm_config_patches: Vec<String>,
     #[serde(rename = "kubeadmConfigPatchesJSON6902")]
-    pub(super) kubeadm_json_patches: Vec<Value>,
+    pub(super) kubeadm_json_patches: Vec<JsonPatch>,
     pub(super) containerd_config_patches: Vec<String>,
     #[serde(rename = "containerdConfigPatchesJSON6902")]
-    pub(super) containerd_json_patches: Vec<Value>,
+    pub(super) containerd_json_patches: Vec<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -37,7 +33,16 @@ pub(super) struct Node {
     pub(super) extra_port_mappings: Vec<PortMapping>,
     pub(super) kubeadm_config_patches: Vec<String>,
     #[serde(rename = "kubeadmConfigPatchesJSON6902")]
-    pub(super) kubeadm_json_patches: Vec<Value>,
+    pub(super) kubeadm_json_patches: Vec<JsonPatch>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct JsonPatch {
+    pub(super) group: String,
+    pub(super) version: String,
+    pub(super) kind: String,
+    pub(super) patch: String,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -94,13 +99,4 @@ pub(super) struct Networking {
     pub(super) disable_default_cni: bool,
     pub(super) kube_proxy_mode: String,
     pub(super) dns_search: Option<Vec<String>>,
-}
-
-/// `Ok(None)` if the field is not set.
-pub(super) fn subnet(text: &str) -> Result<Option<IpNet>, String> {
-    match text {
-        "" => Ok(None),
-        _ if text.contains(',') => Err("local clusters are IPv4 only, with one range".into()),
-        _ => names::range(text).map(Some),
-    }
 }

@@ -1,77 +1,88 @@
-//! `containerdConfigPatches`: TOML, of which only the registry settings can be honoured.
+//! `containerdConfigPatches`. Mirrors become registries, whose addresses careen must know, and the rest is passed on.
 
-use toml::de::{DeTable, DeValue};
+use serde_json::Value;
 
 use super::Translator;
 use super::config::Config;
 use crate::check::names;
 use crate::cluster::Registry;
-use crate::yaml::Node;
+use crate::patches::containerd::{IMAGE_PLUGINS, from_toml, to_toml};
 
-/// The plugin that holds the registry settings, in containerd 1 and in containerd 2.
-const PLUGINS: [&str; 2] = ["io.containerd.grpc.v1.cri", "io.containerd.cri.v1.images"];
 const HOSTS_FOLDER: &str = "/etc/containerd/certs.d";
 
 impl Translator<'_> {
     pub(super) fn containerd_patches(&mut self, config: &Config) {
-        if !config.containerd_json_patches.is_empty() {
-            let message = "careen writes containerd's configuration itself; set mirrors in containerdConfigPatches";
-            self.error("containerdConfigPatchesJSON6902", message);
+        self.local.containerd_json_patches.clone_from(&config.containerd_json_patches);
+        for index in 0..config.containerd_json_patches.len() {
+            let ours = format!("spec.provider.local.containerdJsonPatches[{index}]");
+            self.came_from(ours, format!("containerdConfigPatchesJSON6902[{index}]"));
         }
-        for index in 0..config.containerd_config_patches.len() {
-            let patch = self.source.locate(&format!("containerdConfigPatches[{index}]")).node;
-            match DeTable::parse(patch.text().unwrap_or_default()) {
-                Ok(table) => self.table(patch, table.get_ref(), &[]),
-                Err(error) => {
-                    let at = patch.position_of(error.span().unwrap_or_default().start);
-                    self.report.error(at, format!("containerdConfigPatches: invalid TOML: {}", error.message()));
+        for (index, text) in config.containerd_config_patches.iter().enumerate() {
+            let path = format!("containerdConfigPatches[{index}]");
+            if let Err(error) = toml::de::DeTable::parse(text) {
+                let at = self.source.locate(&path).node.position_of(error.span().unwrap_or_default().start);
+                self.report.error(at, format!("containerdConfigPatches: invalid TOML: {}", error.message()));
+            } else if let Err(problem) = self.containerd_patch(text, &path) {
+                self.error(&path, problem);
+            }
+        }
+    }
+
+    fn containerd_patch(&mut self, text: &str, path: &str) -> Result<(), String> {
+        let mut patch = from_toml(text)?;
+        for plugin in IMAGE_PLUGINS {
+            let Some(Value::Object(settings)) = patch.pointer_mut(&format!("/plugins/{plugin}/registry")) else {
+                continue;
+            };
+            settings.retain(|key, value| {
+                key != "config_path" || value.as_str().map(|it| it.trim_end_matches('/')) != Some(HOSTS_FOLDER)
+            });
+            for (name, mirror) in tables(settings.get_mut("mirrors")) {
+                if let Some(urls) = mirror.shift_remove("endpoint") {
+                    let urls: Vec<String> =
+                        serde_json::from_value(urls).or(Err("an endpoint is a list of URLs in quotes"))?;
+                    urls.iter().try_for_each(|url| names::http_url(url))?;
+                    let urls = urls.into_iter().filter(|url| self.is_of_use(name, url, path)).collect();
+                    self.registry(name)?.mirrors = urls;
                 }
             }
+            for (name, host) in tables(settings.get_mut("configs")) {
+                if let Some(skip) =
+                    host.get_mut("tls").and_then(|tls| tls.as_object_mut()?.shift_remove("insecure_skip_verify"))
+                {
+                    self.registry(name)?.insecure_skip_verify =
+                        skip.as_bool().ok_or("insecure_skip_verify is true or false")?;
+                }
+            }
+            remove_empty_tables(&mut patch, &["plugins", plugin, "registry"]);
         }
-    }
-
-    fn table(&mut self, patch: &Node, table: &DeTable<'_>, parents: &[&str]) {
-        for (key, value) in table {
-            let keys = [parents, &[key.get_ref()]].concat();
-            if let DeValue::Table(inner) = value.get_ref() {
-                self.table(patch, inner, &keys);
-                continue;
-            }
-            if let Err(error) = self.setting(&keys, value.get_ref()) {
-                self.report.error(patch.position_of(key.span().start), format!("containerdConfigPatches: {error}"));
-            }
-        }
-    }
-
-    fn setting(&mut self, keys: &[&str], value: &DeValue<'_>) -> Result<(), String> {
-        let in_registry = match keys {
-            ["version"] => return Ok(()),
-            ["plugins", plugin, "registry", rest @ ..] if PLUGINS.contains(plugin) => rest,
-            _ => &[],
-        };
-        match (in_registry, value) {
-            (["config_path"], _) if value.as_str().is_some_and(|path| path.trim_end_matches('/') == HOSTS_FOLDER) => {}
-            (["config_path"], _) => return Err(format!("config_path is always {HOSTS_FOLDER} in careen's nodes")),
-            (["mirrors", name, "endpoint"], DeValue::Array(urls)) => {
-                let url = |url: &DeValue<'_>| {
-                    let url = url.as_str().ok_or("an endpoint is a URL in quotes")?;
-                    names::http_url(url).map(|()| url.to_owned())
-                };
-                self.registry(name)?.mirrors = urls.iter().map(|item| url(item.get_ref())).collect::<Result<_, _>>()?;
-            }
-            (["configs", name, "tls", "insecure_skip_verify"], DeValue::Boolean(skip)) => {
-                self.registry(name)?.insecure_skip_verify = *skip;
-            }
-            (["configs", _, "auth", _], _) => {
-                return Err("careen keeps no password in a spec; use a Cluster file's username and passwordFile".into());
-            }
-            _ => return Err(format!("careen cannot set {}; it takes only registry mirrors", keys.join("."))),
+        if patch.as_object().is_some_and(|fields| fields.keys().any(|key| key != "version")) {
+            self.local.containerd_patches.push(to_toml(&patch)?);
         }
         Ok(())
     }
 
+    /// A name without a dot is most likely that of a container on kind's Docker network.
+    fn is_of_use(&mut self, registry: &str, url: &str, path: &str) -> bool {
+        let host = |endpoint: &str| endpoint.split([':', '/']).next().unwrap_or_default().to_owned();
+        let mirror = host(url.split_once("://").map_or(url, |(_, rest)| rest));
+        if mirror.contains(['.', '[']) || mirror == "localhost" {
+            return true;
+        }
+        // As in kind's own guide, where the container publishes its port under the registry's name.
+        let is_published = ["localhost", "127.0.0.1"].contains(&host(registry).as_str());
+        let remedy = match is_published {
+            true => format!("they pull from {registry} on this machine instead, which needs no mirror"),
+            false => "if it is one, publish its port and write http://localhost:PORT".to_owned(),
+        };
+        self.warn(path, format!("nodes cannot find a Docker container such as {mirror} by its name; {remedy}"));
+        !is_published
+    }
+
     fn registry(&mut self, name: &str) -> Result<&mut Registry, String> {
-        names::endpoint(name).map_err(|_| format!("{name:?} is not the host or host:port of one registry"))?;
+        if name != Registry::ANY {
+            names::endpoint(name).map_err(|_| format!("{name:?} is not the host or host:port of one registry"))?;
+        }
         let registries = &mut self.local.registries;
         let index = registries.iter().position(|registry| registry.name == name).unwrap_or_else(|| {
             registries.push(Registry { name: name.to_owned(), ..Registry::default() });
@@ -79,4 +90,21 @@ impl Translator<'_> {
         });
         Ok(&mut registries[index])
     }
+}
+
+fn tables(parent: Option<&mut Value>) -> impl Iterator<Item = (&String, &mut serde_json::Map<String, Value>)> {
+    let entries = parent.and_then(Value::as_object_mut).into_iter().flatten();
+    entries.filter_map(|(name, table)| Some((name, table.as_object_mut()?)))
+}
+
+/// Along `path`, and everywhere below its end.
+fn remove_empty_tables(table: &mut Value, path: &[&str]) {
+    let Value::Object(fields) = table else { return };
+    fields.retain(|key, value| {
+        if path.first().is_some_and(|step| step != key) {
+            return true;
+        }
+        remove_empty_tables(value, path.get(1..).unwrap_or_default());
+        value.as_object().is_none_or(|inner| !inner.is_empty())
+    });
 }

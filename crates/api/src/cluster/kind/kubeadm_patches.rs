@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::Translator;
-use super::config::{self, Config};
+use super::config::{self, Config, JsonPatch};
+use super::json_patches::Merged;
 use crate::check::{Findings, Kind, Source};
 use crate::cluster::{NodeSettings, UserDocuments};
 use crate::kubeadm::{Arg, NodeRegistration, Taint, read, v1beta3, validate_node};
@@ -19,9 +20,11 @@ pub(super) struct SharedTaints {
 
 impl Translator<'_> {
     pub(super) fn cluster_patches(&mut self, config: &Config) -> SharedTaints {
-        self.refuse_json_patches(&config.kubeadm_json_patches, "kubeadmConfigPatchesJSON6902");
-        let mut shared = SharedTaints { init: None, join: None };
-        for (kind, patch) in self.parse(config.kubeadm_config_patches.len(), "kubeadmConfigPatches") {
+        let (mut shared, mut merged) = (SharedTaints { init: None, join: None }, Merged::new());
+        let patches =
+            self.all_patches("", config.kubeadm_config_patches.len(), &config.kubeadm_json_patches, &mut merged);
+        self.merged = merged;
+        for (kind, patch) in patches {
             for mut source in self.check(kind, patch) {
                 let taints = if source.kind == Kind::InitConfiguration { &mut shared.init } else { &mut shared.join };
                 *taints = self.take_registration(&mut source, &["taints"]).taints.or(taints.take());
@@ -34,8 +37,8 @@ impl Translator<'_> {
     /// kind runs `kubeadm init` on the first control plane, whose documents then hold for the cluster. Any other
     /// node reads only its `JoinConfiguration`.
     pub(super) fn node_patches(&mut self, node: &config::Node, path: &str, runs_init: bool, own: &mut NodeSettings) {
-        self.refuse_json_patches(&node.kubeadm_json_patches, &format!("{path}.kubeadmConfigPatchesJSON6902"));
-        for (kind, patch) in self.parse(node.kubeadm_config_patches.len(), &format!("{path}.kubeadmConfigPatches")) {
+        let (count, merged) = (node.kubeadm_config_patches.len(), &mut self.merged.clone());
+        for (kind, patch) in self.all_patches(&format!("{path}."), count, &node.kubeadm_json_patches, merged) {
             if runs_init == (kind == Kind::JoinConfiguration) {
                 let reads = if runs_init { "InitConfiguration" } else { "only JoinConfiguration" };
                 let message = format!("{} has no effect, as in kind: {} reads {reads}", kind.name(), own.name);
@@ -55,10 +58,20 @@ impl Translator<'_> {
         }
     }
 
-    fn refuse_json_patches(&mut self, patches: &[Value], path: &str) {
-        if !patches.is_empty() {
-            self.error(path, "careen has no kind-generated file to point into; write these as kubeadmConfigPatches");
+    /// The merge patches of the cluster or of a node, and then its JSON patches in the same form.
+    fn all_patches(
+        &mut self,
+        parent: &str,
+        count: usize,
+        json: &[JsonPatch],
+        merged: &mut Merged,
+    ) -> Vec<(Kind, Node)> {
+        let mut patches = self.parse(count, &format!("{parent}kubeadmConfigPatches"));
+        for (kind, patch) in &patches {
+            json_patch::merge(merged.entry(*kind).or_default(), &patch.to_value());
         }
+        patches.extend(self.as_merge_patches(json, &format!("{parent}kubeadmConfigPatchesJSON6902"), merged));
+        patches
     }
 
     /// The documents in a list of strings.

@@ -3,6 +3,7 @@
 
 mod config;
 mod containerd;
+mod json_patches;
 mod kubeadm_patches;
 mod nodes;
 
@@ -16,7 +17,7 @@ use serde_json::json;
 
 use self::config::{Config, Networking};
 use super::file::Draft;
-use super::{ClusterFile, LocalSpec, PodNetwork, Provider, UserDocuments};
+use super::{ClusterFile, IpFamily, LocalSpec, PodNetwork, Provider, UserDocuments};
 use crate::check::{Blanks, Kind, Report, Source, names};
 use crate::yaml::Node;
 
@@ -47,6 +48,7 @@ pub(super) fn read(mut documents: Vec<Node>, report: &mut Report) -> Option<Draf
         local: LocalSpec::default(),
         sources: Vec::new(),
         paths: Vec::new(),
+        merged: BTreeMap::new(),
     };
     translator.cluster(&config);
     let Translator { mut file, local, mut sources, paths, .. } = translator;
@@ -63,6 +65,8 @@ struct Translator<'a> {
     /// The kubeadm patches that hold for the whole cluster.
     sources: Vec<Source>,
     paths: Vec<(String, String)>,
+    /// The cluster-wide patches as they were written, for JSON patches to point into.
+    merged: json_patches::Merged,
 }
 
 impl Translator<'_> {
@@ -93,14 +97,25 @@ impl Translator<'_> {
     }
 
     fn networking(&mut self, networking: &Networking) {
-        if !matches!(networking.ip_family.as_str(), "" | "ipv4") {
-            self.error("networking.ipFamily", "local clusters are IPv4 only");
-        }
+        let family = networking.ip_family.as_str();
+        self.file.spec.network.ip_family = match (family, names::one_of(family, &["ipv4", "ipv6", "dual"])) {
+            ("ipv6", _) => IpFamily::IPv6,
+            ("dual", _) => IpFamily::DualStack,
+            ("", _) | (_, Ok(())) => IpFamily::IPv4,
+            (_, Err(message)) => {
+                self.error("networking.ipFamily", message);
+                IpFamily::IPv4
+            }
+        };
         let [pods, services] = [("podSubnet", &networking.pod_subnet), ("serviceSubnet", &networking.service_subnet)]
             .map(|(field, text)| {
                 let path = format!("networking.{field}");
                 self.came_from(format!("spec.network.{field}"), &path);
-                config::subnet(text).map_err(|message| self.error(&path, message)).ok().flatten()
+                Some(text)
+                    .filter(|text| !text.is_empty())?
+                    .parse()
+                    .map_err(|message: String| self.error(&path, message))
+                    .ok()
             });
         let spec = &mut self.file.spec;
         (spec.network.pod_subnet, spec.network.service_subnet) = (pods, services);
@@ -111,11 +126,8 @@ impl Translator<'_> {
         api_server.listen_address = networking.api_server_address.unwrap_or(api_server.listen_address);
         api_server.port = networking.api_server_port.try_into().unwrap_or(0);
         self.came_from("spec.provider.local.apiServer", "networking.apiServerAddress");
-        match networking.dns_search.as_deref() {
-            None => {}
-            Some([]) => self.warn("networking.dnsSearch", "has no effect; careen writes each node's resolv.conf"),
-            Some(_) => self.error("networking.dnsSearch", "careen cannot set search domains; use a pod's dnsConfig"),
-        }
+        self.local.dns_search.clone_from(&networking.dns_search);
+        self.came_from("spec.provider.local.dnsSearch", "networking.dnsSearch");
         let mode = networking.kube_proxy_mode.as_str();
         match (mode, names::one_of(mode, &["iptables", "ipvs", "nftables", "none"])) {
             ("", _) => {}

@@ -68,7 +68,7 @@ impl Translator<'_> {
         let Some((_, tag)) = tagged.rsplit_once(':').filter(|(repository, _)| is_kinds(repository)) else {
             let usual = KubernetesVersion::DEFAULT;
             return self
-                .error(path, format!("careen runs no node image; it only takes a version from kindest/node:{usual}"));
+                .error(path, format!("careen runs no node image; write kindest/node:{usual} for a version, and give nodes files with extraMounts"));
         };
         let version =
             KubernetesVersion::from_label(tag).and_then(|version| version.require_supported().map(|()| version));
@@ -96,9 +96,6 @@ impl Translator<'_> {
         if mount.selinux_relabel {
             self.warn(&format!("{path}.selinuxRelabel"), "has no effect; careen does not relabel the host's files");
         }
-        if let Some(Propagation::Bidirectional) = mount.propagation {
-            self.error(&format!("{path}.propagation"), "what a node mounts never shows on the host");
-        }
         let ours = format!("spec.provider.local.mounts[{}]", self.local.mounts.len());
         self.came_from(format!("{ours}.host"), format!("{path}.hostPath"));
         self.came_from(ours, format!("{path}.containerPath"));
@@ -106,6 +103,7 @@ impl Translator<'_> {
             host: mount.host_path.clone(),
             node: mount.container_path.clone(),
             read_only: mount.read_only,
+            bidirectional: matches!(mount.propagation, Some(Propagation::Bidirectional)),
             node_name: Some(node.to_owned()),
         });
     }
@@ -114,10 +112,8 @@ impl Translator<'_> {
         let protocol = match port.protocol.to_uppercase().as_str() {
             "" | "TCP" => Protocol::Tcp,
             "UDP" => Protocol::Udp,
-            _ => return self.error(&format!("{path}.protocol"), "careen forwards only TCP and UDP"),
-        };
-        let Ok(host @ 1..) = u16::try_from(port.host_port) else {
-            return self.error(&format!("{path}.hostPort"), "careen does not pick a port; give one from 1 to 65535");
+            "SCTP" => Protocol::Sctp,
+            _ => return self.error(&format!("{path}.protocol"), "expected TCP, UDP or SCTP"),
         };
         if port.listen_address.is_none() {
             self.warn(path, "listens on 127.0.0.1 only, where kind would use 0.0.0.0; set listenAddress to choose");
@@ -126,7 +122,7 @@ impl Translator<'_> {
         self.came_from(format!("{ours}.listenAddress"), format!("{path}.listenAddress"));
         self.came_from(ours, format!("{path}.hostPort"));
         self.local.ports.push(Port {
-            host,
+            host: port.host_port.try_into().unwrap_or(0),
             node: port.container_port,
             protocol,
             listen_address: port.listen_address.unwrap_or_else(loopback),

@@ -154,7 +154,12 @@ impl AwsSpec {
         if !spec.nodes.is_empty() {
             findings.error("spec.nodes", "instances have no fixed names; use a group of one");
         }
+        let is_ipv4 = spec.network.ip_family == crate::cluster::IpFamily::IPv4;
+        findings.check("spec.network.ipFamily", require(is_ipv4, || "clusters on AWS are IPv4 only".into()));
+        let no_size = |resources| require(is_unset(resources), || "is for local nodes; set an instanceType".into());
+        findings.check("spec.controlPlane.resources", no_size(&spec.control_plane.resources));
         for (index, group) in spec.workers.iter().enumerate() {
+            findings.check(format!("spec.workers[{index}].resources"), no_size(&group.resources));
             let is_free = !group.name.starts_with("control-plane-");
             findings.check(format!("spec.workers[{index}].name"), require(is_free, || "is a control plane's".into()));
         }

@@ -5,15 +5,15 @@ pub(super) mod local;
 
 use std::path::PathBuf;
 
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
 pub use self::aws::{AwsSpec, MOST_ZONES};
-pub use self::local::{ApiServer, LocalSpec, Mount, Port, Protocol, Registry};
+pub use self::local::{ApiServer, LoadBalancer, LocalSpec, Mount, Port, Protocol, Registry};
 use super::implied::Row;
-use super::{API_SERVER_PORT, ClusterFile, GATEWAY, NODE_SUBNET, Resolved};
+use super::{ClusterFile, NODE_SUBNET, NODE_SUBNET_V6, Resolved};
 use crate::is_unset;
 use crate::kubeadm::Duration;
 use crate::patches::Patch;
@@ -98,6 +98,10 @@ impl Provider {
         self.local().map(|local| &local.api_server)
     }
 
+    pub fn has_builtin_load_balancer(&self) -> bool {
+        self.local().is_some_and(|local| local.load_balancer == LoadBalancer::Builtin)
+    }
+
     /// The archives that every node gets.
     pub fn images(&self) -> &[PathBuf] {
         match self {
@@ -132,17 +136,17 @@ impl Provider {
     }
 
     /// The nodes' network, if the file decides it.
-    pub(super) fn node_subnet(&self) -> Option<Ipv4Net> {
+    pub(super) fn node_subnets(&self) -> Vec<IpNet> {
         match self {
-            Self::Local(_) => Some(NODE_SUBNET),
-            Self::Aws(aws) => aws.vpc.new_range(),
+            Self::Local(_) => vec![NODE_SUBNET.into(), NODE_SUBNET_V6.into()],
+            Self::Aws(aws) => Vec::from_iter(aws.vpc.new_range().map(IpNet::V4)),
         }
     }
 
     /// Empty if it is known only once the cluster exists.
-    pub(super) fn control_plane_endpoint(&self) -> String {
+    pub(super) fn control_plane_endpoint(&self, file: &ClusterFile) -> String {
         match self {
-            Self::Local(_) => format!("{GATEWAY}:{API_SERVER_PORT}"),
+            Self::Local(_) => local::endpoint(file).to_string(),
             Self::Aws(_) => String::new(),
         }
     }
@@ -155,9 +159,9 @@ impl Provider {
     }
 
     /// Each with its reason. These go before the user's patches, which can therefore undo them.
-    pub(super) fn implied_patches(&self) -> Vec<(Patch, &'static str)> {
+    pub(super) fn implied_patches(&self, file: &ClusterFile) -> Vec<(Patch, &'static str)> {
         match self {
-            Self::Local(_) => local::patches(),
+            Self::Local(_) => local::patches(file),
             Self::Aws(_) => Vec::new(),
         }
     }

@@ -4,11 +4,11 @@
 //! answer a refusal by backing off for longer and longer, and a start-up would wait that out.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use careen_api::cluster::GATEWAY;
+use careen_api::cluster::Protocol;
 use careen_cluster::usable::READY_AGAIN;
 use careen_core::{Context, Result};
 use careen_kube::direct_client_at;
@@ -33,12 +33,12 @@ type Backends = BTreeMap<SocketAddr, Option<Client>>;
 pub(super) struct Balancer(watch::Sender<Backends>);
 
 impl Balancer {
-    pub(super) async fn listen_inside() -> Result<TcpListener> {
-        TcpListener::bind((GATEWAY, PORT)).await.context("could not open the API endpoint")
+    pub(super) async fn listen_inside(gateway: IpAddr) -> Result<TcpListener> {
+        TcpListener::bind((gateway, PORT)).await.context("could not open the API endpoint")
     }
 
     pub(super) async fn serve(self, listener: TcpListener) {
-        forward::tcp(listener, move || self.clone().dial()).await;
+        forward::streams(Protocol::Tcp, listener, move || self.clone().dial()).await;
     }
 
     /// A client to some API server, once one is ready.
@@ -54,12 +54,7 @@ impl Balancer {
             self.0.borrow().iter().map(|(address, ready)| (ready.is_none(), *address)).collect();
         fastrand::shuffle(&mut candidates);
         candidates.sort_by_key(|(unready, _)| *unready);
-        for (_, address) in candidates {
-            if let Some(stream) = forward::connect_to(Some(address)).await {
-                return Some(stream);
-            }
-        }
-        None
+        forward::connect_to_first(Protocol::Tcp, candidates.into_iter().map(|(_, address)| address).collect()).await
     }
 
     /// Keeps a server in the balancer, with its readiness, until the future is dropped.

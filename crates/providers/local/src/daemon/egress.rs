@@ -9,6 +9,7 @@ use careen_core::{Context, Failure, Result};
 use careen_kubeadm::crashes::{quote, tail};
 use ipnet::Ipv4Net;
 
+use super::firewall::replace_table;
 use super::network::Network;
 use crate::paths::Paths;
 use crate::sysctls::set_network_option;
@@ -21,13 +22,14 @@ const LINK_LOCAL: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 0, 0), 1
 pub(crate) const RESOLVER: Ipv4Addr = Ipv4Addr::new(169, 254, 213, 3);
 
 /// The process ends when its input closes, that is with the daemon.
-pub(super) async fn open(paths: &Paths, host: &NetworkNamespace, network: &Network) -> Result<Child> {
+pub(super) async fn open(paths: &Paths, host: &NetworkNamespace, network: &Network, has_ipv6: bool) -> Result<Child> {
     // On a cloud machine, pods have no business with the host's instance credentials.
     network.block(LINK_LOCAL).await?;
     // Relative, because it finds its libraries from its own path, and a library path cannot hold a colon.
     let mut command = Command::new("./bin/slirp4netns");
     command
         .args(["--configure", "--disable-host-loopback", "--cidr", SUBNET, "--exit-fd=0", "--ready-fd=1"])
+        .args(has_ipv6.then_some("--enable-ipv6"))
         .arg("--netns-type=path")
         .arg(format!("/proc/{}/ns/net", std::process::id()))
         .arg("out")
@@ -46,5 +48,11 @@ pub(super) async fn open(paths: &Paths, host: &NetworkNamespace, network: &Netwo
     // slirp4netns takes every sender for a neighbour, and asks for its hardware address.
     set_network_option("ipv4/conf/out/proxy_arp", "1")?;
     set_network_option("ipv4/neigh/out/proxy_delay", "0")?;
+    if has_ipv6 {
+        // Only global addresses, which leaves out the host's loopback in any spelling, and clouds' metadata services.
+        network.route_out("out", "fd00::100/64".parse()?, "2000::/3".parse()?, "fd00::2".parse()?).await?;
+        let chain = "chain postrouting {\ntype nat hook postrouting priority 100\nmeta nfproto ipv6 oifname out masquerade\n}\n";
+        replace_table(paths, &NetworkNamespace::current()?, "careen-egress", chain).await?;
+    }
     Ok(child)
 }

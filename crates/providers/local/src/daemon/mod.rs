@@ -1,13 +1,21 @@
 //! The daemon: one root process for each running cluster. It holds the cluster's private network,
-//! forwards its ports, provisions its volumes, and is the parent of its nodes, which end with it.
+//! forwards its ports, serves its load balancers, enforces its network policies, provisions its volumes,
+//! and is the parent of its nodes, which end with it.
 //!
 //! This file is the side that commands use: start it, ask it, end it.
 
 mod balancer;
 mod egress;
+mod firewall;
 mod forward;
+mod load_balancers;
+mod mirror;
 mod network;
 mod offline_dns;
+mod own_cni;
+mod policy;
+mod sandboxes;
+mod sctp;
 mod server;
 mod startup_order;
 mod storage;
@@ -17,11 +25,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use careen_api::cluster::Protocol;
+use careen_api::cluster::{FullSpec, PodNetwork, Protocol, Subnets};
 use careen_cluster::ClusterFolder;
 use careen_core::files::{Lock, if_found};
 use careen_core::{Check, Context, Failure, Result, Wait};
-use ipnet::Ipv4Net;
+use ipnet::{Ipv4Net, Ipv6Net};
 use rustix::process::Signal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -45,7 +53,9 @@ const CGROUPS_FILE: &str = "cgroups.json";
 #[derive(Debug, Serialize, Deserialize)]
 struct Settings {
     folder: ClusterFolder,
-    service_subnet: Ipv4Net,
+    pod_network: PodNetwork,
+    pod_subnets: Subnets,
+    service_subnets: Subnets,
     offline: bool,
     /// Unique on this machine, and different at each start.
     group_name: String,
@@ -67,6 +77,9 @@ enum Request {
     Listen(Listeners),
     Boot(Box<Boot>),
     IsOffline,
+    SetLoadBalancer {
+        is_on: bool,
+    },
     /// The cluster has started, and the daemon will be idle.
     Rest,
     /// Thaw these groups once the pause lock is free.
@@ -94,6 +107,7 @@ pub(crate) struct Boot {
     pub(crate) setup: NodeSetup,
     pub(crate) slot: Slot,
     pub(crate) pod_range: Option<Ipv4Net>,
+    pub(crate) pod_range_v6: Option<Ipv6Net>,
     /// Where its API server listens, if it is a control plane.
     pub(crate) api_port: Option<u16>,
     /// Loopback addresses that mean the same on the node as on the host.
@@ -118,7 +132,7 @@ impl Daemon {
         Ok(self.runs()? && self.is_offline().await.is_ok())
     }
 
-    pub(crate) async fn start(folder: &ClusterFolder, service_subnet: Ipv4Net, offline: bool) -> Result<()> {
+    pub(crate) async fn start(folder: &ClusterFolder, spec: &FullSpec, offline: bool) -> Result<()> {
         let paths = Paths::new(folder.path());
         fs_err::create_dir_all(paths.run())?;
         set_mode(paths.run(), 0o755)?;
@@ -138,7 +152,15 @@ impl Daemon {
         }
         let log = fs_err::OpenOptions::new().create(true).append(true).open(paths.daemon_log())?.into_file();
         standardise(&mut command).args(["internal", "daemon"]).stderr(log);
-        let settings = Settings { folder: folder.clone(), service_subnet, offline, group_name, in_systemd_scope };
+        let settings = Settings {
+            folder: folder.clone(),
+            pod_network: spec.pod_network,
+            pod_subnets: spec.pod_subnets.clone(),
+            service_subnets: spec.service_subnets.clone(),
+            offline,
+            group_name,
+            in_systemd_scope,
+        };
         let mut daemon =
             launch(&mut command, &settings, &paths.daemon_log()).context("could not set up the cluster's network")?;
         std::thread::spawn(move || daemon.wait());
@@ -195,6 +217,10 @@ impl Daemon {
     /// Returns once the node's file system is built and its supervisor is about to start.
     pub(crate) async fn boot(&self, boot: Boot) -> Result<()> {
         self.ask(Request::Boot(Box::new(boot))).await
+    }
+
+    pub(crate) async fn set_load_balancer(&self, is_on: bool) -> Result<()> {
+        self.ask(Request::SetLoadBalancer { is_on }).await
     }
 
     pub(crate) async fn is_offline(&self) -> Result<bool> {

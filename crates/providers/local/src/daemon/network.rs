@@ -1,12 +1,12 @@
 //! The cluster's private network: a bridge that is every node's gateway, and routes to their pods.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 
-use careen_api::cluster::{GATEWAY, NODE_SUBNET};
+use careen_api::cluster::{GATEWAY, GATEWAY_V6, NODE_SUBNET, NODE_SUBNET_V6, Subnets};
 use careen_core::{Context, Result};
 use futures::TryStreamExt;
-use ipnet::Ipv4Net;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use rtnetlink::packet_route::route::{RouteScope, RouteType};
 use rtnetlink::{Handle, LinkBridge, LinkUnspec, LinkVeth, RouteMessageBuilder};
 
@@ -15,17 +15,26 @@ use crate::sysctls::set_network_option;
 use crate::system::NetworkNamespace;
 
 const LOOPBACK: u32 = 1;
-const LOCAL_TABLE: u32 = 255;
+pub(super) const LOCAL_TABLE: u32 = 255;
 const NODE_INTERFACE: &str = "eth0";
 
+#[derive(Clone)]
 pub(super) struct Network {
     netlink: Handle,
     bridge: u32,
+    has_ipv6: bool,
 }
 
 impl Network {
     /// Sets up the calling thread's network namespace, which must be a new one.
-    pub(super) async fn create(service_subnet: Ipv4Net) -> Result<Self> {
+    pub(super) async fn create(service_subnets: &Subnets) -> Result<Self> {
+        let has_ipv6 = service_subnets.has_ipv6();
+        if has_ipv6 {
+            let hint = "use spec.network.ipFamily: IPv4 on a kernel that has IPv6 switched off";
+            route_ipv6().context("could not enable IPv6").map_err(|failure| failure.hint(hint))?;
+            // A new address can be bound only after a moment.
+            set_network_option("ipv6/ip_nonlocal_bind", "1")?;
+        }
         set_network_option("ipv4/ip_forward", "1")?;
         set_network_option("ipv4/icmp_ratelimit", "0")?;
         // Pod traffic between nodes enters and leaves by the same bridge, and that is as intended.
@@ -38,15 +47,23 @@ impl Network {
         netlink.link().add(bridge).execute().await.context("could not create a bridge").map_err(missing_driver)?;
         let bridge = index_of(&netlink, "bridge").await?;
         netlink.address().add(bridge, GATEWAY.into(), NODE_SUBNET.prefix_len()).execute().await?;
+        if has_ipv6 {
+            netlink.address().add(bridge, GATEWAY_V6.into(), NODE_SUBNET_V6.prefix_len()).execute().await?;
+        }
 
         // A Service that is dialled before kube-proxy has routed it ends up here. As a local address
         // it is refused at once, where a dropped packet would cost its sender a long timeout.
-        let services = route_to(service_subnet).kind(RouteType::Local).scope(RouteScope::Host);
-        netlink.route().add(services.table_id(LOCAL_TABLE).output_interface(LOOPBACK).build()).execute().await?;
-        Ok(Self { netlink, bridge })
+        for range in service_subnets.iter() {
+            let services = route_to(*range)?.kind(RouteType::Local).scope(RouteScope::Host);
+            netlink.route().add(services.table_id(LOCAL_TABLE).output_interface(LOOPBACK).build()).execute().await?;
+        }
+        Ok(Self { netlink, bridge, has_ipv6 })
     }
 
-    pub(super) async fn attach(&self, node: &NetworkNamespace, slot: Slot, pod_range: Option<Ipv4Net>) -> Result<()> {
+    pub(super) async fn attach(&self, node: &NetworkNamespace, slot: Slot) -> Result<()> {
+        if self.has_ipv6 {
+            node.run(route_ipv6)?;
+        }
         let (links, port) = (|| self.netlink.link(), slot.bridge_port());
         // The kernel takes a while to clear away the devices of a node that has just ended.
         if let Ok(leftover) = index_of(&self.netlink, &port).await {
@@ -56,33 +73,58 @@ impl Network {
         links().add(pair).execute().await.context("could not create a veth pair").map_err(missing_driver)?;
         let inner = LinkUnspec::new_with_name(NODE_INTERFACE).address(slot.hardware_address());
         links().set(inner.setns_by_fd(node.as_raw_fd()).build()).execute().await?;
-        if let Some(range) = pod_range {
-            self.netlink.route().add(route_to(range).gateway(slot.address()).build()).replace().execute().await?;
-        }
 
         let inside = node.run(connect)?;
         let interface = index_of(&inside, NODE_INTERFACE).await?;
         set_up(&inside, LOOPBACK).await?;
         set_up(&inside, interface).await?;
         inside.address().add(interface, slot.address().into(), NODE_SUBNET.prefix_len()).execute().await?;
-        Ok(inside.route().add(route_to(Ipv4Net::default()).gateway(GATEWAY).build()).execute().await?)
+        if self.has_ipv6 {
+            inside.address().add(interface, slot.address_in(true), NODE_SUBNET_V6.prefix_len()).execute().await?;
+            add_route(&inside, Ipv6Net::default().into(), GATEWAY_V6.into()).await?;
+        }
+        add_route(&inside, Ipv4Net::default().into(), GATEWAY.into()).await
+    }
+
+    pub(super) async fn route_pods(&self, range: IpNet, node: Slot) -> Result<()> {
+        add_route(&self.netlink, range, node.address_in(range.addr().is_ipv6())).await
+    }
+
+    /// Gives `device` an address, and sends `range` to `router`, which is its neighbour.
+    pub(super) async fn route_out(&self, device: &str, own: IpNet, range: IpNet, router: IpAddr) -> Result<()> {
+        self.netlink
+            .address()
+            .add(index_of(&self.netlink, device).await?, own.addr(), own.prefix_len())
+            .execute()
+            .await?;
+        add_route(&self.netlink, range, router).await
     }
 
     /// Answers for `range` with "unreachable", whatever the default route is.
     pub(super) async fn block(&self, range: Ipv4Net) -> Result<()> {
-        Ok(self.netlink.route().add(route_to(range).kind(RouteType::Unreachable).build()).execute().await?)
+        Ok(self.netlink.route().add(route_to(range.into())?.kind(RouteType::Unreachable).build()).execute().await?)
     }
 }
 
+/// No address is ever a duplicate, and finding that out would take a second for each.
+fn route_ipv6() -> std::io::Result<()> {
+    let options = [("all/forwarding", "1"), ("all/accept_dad", "0"), ("default/accept_dad", "0")];
+    options.iter().try_for_each(|(name, value)| set_network_option(&format!("ipv6/conf/{name}"), value))
+}
+
+async fn add_route(netlink: &Handle, range: IpNet, router: IpAddr) -> Result<()> {
+    Ok(netlink.route().add(route_to(range)?.gateway(router)?.build()).replace().execute().await?)
+}
+
 /// The connection's task ends with the last handle.
-fn connect() -> std::io::Result<Handle> {
+pub(super) fn connect() -> std::io::Result<Handle> {
     let (connection, handle, _) = rtnetlink::new_connection()?;
     tokio::spawn(connection);
     Ok(handle)
 }
 
-fn route_to(range: Ipv4Net) -> RouteMessageBuilder<Ipv4Addr> {
-    RouteMessageBuilder::<Ipv4Addr>::new().destination_prefix(range.network(), range.prefix_len())
+pub(super) fn route_to(range: IpNet) -> Result<RouteMessageBuilder<IpAddr>> {
+    Ok(RouteMessageBuilder::<IpAddr>::new().destination_prefix(range.network(), range.prefix_len())?)
 }
 
 async fn index_of(netlink: &Handle, name: &str) -> Result<u32> {

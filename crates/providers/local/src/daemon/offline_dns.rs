@@ -3,13 +3,14 @@
 //! A closed port would do for most clients, but CoreDNS tries one again without a pause, for a second of processor
 //! time. It makes such a lookup itself as it starts.
 
-use careen_api::cluster::GATEWAY;
+use std::net::IpAddr;
+
 use careen_core::{Context, Result};
 use simple_dns::{Packet, PacketFlag, RCODE};
 use tokio::net::UdpSocket;
 
-pub(super) async fn listen() -> Result<impl Future<Output = ()>> {
-    let socket = UdpSocket::bind((GATEWAY, 53)).await.context("could not open the resolver's port")?;
+pub(super) async fn listen(gateway: IpAddr) -> Result<impl Future<Output = ()>> {
+    let socket = UdpSocket::bind((gateway, 53)).await.context("could not open the resolver's port")?;
     Ok(async move {
         let mut buffer = [0; 1500];
         loop {

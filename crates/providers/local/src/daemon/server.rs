@@ -3,40 +3,54 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use careen_api::cluster::Protocol;
+use careen_api::cluster::{PodNetwork, Protocol};
 use careen_core::files::{Lock, if_found};
 use careen_core::{Context, Failure, Result};
+use ipnet::IpNet;
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpSocket, UdpSocket, UnixListener, UnixStream};
+use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::balancer::Balancer;
+use super::load_balancers::LoadBalancers;
 use super::network::Network;
 use super::startup_order::HeldBack;
 use super::{
     Boot, CGROUPS_FILE, Listeners, OwnedCgroups, PortForward, Request, Settings, control_socket, egress, forward,
-    node_cgroup, offline_dns, storage,
+    node_cgroup, offline_dns, own_cni, policy, storage,
 };
 use crate::cgroups::Cgroup;
 use crate::environment::standardise;
+use crate::inventory::Slot;
 use crate::node::{CAREEN_ON_NODE, NodeSetup};
 use crate::paths::{Paths, under};
 use crate::process_lock;
 use crate::resident::{launch, launched};
 use crate::system::{NetworkNamespace, set_mode, tied_command, unshare};
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct RunningNode {
     pub(super) pid: Pid,
-    address: Ipv4Addr,
+    pub(super) slot: Slot,
+    pub(super) network: Arc<NetworkNamespace>,
+    /// Its pods have no network until it gets the policies' rules.
+    pub(super) boots_closed: bool,
+}
+
+impl RunningNode {
+    /// Through the node's own view, in case the user has mounted a host folder there.
+    pub(super) fn path(&self, path: &str) -> PathBuf {
+        under(&process_lock::root_of(self.pid), path)
+    }
 }
 
 pub(super) type Nodes = watch::Receiver<BTreeMap<String, RunningNode>>;
@@ -52,42 +66,64 @@ pub fn daemon() -> Result<()> {
         // above and found none. The write then fails, before anything has been made.
         writeln!(std::io::stdout())?;
         let (sender, exits) = mpsc::unbounded_channel();
-        let (server, control) = runtime.block_on(Server::start(&settings, sender))?;
+        let (server, control) = runtime.block_on(Server::start(settings, sender))?;
         Ok((process_lock, server, control, exits))
     })?;
     runtime.block_on(server.serve(control, exits))
 }
 
 struct Server {
+    settings: Settings,
     paths: Paths,
     cgroup: Cgroup,
     host: Arc<NetworkNamespace>,
     network: Network,
     egress: Option<std::process::Child>,
     balancer: Balancer,
+    /// Unknown until the command that started the daemon says.
+    load_balancer_is_on: watch::Sender<Option<bool>>,
     nodes: watch::Sender<BTreeMap<String, RunningNode>>,
     exits: mpsc::UnboundedSender<Pid>,
     // Dropping a set ends its tasks and closes their sockets.
     node_tasks: HashMap<Pid, JoinSet<()>>,
     ports: HashMap<PortForward, JoinSet<()>>,
     api: Option<(SocketAddr, JoinSet<()>)>,
+    _resolver: Vec<JoinSet<()>>,
 }
 
 impl Server {
-    async fn start(settings: &Settings, exits: mpsc::UnboundedSender<Pid>) -> Result<(Self, UnixListener)> {
+    async fn start(settings: Settings, exits: mpsc::UnboundedSender<Pid>) -> Result<(Self, UnixListener)> {
         let paths = Paths::new(settings.folder.path());
-        let cgroup = claim_cgroups(settings).context("could not create the cluster's cgroups")?;
+        let cgroup = claim_cgroups(&settings).context("could not create the cluster's cgroups")?;
         let host = Arc::new(NetworkNamespace::current()?);
         NetworkNamespace::enter_new()?;
-        let network = Network::create(settings.service_subnet).await?;
-        let egress = if settings.offline { None } else { Some(egress::open(&paths, &host, &network).await?) };
+        let network = Network::create(&settings.service_subnets).await?;
+        let (gateway, has_ipv6) = (settings.service_subnets.gateway(), settings.service_subnets.has_ipv6());
+        let egress = if settings.offline { None } else { Some(egress::open(&paths, &host, &network, has_ipv6).await?) };
+        let mut resolver = Vec::new();
         if settings.offline {
-            tokio::spawn(offline_dns::listen().await?);
+            tokio::spawn(offline_dns::listen(gateway).await?);
+        } else if gateway.is_ipv6() {
+            for protocol in [Protocol::Udp, Protocol::Tcp] {
+                let of_host = || vec![(egress::RESOLVER, 53).into()];
+                resolver.push(forward::open(&NetworkNamespace::current()?, protocol, (gateway, 53).into(), of_host)?);
+            }
         }
         let balancer = Balancer::default();
-        let nodes = watch::Sender::default();
+        let (nodes, load_balancer_is_on) = (watch::Sender::default(), watch::Sender::default());
         tokio::spawn(storage::provision(paths.clone(), balancer.clone(), nodes.subscribe()));
-        tokio::spawn(balancer.clone().serve(Balancer::listen_inside().await?));
+        tokio::spawn(balancer.clone().serve(Balancer::listen_inside(gateway).await?));
+        let load_balancers = LoadBalancers::new(
+            settings.folder.path(),
+            host.clone(),
+            nodes.subscribe(),
+            load_balancer_is_on.subscribe(),
+        )?;
+        tokio::spawn(load_balancers.serve(balancer.clone()));
+        match settings.pod_network {
+            PodNetwork::Builtin => tokio::spawn(policy::enforce(paths.clone(), balancer.clone(), nodes.subscribe())),
+            PodNetwork::None => tokio::spawn(own_cni::route_pods(network.clone(), balancer.clone(), nodes.subscribe())),
+        };
 
         let (_folder, socket) = control_socket(&paths)?;
         if_found(fs_err::remove_file(&socket))?;
@@ -95,7 +131,22 @@ impl Server {
         set_mode(&socket, 0o600)?;
         let (node_tasks, ports) = Default::default();
         Ok((
-            Self { paths, cgroup, host, network, egress, balancer, nodes, exits, node_tasks, ports, api: None },
+            Self {
+                settings,
+                paths,
+                cgroup,
+                host,
+                network,
+                egress,
+                balancer,
+                load_balancer_is_on,
+                nodes,
+                exits,
+                node_tasks,
+                ports,
+                api: None,
+                _resolver: resolver,
+            },
             control,
         ))
     }
@@ -125,6 +176,10 @@ impl Server {
             Ok(Request::Listen(listeners)) => self.listen(listeners).await.map(|address| json!(address)),
             Ok(Request::Boot(boot)) => self.boot(*boot).await.map(|()| json!(null)),
             Ok(Request::IsOffline) => Ok(json!(self.egress.is_none())),
+            Ok(Request::SetLoadBalancer { is_on }) => {
+                self.load_balancer_is_on.send_replace(Some(is_on));
+                Ok(json!(null))
+            }
             Ok(Request::Rest) => {
                 crate::system::release_start_up_pages();
                 Ok(json!(null))
@@ -168,18 +223,15 @@ impl Server {
     }
 
     fn open_port(&mut self, port: &PortForward) -> Result<()> {
-        let (nodes, PortForward { host, node, node_port, .. }) = (self.nodes.subscribe(), port.clone());
-        let target = move || nodes.borrow().get(&node).map(|node| SocketAddr::from((node.address, node_port)));
-        let mut tasks = JoinSet::new();
-        let opened = match port.protocol {
-            Protocol::Tcp => self.host.run(|| bind_tcp(host)).map(|listener| {
-                tasks.spawn(forward::tcp(listener, move || forward::connect_to(target())));
-            }),
-            Protocol::Udp => self.host.run(|| bind_udp(host)).map(|socket| {
-                tasks.spawn(forward::udp(socket, target));
-            }),
+        let (nodes, PortForward { protocol, host, node, node_port }) = (self.nodes.subscribe(), port.clone());
+        // As with Docker, the listener's family is the node's where the cluster has both.
+        let families = &self.settings.service_subnets;
+        let is_ipv6 = families.iter().all(|range| range.addr().is_ipv6()) || (host.is_ipv6() && families.has_ipv6());
+        let target = move || {
+            Vec::from_iter(nodes.borrow().get(&node).map(|node| (node.slot.address_in(is_ipv6), node_port).into()))
         };
-        opened.map_err(|failure| taken(failure, host, "choose another host port"))?;
+        let tasks = forward::open(&self.host, protocol, host, target)
+            .map_err(|failure| taken(failure, host, "choose another host port"))?;
         self.ports.insert(port.clone(), tasks);
         Ok(())
     }
@@ -190,8 +242,8 @@ impl Server {
         {
             return Ok(*current);
         }
-        let listener = self.host.run(|| match bind_tcp(wanted) {
-            Err(_) if may_move => bind_tcp(SocketAddr::new(wanted.ip(), 0)),
+        let listener = self.host.run(|| match forward::listen(Protocol::Tcp, wanted) {
+            Err(_) if may_move => forward::listen(Protocol::Tcp, SocketAddr::new(wanted.ip(), 0)),
             outcome => outcome,
         });
         let listener =
@@ -204,16 +256,23 @@ impl Server {
 
     async fn boot(&mut self, boot: Boot) -> Result<()> {
         let name = boot.setup.name.clone();
-        let namespace = NetworkNamespace::create()?;
-        self.network.attach(&namespace, boot.slot, boot.pod_range).await.context("could not connect the node")?;
+        let namespace = Arc::new(NetworkNamespace::create()?);
+        self.network.attach(&namespace, boot.slot).await.context("could not connect the node")?;
+        for range in boot.pod_range.map(IpNet::V4).into_iter().chain(boot.pod_range_v6.map(IpNet::V6)) {
+            self.network.route_pods(range, boot.slot).await?;
+        }
+        if self.settings.pod_network == PodNetwork::None {
+            own_cni::masquerade(&self.paths, &namespace, &self.settings.pod_subnets).await?;
+        }
+        let boots_closed = policy::close_until_read(&self.paths, &namespace).await?;
         let mut tasks = JoinSet::new();
         for address in boot.shared_loopback {
             let listener = namespace
-                .run(|| bind_tcp(address))
+                .run(|| forward::listen(Protocol::Tcp, address))
                 .with_context(|| format!("could not share {address} with the node"))?;
             let host = self.host.clone();
-            tasks.spawn(forward::tcp(listener, move || {
-                let socket = host.run(|| tcp_socket(address));
+            tasks.spawn(forward::streams(Protocol::Tcp, listener, move || {
+                let socket = host.run(|| forward::socket(Protocol::Tcp, address));
                 async move { socket.ok()?.connect(address).await.ok() }
             }));
         }
@@ -221,21 +280,22 @@ impl Server {
         cgroup.create()?;
         let manifests = self.paths.on_node(&name, "/etc/kubernetes/manifests");
         let held_back = boot.api_port.map(|_| HeldBack::hide(manifests)).transpose()?;
-        let pid = self.spawn_node(namespace, cgroup, boot.setup).await?;
+        let pid = self.spawn_node(namespace.clone(), cgroup, boot.setup).await?;
 
-        let address = boot.slot.address();
+        let address = boot.slot.address_in(self.settings.service_subnets.is_ipv6_first());
         if let Some((port, held_back)) = boot.api_port.zip(held_back) {
             tasks.spawn(held_back.release(process_lock::root_of(pid), (address, port).into()));
             let credentials = self.paths.on_node(&name, "/etc/kubernetes/admin.conf");
             tasks.spawn(self.balancer.clone().watch_backend((address, port).into(), credentials));
         }
         self.node_tasks.insert(pid, tasks);
-        self.nodes.send_modify(|nodes| nodes.extend([(name, RunningNode { pid, address })]));
+        let node = RunningNode { pid, slot: boot.slot, network: namespace, boots_closed };
+        self.nodes.send_modify(|nodes| nodes.extend([(name, node)]));
         Ok(())
     }
 
     /// Each node has a thread that stays its parent: the node is killed when that thread ends.
-    async fn spawn_node(&self, network: NetworkNamespace, cgroup: Cgroup, setup: NodeSetup) -> Result<Pid> {
+    async fn spawn_node(&self, network: Arc<NetworkNamespace>, cgroup: Cgroup, setup: NodeSetup) -> Result<Pid> {
         let (report, started) = oneshot::channel();
         let (paths, exits) = (self.paths.clone(), self.exits.clone());
         let start = move || {
@@ -279,23 +339,6 @@ fn claim_cgroups(settings: &Settings) -> Result<Cgroup> {
     parent.delegate()?;
     cluster.delegate()?;
     Ok(cluster)
-}
-
-fn tcp_socket(address: SocketAddr) -> std::io::Result<TcpSocket> {
-    if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
-}
-
-fn bind_tcp(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = tcp_socket(address)?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(1024)
-}
-
-fn bind_udp(address: SocketAddr) -> std::io::Result<UdpSocket> {
-    let socket = std::net::UdpSocket::bind(address)?;
-    socket.set_nonblocking(true)?;
-    UdpSocket::from_std(socket)
 }
 
 fn taken(failure: Failure, address: SocketAddr, alternative: &str) -> Failure {

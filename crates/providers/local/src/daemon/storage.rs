@@ -10,14 +10,13 @@ use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
-use kube::runtime::events::{Event, EventType, Recorder};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 
 use super::balancer::Balancer;
+use super::mirror::warn;
 use super::server::Nodes;
-use crate::paths::{Paths, under};
-use crate::process_lock::root_of;
+use crate::paths::Paths;
 use crate::system::{remove_tree, set_mode};
 
 /// kind's name for it, which charts and test suites have come to expect.
@@ -78,10 +77,7 @@ impl Provisioner<'_> {
         }
         let outcome = self.create_volume(claim).await;
         if let Err(failure) = &outcome {
-            let (reason, action) = ("ProvisioningFailed".to_owned(), "Provision".to_owned());
-            let event =
-                Event { type_: EventType::Warning, reason, note: Some(failure.to_string()), action, secondary: None };
-            Recorder::new(self.client.clone(), PROVISIONER.into()).publish(&event, &claim.object_ref(&())).await?;
+            warn(&self.client, claim, "ProvisioningFailed", &failure.to_string()).await?;
         }
         outcome
             .or_else(|failure| if failure.kind == careen_core::FailureKind::BadInput { Ok(()) } else { Err(failure) })
@@ -137,9 +133,8 @@ impl Provisioner<'_> {
         Ok(unless_status(404, volumes.delete(&volume.name_any(), &DeleteParams::default()).await)?)
     }
 
-    /// Through the node's own view, in case the user has mounted a host folder there.
     fn folder(&self, node: &str, volume: &str) -> Result<PathBuf> {
-        let pid = self.nodes.borrow().get(node).with_context(|| format!("the node {node} is not running"))?.pid;
-        Ok(under(&root_of(pid), VOLUMES).join(volume))
+        let nodes = self.nodes.borrow();
+        Ok(nodes.get(node).with_context(|| format!("the node {node} is not running"))?.path(VOLUMES).join(volume))
     }
 }

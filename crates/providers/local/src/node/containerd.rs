@@ -13,7 +13,9 @@ use careen_kubeadm::containerd::{CONFIG, Config, HOSTS_FOLDER, Major, quoted};
 use http::Uri;
 use itertools::Itertools;
 
+use super::containerd_patches::{Tls, format_for, patched};
 use super::proxy::Proxy;
+use crate::inventory::BootSettings;
 
 /// A user name and a password for each host.
 type Logins = BTreeMap<String, (String, String)>;
@@ -22,14 +24,14 @@ type Logins = BTreeMap<String, (String, String)>;
 pub(crate) fn files(
     major: Major,
     pause_image: &str,
-    registries: &[Registry],
+    settings: &BootSettings,
     read: impl Fn(&Path) -> std::io::Result<Vec<u8>>,
 ) -> Result<Vec<(String, String)>> {
     let read = |path: &Path| Ok(decode(&path.display().to_string(), read(path)?)?);
     // The cluster's processes must not outrank the user's own when memory runs out.
-    let mut config =
-        Config { pause_image: Some(pause_image), restricts_oom_score: true, is_local_node: true }.render(major);
-    let logins = logins(registries, read)?;
+    let mut config = Config { pause_image: Some(pause_image), restricts_oom_score: true, is_local_node: true }
+        .render(format_for(major, settings));
+    let logins = logins(&settings.registries, read)?;
     // containerd 2 is dropping logins from its configuration. Only it passes a host's headers on to a token service.
     let (in_config, in_headers) = if major == Major::One { (logins, Logins::new()) } else { (Logins::new(), logins) };
     for (host, (username, password)) in &in_config {
@@ -42,18 +44,23 @@ pub(crate) fn files(
         Some(format!("header = {{ Authorization = \"Basic {login}\" }}\n"))
     };
 
+    let (config, mut tls) = patched(config, settings)?;
+    let mut registries = settings.registries.clone();
+    let unlisted = tls.keys().filter(|host| settings.registries.iter().all(|registry| registry.name != **host));
+    registries.extend(unlisted.map(|host| Registry { name: host.clone(), ..Registry::default() }));
+    let folder = |name: &str| format!("{HOSTS_FOLDER}/{}", folder_name(name));
     let mut files = Vec::new();
-    for registry in registries {
-        let folder = format!("{HOSTS_FOLDER}/{}", registry.name);
-        let mut trust = String::new();
+    for registry in &registries {
+        let own = tls.entry(registry.name.clone()).or_default();
+        own.insecure_skip_verify |= registry.insecure_skip_verify;
         if let Some(file) = &registry.ca_file {
-            let ca = format!("{folder}/ca.crt");
-            writeln!(trust, "ca = {}", quoted(&ca))?;
+            let ca = own.ca_file.insert(format!("{}/ca.crt", folder(&registry.name))).clone();
             files.push((ca, read(file).with_context(|| format!("could not read the CA of {}", registry.name))?));
         }
-        if registry.insecure_skip_verify {
-            trust.push_str("skip_verify = true\n");
-        }
+    }
+    let trust_in = |host: Option<String>| Some(trust(tls.get(&host?)?)).filter(|lines| !lines.is_empty());
+    for registry in &registries {
+        let trust = trust_in(Some(registry.name.clone())).unwrap_or_default();
         let mut hosts = trust.clone() + &header(Some(own_host(registry))).unwrap_or_default();
         if is_loopback(&registry.name).is_some() && trust.is_empty() {
             // containerd assumes plain HTTP for these only while they have no file of their own.
@@ -63,12 +70,27 @@ pub(crate) fn files(
         hosts.push_str("[host]\n");
         for mirror in &registry.mirrors {
             let header = header(host_of(mirror)).unwrap_or_default();
+            let trust = trust_in(host_of(mirror)).unwrap_or_else(|| trust.clone());
             writeln!(hosts, "\n[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{trust}{header}", quoted(mirror))?;
         }
-        files.push((format!("{folder}/hosts.toml"), hosts));
+        files.push((format!("{}/hosts.toml", folder(&registry.name)), hosts));
     }
     files.push((CONFIG.to_owned(), config));
     Ok(files)
+}
+
+pub(crate) fn folder_name(registry: &str) -> &str {
+    if registry == Registry::ANY { "_default" } else { registry }
+}
+
+fn trust(tls: &Tls) -> String {
+    let client = tls.cert_file.as_ref().map(|certificate| [certificate, tls.key_file.as_ref().unwrap_or(certificate)]);
+    let lines = [
+        tls.ca_file.as_ref().map(|file| format!("ca = {}\n", quoted(file))),
+        client.map(|pair| format!("client = [[{}]]\n", pair.map(|file| quoted(file)).join(", "))),
+        tls.insecure_skip_verify.then(|| "skip_verify = true\n".to_owned()),
+    ];
+    lines.into_iter().flatten().collect()
 }
 
 /// A login is for the mirrors if there are any, so that a private mirror's password is never sent to the public
@@ -101,7 +123,7 @@ pub(crate) fn loopback_endpoints(registries: &[Registry], proxy: &Proxy) -> Vec<
     registries.chain(proxy.urls()).filter_map(|url| is_loopback(url)).sorted().dedup().collect()
 }
 
-fn is_loopback(url_or_host: &str) -> Option<SocketAddr> {
+pub(crate) fn is_loopback(url_or_host: &str) -> Option<SocketAddr> {
     let url: Uri = url_or_host.parse().ok()?;
     let address = match url.host()?.trim_matches(['[', ']']) {
         "localhost" => IpAddr::from(Ipv4Addr::LOCALHOST),
@@ -134,10 +156,33 @@ mod tests {
     fn passwords_stay_text_and_go_only_to_mirrors() {
         let read = |path: &Path| Ok(if path == Path::new("ca") { "PEM\n" } else { "\u{feff}a\"]\n[b\\\r\n" }.into());
         for (name, major) in [("containerd_1", Major::One), ("containerd_2", Major::Two)] {
-            let files = files(major, "registry.k8s.io/pause:3.10.1", &registries(), read).unwrap();
-            let text: String = files.iter().map(|(path, content)| format!("==> {path}\n{content}")).collect();
-            insta::assert_snapshot!(name, text);
+            let mut settings = BootSettings::default();
+            settings.registries = registries();
+            insta::assert_snapshot!(
+                name,
+                listed(files(major, "registry.k8s.io/pause:3.10.1", &settings, read).unwrap())
+            );
         }
+    }
+
+    fn listed(files: Vec<(String, String)>) -> String {
+        files.iter().map(|(path, content)| format!("==> {path}\n{content}")).collect()
+    }
+
+    #[test]
+    fn patches_for_kind_s_file_apply_and_their_tls_goes_to_the_hosts() {
+        let mut settings = BootSettings::default();
+        settings.registries =
+            vec![Registry { name: "*".into(), mirrors: vec!["https://m.example".into()], ..Default::default() }];
+        let patch = r#"
+            [plugins."io.containerd.grpc.v1.cri"]
+            containerd.runtimes.crun = { runtime_type = "io.containerd.runc.v2", options.SystemdCgroup = true }
+            registry.config_path = "/own"
+            registry.configs."m.example".tls = { ca_file = "/ca", cert_file = "/crt", key_file = "/key" }"#;
+        settings.containerd_patches = vec![patch.into(), "version = 1\nroot = '/passed-over'".into()];
+        let operations = "[{op: replace, path: /debug/level, value: warn}, {op: remove, path: /disabled_plugins}, {op: remove, path: /absent}]";
+        settings.containerd_json_patches = vec![operations.into()];
+        insta::assert_snapshot!("patched", listed(files(Major::Two, "pause", &settings, |_| Ok(Vec::new())).unwrap()));
     }
 
     #[test]

@@ -1,24 +1,19 @@
 //! The files of a node's own disk.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::path::Path;
-use std::time::Duration;
 
 use careen_agent::{CNI_CONFIG, cni_config};
-use careen_api::cluster::GATEWAY;
 use careen_core::Result;
-use careen_kubeadm::certs::is_due;
-use careen_pki::{Authority, Certificate, KeyAlgorithm, PrivateKey, Profile, Usage, Validity};
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 
 use crate::paths::Paths;
 use crate::system::{link_tree, set_mode};
 
 pub(crate) const CONTAINERD_ROOT: &str = "/var/lib/containerd";
-const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
 
 /// Lays out a new disk. Without `image_store`, its containerd starts empty.
-pub(crate) fn create(paths: &Paths, node: &str, address: Ipv4Addr, image_store: Option<&Path>) -> Result<()> {
+pub(crate) fn create(paths: &Paths, node: &str, address: IpAddr, image_store: Option<&Path>) -> Result<()> {
     for folder in ["/etc/cni/net.d", "/etc/kubernetes/manifests", "/root", "/tmp", "/var/lib", "/var/log", "/var/tmp"] {
         fs_err::create_dir_all(paths.on_node(node, folder))?;
     }
@@ -36,28 +31,7 @@ pub(crate) fn create(paths: &Paths, node: &str, address: Ipv4Addr, image_store: 
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".to_owned()),
     ];
     files.iter().try_for_each(|(path, content)| write(paths, node, path, content, 0o644))?;
-    write_serving_certificate(paths, node)?;
     image_store.map_or(Ok(()), |store| clone_image_store(store, &paths.on_node(node, CONTAINERD_ROOT)))
-}
-
-/// Self-signed, like the one that the kubelet would make. But that takes two RSA keys, before any pod can start.
-fn write_serving_certificate(paths: &Paths, node: &str) -> Result<()> {
-    let new_key = || PrivateKey::generate(KeyAlgorithm::EcdsaP256);
-    let (key, validity) = (new_key()?, Validity::starting(jiff::Timestamp::now(), Duration::from_hours(365 * 24))?);
-    let authority = Authority::self_signed(&format!("{node}-ca"), new_key()?, validity)?;
-    let profile = Profile { usage: Usage::Server, alt_names: vec![node.into()], ..Profile::client(node, &[]) };
-    let chain = authority.issue(&profile, &key, validity)?.pem() + &authority.certificate().pem();
-    write(paths, node, "/var/lib/kubelet/pki/kubelet.key", key.pem(), 0o600)?;
-    write(paths, node, SERVING_CERTIFICATE, &chain, 0o644)
-}
-
-/// The kubelet never replaces it.
-pub(crate) fn renew_serving_certificate(paths: &Paths, node: &str) -> Result<()> {
-    let pem = std::fs::read_to_string(paths.on_node(node, SERVING_CERTIFICATE)).unwrap_or_default();
-    match Certificate::from_pem(&pem) {
-        Ok(old) if !is_due(old.validity, jiff::Timestamp::now()) => Ok(()),
-        _ => write_serving_certificate(paths, node),
-    }
 }
 
 /// containerd never changes a blob or an unpacked layer, so those are shared. Its databases are not.
@@ -73,11 +47,23 @@ fn clone_image_store(store: &Path, target: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Without a resolver the gateway stands in, so that lookups fail rather than hang.
-pub(crate) fn set_resolver(paths: &Paths, node: &str, resolver: Option<Ipv4Addr>, cluster_domain: &str) -> Result<()> {
-    let of_host = resolver.and_then(|_| std::fs::read("/etc/resolv.conf").ok()).unwrap_or_default();
-    let search = search_line(&String::from_utf8_lossy(&of_host), cluster_domain);
-    write(paths, node, "/etc/resolv.conf", &format!("nameserver {}\n{search}", resolver.unwrap_or(GATEWAY)), 0o644)
+/// Without `search`, the host's domains are used.
+pub(crate) fn set_resolver(
+    paths: &Paths,
+    node: &str,
+    resolver: IpAddr,
+    search: Option<&[String]>,
+    cluster_domain: &str,
+) -> Result<()> {
+    let search = match search {
+        Some([]) => String::new(),
+        Some(domains) => format!("search {}\n", domains.join(" ")),
+        None => search_line(
+            &String::from_utf8_lossy(&std::fs::read("/etc/resolv.conf").unwrap_or_default()),
+            cluster_domain,
+        ),
+    };
+    write(paths, node, "/etc/resolv.conf", &format!("nameserver {resolver}\n{search}"), 0o644)
 }
 
 /// The host's search domains, so that its short names work. If it is itself a pod, its cluster's are left out, because
@@ -93,8 +79,8 @@ fn search_line(resolv_conf: &str, cluster_domain: &str) -> String {
 }
 
 /// The built-in pod network: each pod is a routed neighbour of its node, and the gateway routes between nodes.
-pub(crate) fn set_pod_network(paths: &Paths, node: &str, range: Ipv4Net) -> Result<()> {
-    write(paths, node, CNI_CONFIG, &cni_config(&range.to_string()), 0o644)
+pub(crate) fn set_pod_network(paths: &Paths, node: &str, ranges: &[IpNet]) -> Result<()> {
+    write(paths, node, CNI_CONFIG, &cni_config(ranges), 0o644)
 }
 
 /// Not synced: a boot writes it again, or the machine is made again if it never joined.

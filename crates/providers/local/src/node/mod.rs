@@ -1,11 +1,14 @@
 //! One node: its disk, its process 1, and the way into it.
 
 pub(crate) mod containerd;
+mod containerd_patches;
 pub(crate) mod disk;
 mod enter;
 pub(crate) mod loop_devices;
 mod mounts;
 pub(crate) mod proxy;
+pub(crate) mod serving_certificate;
+pub(crate) mod size;
 
 use std::time::{Duration, Instant};
 
@@ -32,6 +35,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 pub(crate) struct NodeSetup {
     pub(crate) name: String,
     pub(crate) mounts: Vec<Mount>,
+    pub(crate) limits: size::Limits,
     pub(crate) proxy_environment: Vec<(String, String)>,
 }
 
@@ -49,11 +53,12 @@ pub fn node_init() -> Result<()> {
 }
 
 fn become_node(paths: &Paths, cgroup: &Cgroup, setup: &NodeSetup) -> Result<()> {
+    cgroup.limit(setup.limits.processors.as_deref(), setup.limits.bytes)?;
     // The cgroup first: the new cgroup namespace takes the current group as its top.
     cgroup.join()?;
     unshare(UnshareFlags::NEWCGROUP | UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC)?;
     rustix::system::sethostname(setup.name.as_bytes())?;
-    mounts::build(&paths.disk(&setup.name), cgroup, &setup.mounts)?;
+    mounts::build(&paths.disk(&setup.name), cgroup, &setup.mounts, &setup.limits.masks()?)?;
     set_network_option("ipv4/ip_forward", "1")?;
     if cgroup.is_v2() {
         let top = Cgroup::of_process("self")?;

@@ -1,16 +1,17 @@
 //! Builds a node's view of the file system. Every mount is made inside the node's own namespace,
-//! so none shows on the host, and all vanish with the node.
+//! so none shows on the host, and all vanish with the node, unless the user asks for a bidirectional one.
 
 use std::ffi::CString;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use careen_api::cluster::Mount;
-use careen_core::{Context, Result};
+use careen_core::{Context, Failure, Result};
 use fs_err::os::unix::fs::symlink;
-use rustix::fs::{CWD, Dev, FileType, Mode, makedev, mknodat};
+use rustix::fs::{AtFlags, CWD, Dev, FileType, Mode, StatxFlags, makedev, mknodat, statx};
 use rustix::mount::{
-    MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind, mount_bind_recursive, mount_change,
-    mount_remount, unmount,
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, mount_bind,
+    mount_bind_recursive, mount_change, mount_remount, move_mount, open_tree, unmount,
 };
 
 use super::loop_devices;
@@ -70,7 +71,7 @@ const KUBELET_SYSCTLS: [(&str, &str); 6] = [
 ];
 
 /// Makes the `root` folder of `disk` this process's root, with all that a kubelet expects in it.
-pub(super) fn build(disk: &Path, cgroup: &Cgroup, declared: &[Mount]) -> Result<()> {
+pub(super) fn build(disk: &Path, cgroup: &Cgroup, declared: &[Mount], masks: &[(&str, String)]) -> Result<()> {
     // Sources are resolved while links still mean what they do on the host, and targets once they
     // mean what they do on the node. A link in the node can then never lead a mount onto the host.
     let mut binds = Vec::new();
@@ -83,10 +84,11 @@ pub(super) fn build(disk: &Path, cgroup: &Cgroup, declared: &[Mount]) -> Result<
     }
     binds.extend(LENT.map(Path::new).iter().filter_map(|path| Bind::from_host(path, path, true).ok()));
     for mount in declared {
-        let missing = |failure: careen_core::Failure| {
-            failure.hint("restore it, or run `careen up -f` with a file that does not mount it")
-        };
-        binds.push(Bind::from_host(&mount.host, &mount.node, mount.read_only).map_err(missing)?);
+        let missing =
+            |failure: Failure| failure.hint("restore it, or run `careen up -f` with a file that does not mount it");
+        let mut bind = Bind::from_host(&mount.host, &mount.node, mount.read_only).map_err(missing)?;
+        bind.peer = mount.bidirectional.then(|| peer_of(&bind.source)).transpose()?;
+        binds.push(bind);
     }
 
     switch_root(disk)?;
@@ -100,6 +102,7 @@ pub(super) fn build(disk: &Path, cgroup: &Cgroup, declared: &[Mount]) -> Result<
     mount_cgroups(cgroup)?;
     mask_sysctls()?;
     mask_product_uuid()?;
+    masks.iter().try_for_each(|(path, content)| mask(Path::new(path), content))?;
     binds.iter().try_for_each(Bind::make)?;
 
     unmount(HOST, UnmountFlags::DETACH)?;
@@ -109,7 +112,7 @@ pub(super) fn build(disk: &Path, cgroup: &Cgroup, declared: &[Mount]) -> Result<
 }
 
 fn switch_root(disk: &Path) -> Result<()> {
-    // The host's later mounts still arrive in declared folders; the node's never travel back.
+    // The host's later mounts still arrive in declared folders; the node's travel back only through a peer.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
     // Relative paths, because overlay options cannot hold every character that a path can.
     std::env::set_current_dir(disk)?;
@@ -200,15 +203,35 @@ fn mount_new(kind: &str, target: impl AsRef<Path>, flags: MountFlags, options: &
         .with_context(|| format!("could not mount {kind} on {}", target.display()))
 }
 
+/// A copy of the host's mount that still shares events with it, taken before the node's mounts are parted from the host's.
+fn peer_of(source: &Path) -> Result<OwnedFd> {
+    let id = statx(CWD, source, AtFlags::empty(), StatxFlags::MNT_ID)?.stx_mnt_id;
+    let mounts = fs_err::read("/proc/self/mountinfo")?;
+    let is_shared =
+        |line: &str| line.starts_with(&format!("{id} ")) && line.split(' ').skip(6).any(|it| it.starts_with("shared:"));
+    if !String::from_utf8_lossy(&mounts).lines().any(is_shared) {
+        let problem =
+            format!("{} cannot be mounted bidirectionally, because the host's mount is not shared", source.display());
+        return Err(Failure::bad_input(problem)
+            .hint("run `mount --make-shared` on the mount point that `findmnt -T` gives for it"));
+    }
+    Ok(open_tree(
+        CWD,
+        source,
+        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE,
+    )?)
+}
+
 struct Bind {
     source: PathBuf,
     target: PathBuf,
     read_only: bool,
+    peer: Option<OwnedFd>,
 }
 
 impl Bind {
     fn from_host(source: &Path, target: &Path, read_only: bool) -> Result<Self> {
-        Ok(Self { source: fs_err::canonicalize(source)?, target: target.to_owned(), read_only })
+        Ok(Self { source: fs_err::canonicalize(source)?, target: target.to_owned(), read_only, peer: None })
     }
 
     fn make(&self) -> Result<()> {
@@ -220,13 +243,22 @@ impl Bind {
                 fs_err::create_dir_all(target.parent().unwrap_or(target))?;
                 fs_err::File::create(target)?;
             }
-            if self.read_only {
+            match &self.peer {
+                Some(peer) => move_mount(
+                    peer,
+                    "",
+                    CWD,
+                    target,
+                    MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS,
+                )?,
                 // Not recursive: mounts below it would stay writable.
-                mount_bind(&source, target)?;
-                Ok(mount_remount(target, MountFlags::BIND | MountFlags::RDONLY, "")?)
-            } else {
-                Ok(mount_bind_recursive(&source, target)?)
+                None if self.read_only => mount_bind(&source, target)?,
+                None => mount_bind_recursive(&source, target)?,
             }
+            if self.read_only {
+                mount_remount(target, MountFlags::BIND | MountFlags::RDONLY, "")?;
+            }
+            Ok(())
         };
         make().with_context(|| format!("could not mount {} on {}", self.source.display(), target.display()))
     }

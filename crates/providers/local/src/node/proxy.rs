@@ -1,6 +1,6 @@
 //! The user's proxy, which a node's containerd gets for its pulls, and nothing else on the node does.
 
-use careen_api::cluster::{FullSpec, NODE_SUBNET};
+use careen_api::cluster::{FullSpec, NODE_SUBNET, NODE_SUBNET_V6};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +30,11 @@ impl Proxy {
         if self.urls().next().is_none() {
             return Vec::new();
         }
-        let ranges = [NODE_SUBNET, spec.pod_subnet, spec.service_subnet].map(|range| range.to_string());
+        let nodes =
+            [NODE_SUBNET.into()].into_iter().chain(spec.pod_subnets.has_ipv6().then_some(NODE_SUBNET_V6.into()));
+        let ranges = nodes
+            .chain(spec.pod_subnets.iter().chain(spec.service_subnets.iter()).copied())
+            .map(|range| range.to_string());
         let names = [".svc".to_owned(), format!(".{}", spec.cluster.networking.dns_domain)];
         let exempt = self.exempt.iter().cloned().chain(ranges).chain(names).join(",");
         let variables =

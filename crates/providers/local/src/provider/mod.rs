@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use careen_api::cluster::ClusterFile;
+use careen_api::cluster::{ClusterFile, Port};
 use careen_cluster::dump::Dump;
 use careen_cluster::{
     ClusterFolder, ClusterProvider, Consent, Deletion, Home, Machine, Output, Preview, Progress, Status, UpOptions,
@@ -19,7 +19,7 @@ use careen_components::Settings;
 use careen_core::{Failure, Reporter, Result};
 
 pub use self::snapshots::{delete_snapshot, snapshot_file};
-use crate::images::{prepare_image, spool_standard_input};
+use crate::images::Archive;
 use crate::inventory::{self, running_nodes};
 use crate::node::enter_arguments;
 use crate::paths::Paths;
@@ -71,6 +71,11 @@ impl ClusterProvider for LocalProvider {
         inventory::machines(&self.folder, None)
     }
 
+    fn known_ports(&self) -> Vec<Port> {
+        let picked = inventory::Inventory::load(&self.folder).unwrap_or_default().picked_ports;
+        crate::ports::with_numbers(self.file.spec.provider.ports(), &picked)
+    }
+
     async fn start(&self, components: &Settings, timeout: Duration, reporter: &Reporter) -> Result<()> {
         up::converge(&self.folder, up::as_stored(&self.folder, components, timeout)?, true, reporter).await?;
         kubeconfig::refresh(&self.folder, reporter).await
@@ -106,15 +111,15 @@ impl ClusterProvider for LocalProvider {
 
     async fn load_image(&self, source: &Path, nodes: &[String], reporter: &Reporter) -> Result<Vec<String>> {
         let folder = &self.folder;
-        let nodes = running_nodes(folder, nodes)?;
-        let spool = (source == Path::new("-")).then(spool_standard_input).transpose()?;
-        let (_prepared, archive) = prepare_image(spool.as_ref().map_or(source, |spool| spool.path()))?;
-        let names = archive.names.clone();
+        let (is_for_all, nodes) = (nodes.is_empty(), running_nodes(folder, nodes)?);
+        let read = |_| Archive::of_user(source);
+        let (archive, _files) = reporter.step("read", format!("Reading {}", source.display()), read).await?;
+        let names = archive.layout.names.clone();
         let root = Root::obtain(reporter).await?;
         let title = format!("Loading {} into {}", names.join(", "), nodes.join(", "));
         reporter
             .step("load", title, async |step| {
-                root.perform(folder, Operation::LoadImage { archive, nodes }, &step).await
+                root.perform(folder, Operation::LoadImage { archive, nodes, is_for_all }, &step).await
             })
             .await?;
         Ok(names)
@@ -132,9 +137,13 @@ impl ClusterProvider for LocalProvider {
         for file in registries.filter_map(|registry| registry.password_file.as_ref()) {
             dump.hide(&careen_api::input::read_file(file).unwrap_or_default());
         }
+        let patches = self.file.spec.provider.local().into_iter().flat_map(|local| &local.containerd_patches);
+        patches
+            .flat_map(|patch| careen_api::patches::containerd::credentials(patch))
+            .for_each(|secret| dump.hide(&secret));
         let root = Root::obtain(reporter).await?;
         let step = reporter.start("dump", format!("Collecting the logs of {}", folder.name()));
-        let status = Status::of(folder, self.known_machines());
+        let status = Status::of(folder, self.known_machines()).with_ports(&self.known_ports());
         fs_err::write(dump.raw_folder().join("status.yaml"), careen_api::yaml::to_string(&status)?)?;
         let objects = async {
             if !status.nodes.iter().any(|node| node.running) {

@@ -9,7 +9,7 @@ use careen_core::{FailureKind, Reporter, Result};
 use careen_kube::direct_client;
 
 use super::LocalProvider;
-use crate::images::prepare_image;
+use crate::images::Archive;
 use crate::inventory::running_nodes;
 use crate::machines::Supplies;
 use crate::node::proxy::Proxy;
@@ -28,7 +28,8 @@ pub(super) async fn plan(
     let known = known_record(folder, origin.as_ref())?;
     let mut goal = Goal::new(file.clone(), resolved_for(known.as_ref(), options))?;
     goal.origin = origin;
-    let plan = plan_for(folder, &inventory::machines(folder, goal.spec.provider.local())?, &goal)?;
+    crate::node::size::require_room(&goal.spec.nodes)?;
+    let plan = plan_for(folder, &inventory::machines(folder, Some(&goal.spec))?, &goal)?;
     if !plan.removals().is_empty() {
         preview_volumes(folder, &plan.removals(), options.consent, reporter).await?;
     }
@@ -76,10 +77,10 @@ pub(super) async fn up(
     let home = &options.home;
     let origin = options.snapshot.as_deref().map(|name| home.origin(name)).transpose()?;
     let spec = Goal::new(file.clone(), Resolved::default())?.spec;
-    let images: Vec<_> = spec.provider.images().iter().map(|path| prepare_image(path)).collect::<Result<_>>()?;
+    let images: Vec<_> = spec.provider.images().iter().map(|path| Archive::read(path)).collect::<Result<_>>()?;
 
     let mut supplies = supplies(&options.components);
-    supplies.images = images.iter().map(|(_, archive)| archive.clone()).collect();
+    supplies.images = images.iter().map(|(archive, _)| archive.clone()).collect();
     if known_record(folder, None)?.is_none() {
         doctor::require(home, &options.components.cache, spec.nodes.len(), reporter)?;
     }

@@ -76,8 +76,8 @@ fn copy_machines(from: &ClusterFolder, to: &ClusterFolder) -> Result<()> {
     immutable.extend(inventory.machines.keys().flat_map(|node| images_of(&paths, node)));
     copy::tree(&paths.disks(), &Paths::new(to.path()).disks(), &immutable)
         .context("could not copy the nodes' disks")?;
-    // The port stays the original's, also while that is stopped.
-    Inventory::update(to, |copy| *copy = Inventory { api_port: 0, ..inventory })
+    // The ports stay the original's, also while that is stopped.
+    Inventory::update(to, |copy| *copy = Inventory { api_port: 0, picked_ports: Vec::new(), ..inventory })
 }
 
 /// The folders that containerd never writes to again: its blobs, and the layers that it has unpacked from them.

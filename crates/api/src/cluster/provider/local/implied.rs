@@ -1,5 +1,7 @@
 //! The settings that suit nodes in namespaces, and that make them start sooner.
 
+use std::net::SocketAddr;
+
 use serde_json::json;
 
 use super::LocalSpec;
@@ -9,12 +11,16 @@ use crate::check::Kind::{
     KubeProxyConfiguration as KubeProxy, KubeletConfiguration as Kubelet,
 };
 use crate::cluster::implied::{Row, has_own_etcd};
-use crate::cluster::{API_SERVER_PORT, ClusterFile, GATEWAY, PodNetwork, Resolved};
+use crate::cluster::{API_SERVER_PORT, ClusterFile, PodNetwork, Resolved};
 use crate::patches::{Patch, PatchType, Target};
 
 const HELD: &str = "the gateway holds calls until an API server is ready, so none is backed off";
 const ELECTS_ITSELF: &str = "at each start, even a lone member waits out an election timeout";
 const COLLECTS_LESS: &str = "fewer garbage collections make it start sooner, for more memory";
+
+pub(in crate::cluster) fn endpoint(file: &ClusterFile) -> SocketAddr {
+    SocketAddr::new(file.default_service_subnets().gateway(), API_SERVER_PORT)
+}
 
 #[rustfmt::skip]
 pub(in crate::cluster) fn values(own: &LocalSpec, file: &ClusterFile, resolved: &Resolved) -> Vec<Row> {
@@ -26,12 +32,13 @@ pub(in crate::cluster) fn values(own: &LocalSpec, file: &ClusterFile, resolved: 
     let mut etcd_flags = file.documents.get(Cluster)["etcd"]["local"]["extraArgs"].as_array().into_iter().flatten();
     let has_own_timing = etcd_flags.any(|flag| flag["name"] == "heartbeat-interval" || flag["name"] == "election-timeout");
     let lone_etcd = local_etcd.and(one_control_plane).filter(|_| !has_own_timing);
-    let endpoint = format!("https://{GATEWAY}:{API_SERVER_PORT}");
+    let gateway = endpoint(file);
+    let endpoint = format!("https://{gateway}");
     let release = Release::of(&file.version().or_else(|| resolved.kubernetes_version.clone()).unwrap_or_default());
     let containerd = "unix:///run/containerd/containerd.sock";
     let roomy_heap = || json!({"name": "GOGC", "value": "300"});
     vec![
-        (Cluster, "controlPlaneEndpoint", json!(format!("{GATEWAY}:{API_SERVER_PORT}")), local, "the gateway forwards to the control planes"),
+        (Cluster, "controlPlaneEndpoint", json!(gateway), local, "the gateway forwards to the control planes"),
         (Cluster, "apiServer/certSANs/-", json!("localhost"), local, "the API server is forwarded from the host"),
         (Cluster, "apiServer/certSANs/-", json!("127.0.0.1"), local, "the API server is forwarded from the host"),
         (Cluster, "apiServer/certSANs/-", json!(own.api_server.listen_address), Some("provider.local.apiServer.listenAddress"), "clients connect to it"),
@@ -73,10 +80,10 @@ pub(in crate::cluster) fn values(own: &LocalSpec, file: &ClusterFile, resolved: 
     ]
 }
 
-pub(in crate::cluster) fn patches() -> Vec<(Patch, &'static str)> {
+pub(in crate::cluster) fn patches(file: &ClusterFile) -> Vec<(Patch, &'static str)> {
     let strategic = |target, patch| Patch { target, kind: PatchType::Strategic, patch };
     let direct = json!([
-        {"name": "KUBERNETES_SERVICE_HOST", "value": GATEWAY},
+        {"name": "KUBERNETES_SERVICE_HOST", "value": endpoint(file).ip()},
         {"name": "KUBERNETES_SERVICE_PORT", "value": API_SERVER_PORT.to_string()},
     ]);
     let coredns = json!({"name": "coredns", "env": direct, "readinessProbe": null});

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
-pub(super) use self::implied::{patches, values};
+pub(super) use self::implied::{endpoint, patches, values};
 use crate::is_unset;
 
 /// Nodes on this machine. A relative host path starts at the file's folder.
@@ -24,13 +24,32 @@ pub struct LocalSpec {
     pub images: Vec<PathBuf>,
     pub registries: Vec<Registry>,
     pub api_server: ApiServer,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub load_balancer: LoadBalancer,
+    /// The nodes' search domains, in place of the host's.
+    #[serde_with(skip_apply)]
+    #[serde(skip_serializing_if = "is_unset")]
+    pub dns_search: Option<Vec<String>>,
+    /// TOML, merged into containerd's configuration.
+    pub containerd_patches: Vec<String>,
+    /// Each a JSON patch (RFC 6902) as text, applied after those.
+    pub containerd_json_patches: Vec<String>,
+}
+
+/// Who gives Services of type LoadBalancer their addresses. `None` is for those who bring a controller.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum LoadBalancer {
+    #[default]
+    Builtin,
+    None,
 }
 
 /// A port of the host, forwarded to a port of a node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Port {
-    #[schemars(range(min = 1))]
+    /// 0 picks a free one.
+    #[serde(default)]
     pub host: u16,
     #[schemars(range(min = 1))]
     pub node: u16,
@@ -50,16 +69,20 @@ pub enum Protocol {
     #[default]
     Tcp,
     Udp,
+    Sctp,
 }
 
 /// A file or folder of the host, seen inside nodes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Mount {
     pub host: PathBuf,
     pub node: PathBuf,
     #[serde(default)]
     pub read_only: bool,
+    /// What a node mounts below it shows on the host too.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub bidirectional: bool,
     /// Every node unless given.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub node_name: Option<String>,
@@ -69,7 +92,7 @@ pub struct Mount {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Registry {
-    /// The host as image names have it, such as localhost:5001.
+    /// The host as image names have it, such as localhost:5001. `*` is every registry that has no entry.
     pub name: String,
     /// URLs to try, in order, before the registry itself.
     #[serde(default, skip_serializing_if = "is_unset")]
@@ -83,6 +106,10 @@ pub struct Registry {
     /// A file that holds the password, which is never part of the spec.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub password_file: Option<PathBuf>,
+}
+
+impl Registry {
+    pub const ANY: &str = "*";
 }
 
 /// Where the API server is reached on the host.

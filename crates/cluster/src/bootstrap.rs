@@ -66,7 +66,10 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
         }
         let arguments = ["init", "--skip-token-print", "--skip-certificate-key-print", "--upload-certs"];
         let arguments = &arguments[..if shares_keys { 4 } else { 3 }];
-        self.run(node, arguments, CONFIG, &documents(init).to_yaml()?, reporter).await
+        let config = documents(init).to_yaml()?;
+        self.run(node, &["init", "phase", "certs", "ca"], CONFIG, &config, reporter).await?;
+        self.provider.certify_kubelet(&node.name)?;
+        self.run(node, arguments, CONFIG, &config, reporter).await
     }
 
     /// Lets this run's token into a cluster that an earlier run made.
@@ -92,6 +95,7 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
         if self.is_attested() {
             return self.run_agent(node, pins, documents(join), reporter).await;
         }
+        self.provider.certify_kubelet(&node.name)?;
         join.patches = self.write_patches(node)?;
         join.discovery.bootstrap_token = Some(kubeadm::BootstrapTokenDiscovery {
             token: self.token.to_string(),

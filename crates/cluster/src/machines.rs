@@ -68,6 +68,11 @@ pub trait Machines {
         Err(Failure::bad_input("this cluster's provider cannot attest its machines"))
     }
 
+    /// Has the cluster's CA, which now exists, sign the serving certificate of a kubelet that is yet to start.
+    fn certify_kubelet(&self, _machine: &str) -> Result<()> {
+        Ok(())
+    }
+
     /// Puts what the spec wants on a booted machine, beyond Kubernetes itself.
     async fn provision(&self, _machine: &str, _reporter: &Reporter) -> Result<()> {
         Ok(())

@@ -47,6 +47,7 @@ fn an_ipv6_file_with_patches_ports_and_mounts_gives_the_cluster_that_kind_would(
         Background::start(sandbox.command("busybox").args("httpd -f -p [2001:db8::10]:81 -h shared/www".split(' ')));
     succeeds(&mut sandbox.careen_command("up -f -"), format!("\u{feff}{FILE}").replace('\n', "\r\n").as_bytes());
     sandbox.load_busybox("six");
+    sandbox.kubectl("taint node control-plane-1 node-role.kubernetes.io/control-plane-");
     for node in ["control-plane-1", "worker-1"] {
         sandbox.assert_usable("six", node);
     }
@@ -57,9 +58,9 @@ fn an_ipv6_file_with_patches_ports_and_mounts_gives_the_cluster_that_kind_would(
 
     sandbox.apply(json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "second"}, "handler": "second"}));
     let ports = json!({"ports": [{"containerPort": 80, "hostPort": 80}]});
-    let place = json!({"nodeSelector": {"ingress-ready": "true"}, "tolerations": [{"operator": "Exists"}]});
+    let place = json!({"nodeSelector": {"ingress-ready": "true"}});
     sandbox.pod("ingress", &web_server("in"), place, ports);
-    sandbox.pod("client", "sleep 1000", json!({"runtimeClassName": "second"}), json!({}));
+    sandbox.pod("client", "sleep 1000", json!({"runtimeClassName": "second", "nodeName": "worker-1"}), json!({}));
     assert_eq!(eventually("the host port", || sandbox.fetch(8080)), "in");
     let picked = || sandbox.careen_json("status six")["ports"][1].as_str().unwrap().replace(" -> 80/TCP", "");
     let first = picked();
@@ -68,12 +69,15 @@ fn an_ipv6_file_with_patches_ports_and_mounts_gives_the_cluster_that_kind_would(
     assert_eq!(picked(), first);
 
     sandbox.wait_for_pod("client");
-    assert_eq!(eventually("egress", || sandbox.in_pod("client", "wget -T 5 -qO- outside:81")), "outside");
+    assert_eq!(eventually("egress", || sandbox.in_pod("client", "timeout 5 wget -qO- outside:81")), "outside");
     sandbox.load_balancer("ingress", json!({}));
     let addresses = sandbox.await_addresses("ingress");
     let (for_host, for_pods) = addresses.split_once(' ').unwrap();
     assert_eq!(eventually("the host", || sandbox.curl(for_host)), "in");
-    assert_eq!(eventually("a pod", || sandbox.in_pod("client", &format!("wget -T 2 -qO- http://[{for_pods}]"))), "in");
+    assert_eq!(
+        eventually("a pod", || sandbox.in_pod("client", &format!("timeout 2 wget -qO- http://[{for_pods}]"))),
+        "in"
+    );
 
     sandbox.on_node(
         "six",

@@ -38,7 +38,7 @@ fn addresses_work_from_the_host_and_from_pods_after_a_restart_and_in_a_clone() {
     // With the policy Local, no node stands between the gateway and the pod.
     assert_eq!(eventually("the other port 80", || sandbox.curl(&echo)), "10.213.0.1");
     assert_eq!(eventually("UDP", || resolve_api_service(&format!("{dns}:5353"))), [10, 96, 0, 1]);
-    let fetch = format!("wget -T 2 -qO- {web}");
+    let fetch = format!("timeout 2 wget -qO- {web}");
     for pod in ["web", "echo"] {
         assert_eq!(eventually(pod, || sandbox.in_pod(pod, &fetch)), "web");
     }
@@ -67,7 +67,7 @@ fn addresses_work_from_the_host_and_from_pods_after_a_restart_and_in_a_clone() {
     let own =
         eventually("a new address", || Some(sandbox.addresses_of("web")).filter(|it| *it != web).ok_or(web.clone()));
     eventually("the clone's pod", || {
-        sandbox.in_pod("web", &format!("wget -T 2 -qO- {own}; printf twin >/www/index.html"))
+        sandbox.in_pod("web", &format!("timeout 2 wget -qO- {own}; printf twin >/www/index.html"))
     });
     assert_eq!([&own, &web].map(|address| eventually(address, || sandbox.curl(address))), ["twin", "web"]);
     sandbox.careen("down twin");

@@ -116,7 +116,7 @@ fn without_the_built_in_network_a_users_own_cni_makes_the_cluster_usable() {
     let address = sandbox.await_addresses("web");
     assert_eq!(eventually("a route to the pod", || sandbox.curl(&address)), "own");
     sandbox.pod("client", "sleep 1000", json!({}), json!({}));
-    assert_eq!(eventually("a pod", || sandbox.in_pod("client", &format!("wget -T 2 -qO- {address}"))), "own");
+    assert_eq!(eventually("a pod", || sandbox.in_pod("client", &format!("timeout 2 wget -qO- {address}"))), "own");
     // That write must not have reached the cache, whose files the node shares. This checks every digest.
     sandbox.careen("components fetch");
 }

@@ -24,7 +24,7 @@ use crate::inventory::{self, BootSettings, Inventory, MachineEntry, Slot};
 use crate::node::proxy::Proxy;
 use crate::node::size::Limits;
 use crate::node::{self, CAREEN_ON_NODE, NodeSetup, containerd, disk, loop_devices, serving_certificate};
-use crate::paths::Paths;
+use crate::paths::{Paths, under};
 use crate::system::remove_tree;
 use crate::{images, ports, process_lock, records, registry_hosting, snapshot, template};
 
@@ -93,12 +93,6 @@ impl<'a> LocalMachines<'a> {
     fn renew_certificates(&self, node: &str, reporter: &Reporter) -> Result<()> {
         let root = |node| self.paths.on_node(node, "/");
         certs::reissue(&self.spec.cluster, &root(node), &root(self.first_node()?), reporter)
-    }
-
-    fn certify_kubelet(&self, node: &str) -> Result<()> {
-        let keys = self.paths.on_node(self.first_node()?, &self.spec.cluster.certificates_dir);
-        serving_certificate::ensure(&self.paths, node, &self.slot(node)?.node_addresses(self.spec), &keys)
-            .with_context(|| format!("could not make the serving certificate of {node}"))
     }
 
     /// Returns once the machine's containerd serves.
@@ -220,6 +214,7 @@ impl Machines for LocalMachines<'_> {
         if !is_new {
             self.renew_certificates(&node.name, &step)
                 .with_context(|| format!("could not renew the certificates of {}", node.name))?;
+            self.certify_kubelet(&node.name)?;
         } else {
             disk::create(
                 &self.paths,
@@ -228,7 +223,6 @@ impl Machines for LocalMachines<'_> {
                 Some(&self.paths.image_store()),
             )?;
         }
-        self.certify_kubelet(&node.name)?;
         for registry in before.registries {
             remove_tree(&self.paths.on_node(&node.name, HOSTS_FOLDER).join(containerd::folder_name(&registry.name)))?;
         }
@@ -247,9 +241,18 @@ impl Machines for LocalMachines<'_> {
         records::enter(&self.paths, node, [slot.address().into()].into_iter().chain(ipv6).collect())
     }
 
+    fn certify_kubelet(&self, machine: &str) -> Result<()> {
+        // A running node's own view has a CA that the user has mounted.
+        let (first, folder) = (self.first_node()?, &self.spec.cluster.certificates_dir);
+        let live =
+            process_lock::holder(&self.paths.node_lock(first))?.map(|pid| under(&process_lock::root_of(pid), folder));
+        let keys =
+            live.filter(|keys| keys.join("ca.key").exists()).unwrap_or_else(|| self.paths.on_node(first, folder));
+        serving_certificate::ensure(&self.paths, machine, &self.slot(machine)?.node_addresses(self.spec), &keys)
+            .with_context(|| format!("could not make the serving certificate of {machine}"))
+    }
+
     async fn provision(&self, machine: &str, reporter: &Reporter) -> Result<()> {
-        // A new cluster's machines boot before it has a CA.
-        self.certify_kubelet(machine)?;
         let loaded =
             Inventory::load(self.folder)?.machines.remove(machine).map(|entry| entry.images).unwrap_or_default();
         if self.supplies.images.iter().all(|archive| loaded.contains(&archive.source)) {

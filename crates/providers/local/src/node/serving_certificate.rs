@@ -16,8 +16,8 @@ const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
 const KEY: &str = "/var/lib/kubelet/pki/kubelet.key";
 const LIFE: Duration = Duration::from_hours(365 * 24);
 
-/// `keys` is the folder of the cluster's CA. Until that exists, or if its key is kept elsewhere, the certificate is
-/// self-signed. A running kubelet takes up the new file, and since the key stays, it never sees half a pair.
+/// `keys` is the folder of the cluster's CA. If its key is kept elsewhere, the certificate is self-signed. This must come
+/// before the kubelet starts, which shows a later file only to clients that ask for it by name.
 pub(crate) fn ensure(paths: &Paths, node: &str, addresses: &[IpAddr], keys: &Path) -> Result<()> {
     let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
     let cluster = || {
@@ -37,13 +37,7 @@ pub(crate) fn ensure(paths: &Paths, node: &str, addresses: &[IpAddr], keys: &Pat
         return Ok(());
     }
     let (new_key, validity) = (|| PrivateKey::generate(KeyAlgorithm::EcdsaP256), Validity::starting(now, LIFE)?);
-    let key = match key {
-        Some(key) => key,
-        None => {
-            let key = new_key()?;
-            disk::write(paths, node, KEY, key.pem(), 0o600).map(|()| key)?
-        }
-    };
+    let key = new_key()?;
     let authority = cluster.map_or_else(|| Authority::self_signed(&format!("{node}-ca"), new_key()?, validity), Ok)?;
     let alt_names = [node.into()].into_iter().chain(addresses.iter().copied().map(AltName::Ip)).collect();
     let profile = Profile {
@@ -51,7 +45,6 @@ pub(crate) fn ensure(paths: &Paths, node: &str, addresses: &[IpAddr], keys: &Pat
         alt_names,
         ..Profile::client(&format!("system:node:{node}"), &["system:nodes"])
     };
-    let draft = format!("{CERTIFICATE}.new");
-    disk::write(paths, node, &draft, &authority.issue(&profile, &key, validity)?.pem(), 0o644)?;
-    Ok(fs_err::rename(paths.on_node(node, draft), paths.on_node(node, CERTIFICATE))?)
+    disk::write(paths, node, KEY, key.pem(), 0o600)?;
+    disk::write(paths, node, CERTIFICATE, &authority.issue(&profile, &key, validity)?.pem(), 0o644)
 }

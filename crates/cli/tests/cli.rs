@@ -45,7 +45,7 @@ spec:
 
 #[test]
 fn a_kind_field_that_cannot_be_honoured_is_named() {
-    let file = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\nnetworking:\n  ipFamily: ipv6\n";
+    let file = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\nnetworking:\n  ipFamily: ipv5\n";
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("kind.yaml"), file).unwrap();
     assert_snapshot!(careen(folder.path(), "up -f kind.yaml"));

@@ -119,7 +119,7 @@ fn checked_ranges(file: &ClusterFile, ranges: Vec<IpNet>, path: &str, findings: 
         (family, _) if family != wanted => {
             let needs =
                 if wanted == IpFamily::DualStack { "a range of each family".into() } else { wanted.to_string() };
-            format!("{ranges} is {family}, and spec.network.ipFamily asks for {needs}")
+            format!("{ranges} is {family}, and ipFamily asks for {needs}")
         }
         (_, Some((range, nodes))) => format!("{range} overlaps {nodes}, the network of the cluster's nodes"),
         _ => return Some(ranges),

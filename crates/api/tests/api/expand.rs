@@ -142,3 +142,23 @@ fn the_users_patches_come_last() {
     assert_eq!(deployment["spec"]["replicas"], 3);
     assert_eq!(deployment["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"], "10.213.0.1");
 }
+
+#[test]
+fn a_node_has_its_own_size_or_else_its_group_s() {
+    let file = |resources: &str| {
+        let workers = format!("workers: [{{count: 2, resources: {resources}}}]");
+        let nodes = "nodes: [{name: worker-2, resources: {memory: 1G}}]";
+        format!("apiVersion: careen.dev/v1alpha1\nkind: Cluster\nspec: {{{workers}, {nodes}}}")
+    };
+    let nodes = crate::expanded(&file("{cpu: 2000m, memory: 1.5Gi}")).nodes;
+    let sizes: Vec<_> = nodes.iter().map(|node| (node.size.processors, node.size.bytes)).collect();
+    assert_eq!(sizes, [(None, None), (Some(2), Some(3 << 29)), (Some(2), Some(999_999_488))]);
+    for (resources, problem) in [
+        ("{cpu: 500m}", "not a whole number"),
+        ("{cpu: 0}", "not a whole number"),
+        ("{memory: 2GB}", "not a quantity"),
+        ("{memory: 512}", "less than the 256Mi"),
+    ] {
+        assert!(crate::refused(&file(resources)).contains(problem), "{resources}");
+    }
+}

@@ -51,3 +51,14 @@ fn a_relative_path_starts_where_kind_starts_it_or_else_at_the_file() {
     assert_eq!(mounts[0].host, std::env::current_dir().unwrap().join("src"));
     assert_eq!(mounts[1].host, folder.path().join("beside"));
 }
+
+#[test]
+fn families_patches_and_ports_that_docker_would_handle_are_translated() {
+    let (file, warnings) = ClusterFile::parse("kind.yaml", include_str!("data/kind-dual.yaml"), "/").unwrap();
+    let written = file.to_yaml().unwrap();
+    insta::assert_snapshot!(format!("{}\n{written}", lines(&warnings)));
+    assert_eq!(accepted(&written), file);
+    let full = expand(&file, &Resolved::default()).unwrap();
+    assert_eq!(full.service_subnets.to_string(), "fd00:10:96::/112,10.96.0.0/16");
+    assert_eq!(full.cluster.control_plane_endpoint, "[fd00:10:213::1]:6443");
+}

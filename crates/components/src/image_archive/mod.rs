@@ -86,7 +86,7 @@ pub fn temporary_file() -> Result<NamedTempFile> {
 
 fn decompression_failure(error: io::Error) -> Failure {
     let is_disk_fault = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-    let failure = Failure::from(error).within("could not read or decompress it");
+    let failure = Failure::from(error).within("could not decompress or copy it");
     if is_disk_fault { failure.hint(MAKE_ROOM) } else { failure.blame_input().hint(HOW_TO_MAKE_ONE) }
 }
 

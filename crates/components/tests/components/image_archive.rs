@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use careen_components::image_archive::{PreparedArchive, prepare};
+use careen_components::image_archive::{Layout, PreparedArchive, prepare};
 use careen_core::{FailureKind, Result};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -110,4 +110,39 @@ fn anything_else_is_refused_with_the_cause() {
     let folder = tempfile::tempdir().unwrap();
     assert_refused(prepare(folder.path()), "neither a file nor a pipe");
     assert_refused(prepare(&folder.path().join("absent.tar")), "No such file");
+}
+
+#[test]
+fn a_docker_archive_is_sent_as_a_layout_without_the_layers_that_are_known() {
+    let (plain, packed) = (b"plain".to_vec(), gzip(b"packed"));
+    let digest = |content: &[u8]| format!("sha256:{}", sha256(content));
+    let config = json!({"rootfs": {"diff_ids": [digest(&plain), digest(b"packed"), digest(&plain)]}}).to_string();
+    let image = json!([{"Config": "c", "RepoTags": ["localhost/app:1"], "Layers": ["a", "b", "again/layer.tar"]}]);
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, content) in
+        [("a", &plain), ("b", &packed), ("c", &config.into()), ("manifest.json", &image.to_string().into())]
+    {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        archive.append_data(&mut header, name, &content[..]).unwrap();
+    }
+    let mut link = tar::Header::new_gnu();
+    link.set_entry_type(tar::EntryType::Symlink);
+    link.set_size(0);
+    archive.append_link(&mut link, "again/layer.tar", "../a").unwrap();
+    let input = Input::new("any.tar", &archive.into_inner().unwrap());
+
+    let (mut layout, copy) = Layout::read(&input.path).unwrap();
+    layout.also_name("app:1").unwrap();
+    assert!(copy.is_none() && layout.names == ["localhost/app:1", "docker.io/library/app:1"]);
+    let mut written = Vec::new();
+    layout.write(&mut written, |known| known == digest(&plain)).unwrap();
+    let files = files_of(&written);
+    let blob = |of: &Value| files.get(&format!("blobs/{}", of["digest"].as_str().unwrap().replace(':', "/")));
+    let index: Value = serde_json::from_slice(&files["index.json"]).unwrap();
+    let manifest: Value = serde_json::from_slice(blob(&index["manifests"][1]).unwrap()).unwrap();
+    let layers = manifest["layers"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(layers.iter().map(blob)), [None, Some(&packed), None]);
+    assert_eq!(Vec::from_iter(layers.iter().map(|it| it["size"].as_u64().unwrap())), [5, packed.len() as u64, 5]);
+    assert!(layers[1]["mediaType"].as_str().unwrap().ends_with("+gzip") && blob(&manifest["config"]).is_some());
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use careen_api::cluster::Registry;
 use careen_core::Result;
-use careen_kube::{FIELD_MANAGER, metadata, unless_status};
+use careen_kube::{metadata, unless_status};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
@@ -12,6 +12,8 @@ use kube::{Api, Client, ResourceExt};
 use crate::node::containerd::is_loopback;
 
 const NAMESPACE: &str = "kube-public";
+/// Not the one that add-ons are applied with, whose ConfigMap would pass for this one.
+const FIELD_MANAGER: &str = "careen-local-registry";
 const NAME: &str = "local-registry-hosting";
 
 /// One that someone else has written is left as it is.

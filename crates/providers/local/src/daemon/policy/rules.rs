@@ -74,12 +74,13 @@ impl Direction {
                 Self::Ingress => spec.ingress.iter().flatten().map(|rule| (&rule.from, &rule.ports)).collect(),
                 Self::Egress => spec.egress.iter().flatten().map(|rule| (&rule.to, &rule.ports)).collect(),
             };
+            let destinations = if self == Self::Ingress { subjects.clone() } else { endpoints.iter().collect() };
             for (peers, ports) in rules {
                 let peers = or_anything(peers, |peer| match &peer.ip_block {
                     Some(block) => Vec::from_iter(within(block, other_end)),
                     None => one_of(selected(peer, policy, endpoints), other_end),
                 });
-                let ports = or_anything(ports, |port| to_port(port, endpoints));
+                let ports = or_anything(ports, |port| to_port(port, &destinations));
                 let combinations = iproduct!(one_of(subjects.iter().copied(), own_end), &peers, &ports);
                 let rules = combinations.map(|(own, peer, port)| format!("  {own} {peer} {port} return\n"));
                 // No packet is of both families.
@@ -127,7 +128,7 @@ fn within(block: &IPBlock, end: &str) -> Option<String> {
 }
 
 /// A name means whatever number the pod at the destination gives it.
-fn to_port(port: &NetworkPolicyPort, endpoints: &[Endpoint<'_>]) -> AnyOf {
+fn to_port(port: &NetworkPolicyPort, destinations: &[&Endpoint<'_>]) -> AnyOf {
     let protocol = port.protocol.as_deref().unwrap_or("TCP");
     let Some((_, number)) = [("TCP", 6), ("UDP", 17), ("SCTP", 132)].into_iter().find(|it| it.0 == protocol) else {
         return Vec::new();
@@ -142,7 +143,7 @@ fn to_port(port: &NetworkPolicyPort, endpoints: &[Endpoint<'_>]) -> AnyOf {
         (Some(IntOrString::String(name)), _) => Some(name),
     };
     let mut by_number = BTreeMap::<_, Vec<_>>::new();
-    for endpoint in endpoints {
+    for &endpoint in destinations {
         let containers = endpoint.pod.spec.iter().flat_map(|spec| &spec.containers);
         for declared in containers.flat_map(|container| container.ports.iter().flatten()) {
             if declared.name.as_ref() == name && declared.protocol.as_deref().unwrap_or("TCP") == protocol {

@@ -10,7 +10,7 @@ spec:
   render:
     helm:
       values:
-        args: [--kubelet-insecure-tls] # a local cluster's kubelets sign their own certificates
+        args: [--metric-resolution=30s]
 ---
 apiVersion: careen.dev/v1alpha1
 kind: Addon

@@ -56,10 +56,8 @@ fn pull_from_registries(sandbox: &Sandbox, flags: &str) {
         {"name": "docker.io", "mirrors": ["http://localhost:5000"], "username": "ci", "passwordFile": "password"},
         {"name": "localhost:5000"},
     ]);
-    sandbox.cluster_file(
-        "pulls",
-        json!({"provider": {"local": {"registries": registries, "images": [busybox_archive()]}}}),
-    );
+    let mut spec = json!({"provider": {"local": {"registries": registries, "images": [busybox_archive()]}}});
+    sandbox.cluster_file("pulls", spec.clone());
     sandbox.careen(&format!("up -f cluster.yaml{flags}"));
     let mut push =
         sandbox.careen_command("exec pulls control-plane-1 -- ctr -n k8s.io images push --plain-http --user");
@@ -86,4 +84,14 @@ fn pull_from_registries(sandbox: &Sandbox, flags: &str) {
         "the host's search domain"
     );
     assert!(attempt(&mut sandbox.kubectl_command("exec remote -- nc -w 2 169.254.213.2 5000 -e true")).is_err());
+
+    // The node has every layer, so none is sent.
+    sandbox.load_busybox("pulls");
+    spec["provider"]["local"]["containerdPatches"] =
+        json!(["plugins.'io.containerd.grpc.v1.cri'.enable_unprivileged_ports = false"]);
+    sandbox.cluster_file("pulls", spec);
+    sandbox.careen(&format!("up -f cluster.yaml{flags}"));
+    sandbox.pod("patched", "sleep 1000", json!({}), json!({"image": images[0].1, "imagePullPolicy": "Always"}));
+    sandbox.wait_for_pod("patched");
+    assert_eq!(sandbox.in_pod("patched", "cat /proc/sys/net/ipv4/ip_unprivileged_port_start").unwrap(), "1024\n");
 }

@@ -74,20 +74,20 @@ fn etcd_goes_to_the_late_patch_and_no_further_while_a_member_reports_less() {
         assert!(output.status.success(), "{messages}");
         messages
     };
-    assert!(up("up three --control-planes 3").contains("reached its end of life"));
+    assert!(up("up stepped --control-planes 3").contains("reached its end of life"));
     // These are 3.5.16 under other tags, and say so when they are asked.
     let tag = "for tag in 3.5.32-0 3.6.5-0; do ctr -n k8s.io images tag registry.k8s.io/etcd:3.5.16-0 registry.k8s.io/etcd:$tag; done";
     let planes = ["control-plane-1", "control-plane-2", "control-plane-3"];
-    planes.iter().for_each(|node| drop(sandbox.on_node("three", node, tag)));
+    planes.iter().for_each(|node| drop(sandbox.on_node("stepped", node, tag)));
 
-    sandbox.cluster_file("three", json!({"controlPlane": {"count": 3}}));
+    sandbox.cluster_file("stepped", json!({"controlPlane": {"count": 3}}));
     let etcd =
         "---\n{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, etcd: {local: {imageTag: 3.6.5-0}}}";
     sandbox.write("cluster.yaml", sandbox.read("cluster.yaml") + etcd);
     let messages = up("up -f cluster.yaml");
     assert!(messages.contains("etcd stays at 3.5.32-0") && !messages.contains("end of life"), "{messages}");
     for node in planes {
-        sandbox.on_node("three", node, "grep etcd:3.5.32-0 /etc/kubernetes/manifests/etcd.yaml");
+        sandbox.on_node("stepped", node, "grep etcd:3.5.32-0 /etc/kubernetes/manifests/etcd.yaml");
     }
 }
 

@@ -3,17 +3,18 @@
 use std::fs::File;
 use std::time::Duration;
 
-/// They wait for about half of their time.
-const SLOTS_PER_CORE: usize = 2;
-
 pub(crate) struct Slot {
     _lock: File,
 }
 
 impl Slot {
     pub(crate) fn take() -> Self {
-        let slots = std::thread::available_parallelism().unwrap().get().min(4) * SLOTS_PER_CORE;
+        // One more than the cores fills the time that they wait. With two more, they starve each other.
+        let slots = std::thread::available_parallelism().unwrap().get() + 1;
         let open = |number| File::create(format!("{}/slot-{number}", env!("CARGO_TARGET_TMPDIR"))).unwrap();
+        // So that a thread which has just left a slot does not take it again before those that wait.
+        let queue = File::create(format!("{}/slot-queue", env!("CARGO_TARGET_TMPDIR"))).unwrap();
+        queue.lock().unwrap();
         loop {
             if let Some(lock) = (0..slots).map(open).find(|file| file.try_lock().is_ok()) {
                 return Self { _lock: lock };

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::rig::Account;
 use crate::servers::Background;
+use crate::slots::Slot;
 use crate::support::{eventually, installed, succeeds};
 
 const NAME: &str = "aws-test";
@@ -48,12 +49,13 @@ struct Site {
     folder: tempfile::TempDir,
     /// The lab on whose network the commands run, if its hosts stand for the instances.
     lab: Option<String>,
-    slot: Option<crate::slots::Slot>,
+    _slot: Slot,
 }
 
 impl Site {
     fn new() -> Self {
-        let site = Self { account: Account::new(), folder: tempfile::tempdir().unwrap(), lab: None, slot: None };
+        let slot = Slot::take();
+        let site = Self { account: Account::new(), folder: tempfile::tempdir().unwrap(), lab: None, _slot: slot };
         site.account.call("s3:CreateBucket", json!({"Bucket": site.bucket()}));
         site
     }

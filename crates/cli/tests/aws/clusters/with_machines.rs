@@ -15,7 +15,6 @@ const BUSYBOX: &str = "docker.io/library/busybox:lab";
 
 fn site() -> Site {
     let mut site = Site::new();
-    site.slot = Some(crate::slots::Slot::take());
     let lab = format!("aws{}-{}", std::process::id(), &site.account.id[9..]);
     site.account.boot_machines(Some((&lab, &installed("CAREEN_TEST_LAB"))));
     site.lab = Some(lab);

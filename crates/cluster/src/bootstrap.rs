@@ -66,10 +66,8 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
         }
         let arguments = ["init", "--skip-token-print", "--skip-certificate-key-print", "--upload-certs"];
         let arguments = &arguments[..if shares_keys { 4 } else { 3 }];
-        let config = documents(init).to_yaml()?;
-        self.run(node, &["init", "phase", "certs", "ca"], CONFIG, &config, reporter).await?;
         self.provider.certify_kubelet(&node.name)?;
-        self.run(node, arguments, CONFIG, &config, reporter).await
+        self.run(node, arguments, CONFIG, &documents(init).to_yaml()?, reporter).await
     }
 
     /// Lets this run's token into a cluster that an earlier run made.

@@ -62,8 +62,11 @@ pub async fn converge(
     let wait = async |step| usable::wait(provider, &client, &goal.spec, plan.creates_cluster(), timeout, &step).await;
     let sync =
         async { if goal.resolved.skips_sync || plan.actions.is_empty() { Ok(()) } else { provider.sync().await } };
-    try_join!(reporter.step("usable", "Waiting until pods can run and use DNS", wait), sync)?;
-    provider.announce(&client).await?;
+    try_join!(
+        reporter.step("usable", "Waiting until pods can run and use DNS", wait),
+        sync,
+        provider.announce(&client)
+    )?;
     if goal.only_starts {
         return Ok(plan);
     }

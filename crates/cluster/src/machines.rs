@@ -68,7 +68,8 @@ pub trait Machines {
         Err(Failure::bad_input("this cluster's provider cannot attest its machines"))
     }
 
-    /// Has the cluster's CA, which now exists, sign the serving certificate of a kubelet that is yet to start.
+    /// Has the cluster's CA sign the serving certificate of a kubelet that is yet to start. For the first control plane,
+    /// that takes making the CA.
     fn certify_kubelet(&self, _machine: &str) -> Result<()> {
         Ok(())
     }

@@ -29,7 +29,7 @@ pub(crate) async fn wait(node: &Node, client: &RetryingClient, limit: Duration, 
     let name = node.registered_name();
     let registered = |node: Option<&NodeObject>| Ok(Check::when(node.is_some(), "the kubelet has not registered it"));
     let wait = Wait::new(format!("the Node {name}"), limit);
-    let watch = wait.watch_one(Api::all(client.kube()), &name, registered);
+    let watch = wait.watch_one(Api::all(client.kube()), name, registered);
     reporter.step("node", "Wait for the Node to register", |_| watch).await
 }
 

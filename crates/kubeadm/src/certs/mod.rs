@@ -25,7 +25,7 @@ pub use crate::plan::reissue::is_due;
 use crate::plan::renewal::Inventory;
 pub use crate::plan::renewal::{Expiration, Expirations, Renewable, embedded_certificate};
 use crate::plan::stored_config::{CLUSTER, Place};
-use crate::plan::{Disk, Keys, issuance};
+use crate::plan::{Disk, Keys, PRIVATE, PUBLIC, Plan, issuance};
 use crate::settings::{ControlPlane, Node, key_algorithm};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
@@ -104,6 +104,21 @@ pub fn reissue(cluster: &ClusterConfiguration, node: &Path, control_plane: &Path
     let reissue = Reissue { node: inventory(&own), plane: inventory(&plane), keys };
     own.apply(reissue.authorities()?, reporter)?;
     own.apply(reissue.leaves()?, reporter)
+}
+
+/// Makes the cluster's CA ahead of `init`, which then uses it, unless the node at `root` has any part of one.
+pub fn create_authority(cluster: &ClusterConfiguration, root: &Path, reporter: &Reporter) -> Result<()> {
+    let (disk, pair) = (Disk::at(root), KeyPair::Authority(Ca::Cluster));
+    if !pair.needs_key(cluster, &disk) {
+        return Ok(());
+    }
+    let validity = Validity::starting(Timestamp::now(), cluster.ca_certificate_validity_period.0)?;
+    let key = PrivateKey::generate(key_algorithm(cluster))?;
+    let authority = Authority::self_signed(Ca::Cluster.common_name(), key.clone(), validity)?;
+    let mut plan = Plan::default();
+    plan.write(pair.key_path(cluster), key.pem(), PRIVATE);
+    plan.write(pair.public_path(cluster), authority.certificate().pem(), PUBLIC);
+    disk.apply(plan, reporter)
 }
 
 /// The control plane that credentials are for.

@@ -37,8 +37,8 @@ pub(crate) use self::keys::Keys;
 use crate::ownership::{Grant, Ids};
 use crate::users::Accounts;
 
-const PUBLIC: u32 = 0o644;
-const PRIVATE: u32 = 0o600;
+pub(crate) const PUBLIC: u32 = 0o644;
+pub(crate) const PRIVATE: u32 = 0o600;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
@@ -100,7 +100,7 @@ impl Plan {
         self.0.push(Action::Warn(line.into()));
     }
 
-    fn write(&mut self, path: impl Into<PathBuf>, content: impl Into<String>, mode: u32) {
+    pub(crate) fn write(&mut self, path: impl Into<PathBuf>, content: impl Into<String>, mode: u32) {
         self.0.push(Action::Write { path: path.into(), content: content.into(), mode });
     }
 

@@ -31,7 +31,7 @@ use crate::{images, ports, process_lock, records, registry_hosting, snapshot, te
 /// The machine that unpacks the system's images. Every real node's name ends in a number.
 const UNPACKER: &str = "unpacker";
 const BOOT_LIMIT: Duration = Duration::from_secs(120);
-const ANNOUNCEMENT_LIMIT: Duration = Duration::from_secs(60);
+const ANNOUNCEMENT_LIMIT: Duration = Duration::from_mins(5);
 const HALT_LIMIT: Duration = Duration::from_secs(20);
 
 /// What the provider needs from the user's side, since sudo passes no environment on.
@@ -244,8 +244,11 @@ impl Machines for LocalMachines<'_> {
     fn certify_kubelet(&self, machine: &str) -> Result<()> {
         // A running node's own view has a CA that the user has mounted.
         let (first, folder) = (self.first_node()?, &self.spec.cluster.certificates_dir);
-        let live =
-            process_lock::holder(&self.paths.node_lock(first))?.map(|pid| under(&process_lock::root_of(pid), folder));
+        let live = process_lock::holder(&self.paths.node_lock(first))?.map(process_lock::root_of);
+        if let Some(root) = live.as_ref().filter(|_| machine == first) {
+            certs::create_authority(&self.spec.cluster, root, &Reporter::silent())?;
+        }
+        let live = live.map(|root| under(&root, folder));
         let keys =
             live.filter(|keys| keys.join("ca.key").exists()).unwrap_or_else(|| self.paths.on_node(first, folder));
         serving_certificate::ensure(&self.paths, machine, &self.slot(machine)?.node_addresses(self.spec), &keys)

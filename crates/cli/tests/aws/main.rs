@@ -20,8 +20,6 @@ mod rig;
 #[path = "../support/servers.rs"]
 mod servers;
 mod services;
-#[path = "../support/slots.rs"]
-mod slots;
 #[path = "../support/mod.rs"]
 mod support;
 mod sweep;

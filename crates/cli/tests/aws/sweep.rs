@@ -50,7 +50,7 @@ async fn a_sweep_prints_a_table_or_json_and_its_exit_code_tells_of_a_failed_list
 }
 
 #[test]
-#[ignore = "it builds the last release"]
+#[ignore = "slow"]
 fn the_last_release_s_state_is_read() {
     let (account, state) = (rig::Account::new(), tempfile::NamedTempFile::new().unwrap());
     let vpc = account.call("ec2:CreateVpc", serde_json::json!({"CidrBlock": "10.0.0.0/16"}))["Vpc"]["VpcId"].take();

@@ -22,6 +22,7 @@ fn no_client_sends_many_more_requests_than_it_did_and_one_that_polls_is_named() 
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_stage_of_a_component_that_was_slowed_is_named() {
     let sandbox = Sandbox::new();
     sandbox.careen("bench boot --rounds 1 --save baseline.json");

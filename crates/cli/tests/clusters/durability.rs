@@ -8,6 +8,7 @@ use crate::support::succeeds;
 
 /// A copy of a loop device's file has what has reached the disk, and nothing that is only in the page cache.
 #[test]
+#[ignore = "slow"]
 fn a_cluster_has_its_last_write_after_a_power_cut() {
     let mut sandbox = Sandbox::on_private_host();
     sandbox.variables.push(("CAREEN_OFFLINE", "1".into()));

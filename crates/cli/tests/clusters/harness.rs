@@ -3,11 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
 
 pub(crate) use crate::servers::{Background, free_port};
-use crate::slots::Slot;
 use crate::support::{attempt, eventually, installed, succeeds};
 
 pub(crate) const BUSYBOX: &str = "docker.io/library/busybox:lab";
@@ -20,6 +20,9 @@ const PRIVATE_HOST: &str = r#"
     touch ready
     exec sleep 3600"#;
 
+/// Clusters are heavy, and the check for leftovers looks at the whole machine.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
 pub(crate) fn busybox_archive() -> String {
     installed("CAREEN_TEST_LAB").join("images/busybox.tar").display().to_string()
 }
@@ -30,15 +33,15 @@ pub(crate) struct Sandbox {
     private_host: Option<Background>,
     /// For every command, in place of the usual ones.
     pub(crate) variables: Vec<(&'static str, OsString)>,
-    _slot: Slot,
+    _turn: MutexGuard<'static, ()>,
 }
 
 impl Sandbox {
     pub(crate) fn new() -> Self {
-        let slot = Slot::take();
+        let turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         // The characters that mount options, socket paths and shells trip over.
         let folder = tempfile::Builder::new().prefix("a b,c:é$").tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        Self { folder, private_host: None, variables: Vec::new(), _slot: slot }
+        Self { folder, private_host: None, variables: Vec::new(), _turn: turn }
     }
 
     /// The "host" is a pair of namespaces whose only interface is loopback, so a cluster can be given its egress and

@@ -18,7 +18,7 @@ fn old_careen(sandbox: &Sandbox, arguments: &str) -> Command {
 }
 
 #[test]
-#[ignore = "it builds the last release"]
+#[ignore = "slow"]
 fn a_stopped_cluster_an_add_on_a_snapshot_and_a_pool_of_the_last_release_open_whole() {
     let sandbox = Sandbox::new();
     let old = |arguments| succeeds(&mut old_careen(&sandbox, arguments), b"");
@@ -74,7 +74,7 @@ fn a_stopped_cluster_an_add_on_a_snapshot_and_a_pool_of_the_last_release_open_wh
 }
 
 #[test]
-#[ignore = "it builds the last release"]
+#[ignore = "slow"]
 fn clusters_that_the_last_release_left_running_are_listed_restarted_and_removed() {
     let sandbox = Sandbox::new();
     let old = |arguments| succeeds(&mut old_careen(&sandbox, arguments), b"");

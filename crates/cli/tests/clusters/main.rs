@@ -35,8 +35,6 @@ mod rolls;
 mod runs;
 #[path = "../support/servers.rs"]
 mod servers;
-#[path = "../support/slots.rs"]
-mod slots;
 mod snapshots;
 #[path = "../support/mod.rs"]
 mod support;

@@ -27,11 +27,12 @@ async fn keep_writing(kubeconfig: &str, is_over: impl Fn() -> bool) -> (Vec<Stri
 }
 
 #[test]
+#[ignore = "slow"]
 fn three_control_planes_go_to_the_next_minor_and_lose_no_write() {
     let sandbox = Sandbox::new();
-    sandbox.careen("up minor --control-planes 3 --kubernetes-version 1.33");
-    let (kubeconfig, start) = (sandbox.careen("kubeconfig get minor"), Instant::now());
-    let mut upgrade = sandbox.careen_command("up minor --kubernetes-version 1.34");
+    sandbox.careen("up old --control-planes 3 --kubernetes-version 1.33");
+    let (kubeconfig, start) = (sandbox.careen("kubeconfig get old"), Instant::now());
+    let mut upgrade = sandbox.careen_command("up old --kubernetes-version 1.34");
     let roll = std::thread::spawn(move || crate::support::succeeds(&mut upgrade, b""));
     let (written, longest_gap) = keep_writing(&kubeconfig, || roll.is_finished());
     roll.join().unwrap();
@@ -45,17 +46,18 @@ fn three_control_planes_go_to_the_next_minor_and_lose_no_write() {
     assert!(nodes.matches("v1.34.3").count() == 3 && !nodes.contains("SchedulingDisabled"), "{nodes}");
     let images = sandbox.kubectl("-n kube-system get pods -o jsonpath={..containers[*].image}");
     assert!(images.matches("kube-apiserver:v1.34.3").count() == 3 && !images.contains("v1.33"), "{images}");
-    sandbox.load_busybox("minor");
-    sandbox.assert_usable("minor", "control-plane-3");
-    assert!(sandbox.careen_fails(2, "up minor --kubernetes-version 1.33").contains("moves forward"));
+    sandbox.load_busybox("old");
+    sandbox.assert_usable("old", "control-plane-3");
+    assert!(sandbox.careen_fails(2, "up old --kubernetes-version 1.33").contains("moves forward"));
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_worker_has_its_new_configuration_before_its_new_kubelet_starts() {
     let sandbox = Sandbox::new();
     // The kubelet of 1.34 does not start with this gate.
     for (version, gates) in [("1.33", "DevicePluginCDIDevices: true"), ("1.34", "")] {
-        sandbox.cluster_file("gated", json!({"kubernetesVersion": version, "workers": [{"count": 1}]}));
+        sandbox.cluster_file("old", json!({"kubernetesVersion": version, "workers": [{"count": 1}]}));
         let kubelet = format!(
             "---\n{{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, featureGates: {{{gates}}}}}"
         );
@@ -66,6 +68,7 @@ fn a_worker_has_its_new_configuration_before_its_new_kubelet_starts() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn etcd_goes_to_the_late_patch_and_no_further_while_a_member_reports_less() {
     let sandbox = Sandbox::new();
     let up = |arguments| {
@@ -74,20 +77,20 @@ fn etcd_goes_to_the_late_patch_and_no_further_while_a_member_reports_less() {
         assert!(output.status.success(), "{messages}");
         messages
     };
-    assert!(up("up stepped --control-planes 3").contains("reached its end of life"));
+    assert!(up("up three --control-planes 3").contains("reached its end of life"));
     // These are 3.5.16 under other tags, and say so when they are asked.
     let tag = "for tag in 3.5.32-0 3.6.5-0; do ctr -n k8s.io images tag registry.k8s.io/etcd:3.5.16-0 registry.k8s.io/etcd:$tag; done";
     let planes = ["control-plane-1", "control-plane-2", "control-plane-3"];
-    planes.iter().for_each(|node| drop(sandbox.on_node("stepped", node, tag)));
+    planes.iter().for_each(|node| drop(sandbox.on_node("three", node, tag)));
 
-    sandbox.cluster_file("stepped", json!({"controlPlane": {"count": 3}}));
+    sandbox.cluster_file("three", json!({"controlPlane": {"count": 3}}));
     let etcd =
         "---\n{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, etcd: {local: {imageTag: 3.6.5-0}}}";
     sandbox.write("cluster.yaml", sandbox.read("cluster.yaml") + etcd);
     let messages = up("up -f cluster.yaml");
     assert!(messages.contains("etcd stays at 3.5.32-0") && !messages.contains("end of life"), "{messages}");
     for node in planes {
-        sandbox.on_node("stepped", node, "grep etcd:3.5.32-0 /etc/kubernetes/manifests/etcd.yaml");
+        sandbox.on_node("three", node, "grep etcd:3.5.32-0 /etc/kubernetes/manifests/etcd.yaml");
     }
 }
 

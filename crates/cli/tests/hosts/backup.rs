@@ -79,7 +79,7 @@ apiServer:
 }
 
 #[test]
-#[ignore = "it builds the last release"]
+#[ignore = "slow"]
 fn a_backup_of_the_last_release_is_restored() {
     let lab = Lab::new();
     let host = lab.boot(1);

@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::slots::Slot;
 use crate::support::{installed, succeeds};
 
 /// careen, as a link named `kubeadm`. Plain `kubeadm` is the real one.
 pub(crate) const DROP_IN: &str = "/opt/careen/kubeadm";
+
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 pub(crate) fn lab_file(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../lab").join(name)
@@ -16,12 +18,13 @@ pub(crate) fn lab_file(name: &str) -> PathBuf {
 /// A private network. Host N is `hostN`, at 192.0.2.N.
 pub(crate) struct Lab {
     pub(crate) name: String,
-    _slot: Slot,
+    _turn: MutexGuard<'static, ()>,
 }
 
 impl Lab {
     pub(crate) fn new() -> Self {
-        Self { name: format!("test{:08x}", fastrand::u32(..)), _slot: Slot::take() }
+        let turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        Self { name: format!("test{}", std::process::id()), _turn: turn }
     }
 
     pub(crate) fn boot(&self, number: u8) -> Host<'_> {

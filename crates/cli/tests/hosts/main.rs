@@ -18,8 +18,6 @@ mod other_hosts;
 mod provider;
 mod recovery;
 mod scenario;
-#[path = "../support/slots.rs"]
-mod slots;
 #[path = "../support/mod.rs"]
 mod support;
 mod upgrade;

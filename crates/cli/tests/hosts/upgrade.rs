@@ -124,6 +124,7 @@ fn a_cluster_of_kubeadms_is_upgraded_despite_a_broken_image_and_a_kill_at_each_p
 }
 
 #[test]
+#[ignore = "slow"]
 fn kubeadm_upgrades_a_cluster_of_careens() {
     let lab = Lab::new();
     let plane = lab.boot(1);

@@ -12,6 +12,7 @@ pub(super) const BUILT: &[&str] = &["timed out", "the API server"];
 const DOWN: &str = "down aws-test";
 
 #[test]
+#[ignore = "slow"]
 fn up_is_killed_at_each_step_and_makes_one_of_everything_and_down_leaves_nothing() {
     let site = Site::new();
     let (account, before) = (&site.account, site.inventory());

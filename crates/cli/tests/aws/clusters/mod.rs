@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 
 use crate::rig::Account;
 use crate::servers::Background;
-use crate::slots::Slot;
 use crate::support::{eventually, installed, succeeds};
 
 const NAME: &str = "aws-test";
@@ -49,13 +48,11 @@ struct Site {
     folder: tempfile::TempDir,
     /// The lab on whose network the commands run, if its hosts stand for the instances.
     lab: Option<String>,
-    _slot: Slot,
 }
 
 impl Site {
     fn new() -> Self {
-        let slot = Slot::take();
-        let site = Self { account: Account::new(), folder: tempfile::tempdir().unwrap(), lab: None, _slot: slot };
+        let site = Self { account: Account::new(), folder: tempfile::tempdir().unwrap(), lab: None };
         site.account.call("s3:CreateBucket", json!({"Bucket": site.bucket()}));
         site
     }

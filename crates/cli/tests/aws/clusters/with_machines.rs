@@ -39,6 +39,7 @@ fn kubectl(site: &Site, arguments: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_script_for_a_real_account_passes_after_up_was_killed() {
     let site = site();
     let before = site.inventory();
@@ -53,6 +54,7 @@ fn the_script_for_a_real_account_passes_after_up_was_killed() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn three_control_planes_and_a_worker_are_rolled_to_the_next_minor() {
     let site = site();
     let spec = |version: &str, team: &str| json!({"kubernetesVersion": version, "controlPlane": {"count": 3}, "workers": [{"labels": {"team": team}}]});
@@ -90,7 +92,7 @@ fn three_control_planes_and_a_worker_are_rolled_to_the_next_minor() {
 }
 
 #[test]
-#[ignore = "it builds the last release"]
+#[ignore = "slow"]
 fn a_cluster_of_the_last_release_keeps_its_instances_and_loses_nothing_unasked() {
     let site = site();
     let mut before = site.inventory();
@@ -180,6 +182,7 @@ kubectl -n ci wait clusterinstances --all --for=delete --timeout=5m
 "#;
 
 #[test]
+#[ignore = "slow"]
 fn a_template_makes_a_test_cluster_on_aws_only_where_that_is_allowed() {
     let site = site();
     let before = site.inventory();

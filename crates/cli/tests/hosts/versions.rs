@@ -79,6 +79,7 @@ fn a_late_patch_reaches_kubelets_by_its_binding_and_an_upgrade_keeps_what_it_doe
             .contains("admins")
     );
 
+    first.run("kubectl wait nodes --all --for=condition=Ready --timeout=120s");
     first.run("careen upgrade apply v1.34.9 --yes");
     first.run("kubectl get clusterrolebinding kubeadm:apiserver-kubelet-client");
     assert_says(&first.run("kubectl -n kube-system get configmap kube-proxy -o yaml"), &["novelProxy: 1"]);

@@ -50,6 +50,7 @@ class Handler(BaseHTTPRequestHandler):
     content: Path
     trouble_every = 0
     answers = itertools.count(1)
+    large_answers = itertools.count()
 
     def do_GET(self) -> None:
         path, (host, port) = urlsplit(self.path).path, self.connection.getsockname()
@@ -115,6 +116,9 @@ class Handler(BaseHTTPRequestHandler):
             headers["Content-Range"] = f"bytes {wanted[1]}-{len(body) - 1}/{len(body)}"
             status, body = 206 if int(wanted[1]) < len(body) else 416, body[int(wanted[1]):]
         turn, rest = divmod(next(self.answers), self.trouble_every or 1 << 62)
+        # By turn alone, every download may happen to go through whole.
+        if self.trouble_every and self.command == "GET" and len(body) > 1 << 20 and next(self.large_answers) < 2:
+            rest = 0
         # A node's pull is containerd's, and the kubelet would wait for minutes before it tried again.
         is_spared = rest or "private" in self.path or self.command == "POST"
         # A large answer is always cut rather than slow, so that downloads are sure to be.

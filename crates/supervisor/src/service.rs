@@ -9,6 +9,8 @@ use careen_core::files::if_found;
 
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+/// Where the kubelet's packages, for Debian and for Red Hat, keep the administrator's own flags.
+const EXTRA_FLAGS: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
 pub const VERIFIER: &str = "careen-verifier";
 pub const VERIFIER_CONFIG: &str = "/var/lib/careen/verifier.yaml";
 
@@ -54,16 +56,26 @@ impl Service {
                 .arg("--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf")
                 .arg("--kubeconfig=/etc/kubernetes/kubelet.conf")
                 .arg(format!("--config={KUBELET_CONFIG}"))
-                .args(kubeadm_flags(&if_found(fs_err::read_to_string(KUBELET_FLAGS))?.unwrap_or_default())),
+                .args(kubeadm_flags(&text_of(&[KUBELET_FLAGS])?))
+                .args(flags_in(&text_of(&EXTRA_FLAGS)?, "KUBELET_EXTRA_ARGS")),
         };
         Ok(command)
     }
 }
 
-/// Reads `KUBELET_KUBEADM_ARGS` as systemd would: unquote the value, then split it into words.
+fn text_of(files: &[&str]) -> Result<String> {
+    files.iter().map(|file| Ok(if_found(fs_err::read_to_string(file))?.unwrap_or_default() + "\n")).collect()
+}
+
 pub fn kubeadm_flags(file: &str) -> Vec<String> {
-    let value = file.lines().find_map(|line| line.strip_prefix("KUBELET_KUBEADM_ARGS=")).unwrap_or_default();
-    words(&words(value).join(" "))
+    flags_in(file, "KUBELET_KUBEADM_ARGS")
+}
+
+/// Reads a variable as systemd would: take its last value, unquote that, then split it into words.
+fn flags_in(file: &str, variable: &str) -> Vec<String> {
+    let file = file.replace("\r\n", "\n").replace("\\\n", "");
+    let value = file.lines().rev().filter_map(|line| line.split_once('=')).find(|(name, _)| name.trim() == variable);
+    words(&words(value.unwrap_or_default().1).join(" "))
 }
 
 fn words(text: &str) -> Vec<String> {
@@ -93,5 +105,7 @@ mod tests {
         let file = r#"KUBELET_KUBEADM_ARGS="--node-ip=10.0.0.1 --node-labels='a=b c' --x=\$HOME;y""#;
         assert_eq!(kubeadm_flags(file), ["--node-ip=10.0.0.1", "--node-labels=a=b c", "--x=$HOME;y"]);
         assert!(kubeadm_flags("KUBELET_KUBEADM_ARGS=\"\"\n").is_empty());
+        let edited = "ARGS=--old\n  ARGS=\"--a=1 \\\r\n  --b=2\"\r\n#ARGS=--off\n";
+        assert_eq!(flags_in(edited, "ARGS"), ["--a=1", "--b=2"]);
     }
 }

@@ -46,6 +46,8 @@ fn without_systemd_careen_supervises_the_kubelet() {
     let process = |name: &str| host.run(&format!("grep -lx {name} /proc/[0-9]*/comm | cut -d/ -f3")).trim().to_owned();
     let healthy = || eventually("the kubelet", || attempt(&mut host.command("curl -sf 127.0.0.1:10248/healthz")));
     let killed = process("kubelet");
+    // From /etc/default/kubelet.
+    assert_says(&host.run(&format!("cat /proc/{killed}/cmdline")), &["--image-gc-high-threshold=100"]);
     host.run(&format!("kill -KILL {killed}; while [[ -e /proc/{killed} ]]; do sleep 0.02; done"));
     healthy();
 

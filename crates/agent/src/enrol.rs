@@ -87,6 +87,7 @@ async fn enrol(
             let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256)?;
             write_owned(Path::new(KEY), key.pem())?;
             // If a power cut lost it after it was enrolled, the machine would be locked out.
+            #[cfg(target_os = "linux")]
             rustix::fs::syncfs(fs_err::File::open(KEY)?.file())?;
             key
         }

@@ -9,7 +9,6 @@ use careen_core::files::{if_found, write_atomically};
 use careen_core::{Context, Failure, Reporter, Result};
 use careen_kubeadm::node::{has_systemd, is_in_path, is_local_node, run, write_owned};
 use careen_kubeadm::{containerd, systemd};
-use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 
 use crate::host::{is_node, node_of};
 
@@ -108,8 +107,7 @@ async fn start_containerd(components: Option<&ComponentSet>) -> Result<()> {
 async fn containerd_config(components: Option<&ComponentSet>) -> Result<String> {
     let config = containerd::Config {
         pause_image: components.map(ComponentSet::pause_image),
-        // A host that is itself a container often may not lower the scores.
-        restricts_oom_score: capability_is_in_bounding_set(CapabilitySet::SYS_RESOURCE) == Ok(false),
+        restricts_oom_score: containerd::must_restrict_oom_score(),
         is_local_node: false,
     };
     Ok(config.render(containerd::Major::of(&run("containerd", &["--version"], None).await?)))

@@ -13,7 +13,7 @@ use careen_core::{Failure, FailureKind, Result};
 use clap::error::ErrorKind;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
-use crate::args::{Cli, Command, Internal, Progress};
+use crate::args::{Cli, Command, Progress};
 use crate::output::{Printer, log};
 
 fn main() -> ExitCode {
@@ -68,26 +68,12 @@ fn run(matches: &ArgMatches, printer: &Printer) -> Result<ExitCode> {
         _ => error.into(),
     };
     let outcome = match Cli::from_arg_matches(matches).map_err(misplaced)?.command {
-        // These enter namespaces, which a process can do only while it has one thread.
-        Command::Internal(Internal::Daemon) => careen_provider_local::internal::daemon(),
-        Command::Internal(Internal::NodeInit { .. }) => careen_provider_local::internal::node_init(),
-        Command::Internal(Internal::Enter { pid, command }) => {
-            return careen_provider_local::internal::enter(pid, &command).map(ExitCode::from);
-        }
-        Command::Internal(Internal::RootHelperStart) => careen_provider_local::root_helper::start(),
-        Command::Internal(Internal::RootHelper) => careen_provider_local::root_helper::serve(),
-        Command::Internal(Internal::RootHelperCall) => {
-            return careen_provider_local::root_helper::call().map(ExitCode::from);
-        }
+        Command::Internal(command) => return commands::internal::run(command, &printer.reporter()),
         Command::Exec { name, node, command } => {
             return finish(commands::exec(&name, &node, &command, &printer.reporter())).map(ExitCode::from);
         }
         Command::Run(arguments) => {
             return finish(commands::pool::run(*arguments, &printer.reporter())).map(ExitCode::from);
-        }
-        Command::Internal(Internal::Host { arguments }) => {
-            let agent = [vec!["internal".into(), "host-agent".into()], arguments].concat();
-            return careen_provider_local::internal::container_init(&agent).map(ExitCode::from);
         }
         command => finish(commands::run(command, printer)),
     };

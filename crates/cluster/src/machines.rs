@@ -8,17 +8,18 @@ use careen_api::cluster::NodeSpec;
 use careen_core::{Failure, Reporter, Result};
 use ipnet::IpNet;
 use kube::Client;
+use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::Origin;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
     pub name: String,
     pub state: MachineState,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MachineState {
     Running,
     /// Running, with settings that differ from the spec and that take a restart to change.

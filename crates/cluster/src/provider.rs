@@ -11,7 +11,7 @@ use careen_core::{Failure, Reporter, Result};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Access, Consent, Home, Machine, dump};
+use crate::{Access, Consent, Home, Machine, Runner, dump};
 
 /// One cluster at its provider, which need not exist yet.
 ///
@@ -108,12 +108,14 @@ pub struct UpOptions {
     pub consent: Consent,
     /// It is gone after one job, so its data need not survive a power cut.
     pub is_throwaway: bool,
+    /// For a local cluster that is new.
+    pub runner: Runner,
 }
 
 impl UpOptions {
     pub fn throwaway(home: Home, components: Settings, timeout: Duration) -> Self {
-        let consent = Consent::THROWAWAY;
-        Self { home, components, kubeconfig: None, timeout, snapshot: None, consent, is_throwaway: true }
+        let (consent, runner) = (Consent::THROWAWAY, Runner::Native);
+        Self { home, components, kubeconfig: None, timeout, snapshot: None, consent, is_throwaway: true, runner }
     }
 }
 
@@ -148,7 +150,7 @@ pub enum Deletion {
 pub struct Preview {
     #[serde(skip)]
     pub lines: Vec<String>,
-    actions: Value,
+    pub actions: Value,
 }
 
 impl Preview {

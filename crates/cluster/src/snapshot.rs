@@ -80,6 +80,20 @@ impl Home {
     }
 }
 
+impl Snapshot {
+    /// A new save of the cluster, whose record that is.
+    pub fn of(cluster: &ClusterFolder, record: &Record, name: &str) -> Result<Self> {
+        Ok(Self {
+            name: name.to_owned(),
+            id: format!("{:016x}", fastrand::u64(..)),
+            created: jiff::Timestamp::now(),
+            cluster: cluster.name().to_owned(),
+            kubernetes_version: record.spec()?.kubernetes_version.to_string(),
+            nodes: record.nodes.len(),
+        })
+    }
+}
+
 impl SnapshotFolder {
     pub fn name(&self) -> &str {
         self.0.name()
@@ -118,6 +132,20 @@ impl SnapshotFolder {
     pub fn withdraw(&self) -> Result<()> {
         if_found(fs_err::remove_file(self.path().join(DESCRIPTION)))?;
         Ok(())
+    }
+
+    /// Every saved cluster in it: the current one, and any that an interrupted command has left.
+    pub fn contents(&self) -> Result<Vec<ClusterFolder>> {
+        ClusterFolder::all_within(self.path())
+    }
+
+    /// Refuses a name that is taken.
+    pub fn require_free(&self, replace: bool) -> Result<()> {
+        if self.current()?.is_none() || replace {
+            return Ok(());
+        }
+        Err(Failure::bad_input(format!("the snapshot {} exists", self.name()))
+            .hint("pass --replace to replace it, or choose another name"))
     }
 
     /// Removes all that is no part of the current snapshot, and the folder too if there is none.

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use crate::requests::within;
 use crate::usable::{is_control_plane, not_ready_because, pod_trouble};
-use crate::{ClusterFolder, Machine, MachineState, kubeconfig};
+use crate::{ClusterFolder, Machine, MachineState, Runner, kubeconfig};
 
 const EXPIRY_NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(30 * 24);
 const API_PATIENCE: Duration = Duration::from_secs(5);
@@ -38,6 +38,9 @@ pub struct Status {
     pub state: State,
     pub kubernetes_version: Option<String>,
     pub created: Option<Timestamp>,
+    /// Of a local cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runner: Option<Runner>,
     pub server: Option<String>,
     pub nodes: Vec<NodeStatus>,
     /// Forwarded ports, as `ADDRESS:PORT -> PORT/PROTOCOL`.
@@ -67,6 +70,10 @@ impl Status {
             format!("{} -> {}/{}", SocketAddr::new(port.listen_address, port.host), port.node, port.protocol)
         };
         Self { ports: ports.iter().map(describe).collect(), ..self }
+    }
+
+    pub fn with_runner(self, runner: Option<Runner>) -> Self {
+        Self { runner, ..self }
     }
 
     /// What can be told without the API server. A folder that cannot be read is a problem in the

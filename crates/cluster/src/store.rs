@@ -84,12 +84,7 @@ impl Home {
     }
 
     pub(crate) fn members(&self, kind: &str) -> Result<Vec<ClusterFolder>> {
-        let mut members = Vec::new();
-        for entry in if_found(fs_err::read_dir(self.path.join(kind)))?.into_iter().flatten() {
-            members.extend(self.member(kind, &entry?.file_name().to_string_lossy()).ok().filter(ClusterFolder::exists));
-        }
-        members.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(members)
+        ClusterFolder::all_within(&self.path.join(kind))
     }
 }
 
@@ -105,6 +100,15 @@ impl ClusterFolder {
     pub(crate) fn within(parent: &Path, name: &str) -> Result<Self> {
         validate_name(name).map_err(|problems| Failure::from(problems).blame_input())?;
         Ok(Self { name: name.to_owned(), path: parent.join(name) })
+    }
+
+    pub(crate) fn all_within(parent: &Path) -> Result<Vec<Self>> {
+        let mut members = Vec::new();
+        for entry in if_found(fs_err::read_dir(parent))?.into_iter().flatten() {
+            members.extend(Self::within(parent, &entry?.file_name().to_string_lossy()).ok().filter(Self::exists));
+        }
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(members)
     }
 
     pub fn name(&self) -> &str {
@@ -134,6 +138,19 @@ impl ClusterFolder {
                 return Ok(lock);
             }
         }
+    }
+
+    /// Removes the folder of a cluster that got no further than that, and tells whether it did. This takes no root.
+    pub async fn remove_unless(&self, has_begun: fn(&Self) -> bool, reporter: &Reporter) -> Result<bool> {
+        if has_begun(self) {
+            return Ok(false);
+        }
+        let _lock = self.lock(reporter).await?;
+        if has_begun(self) {
+            return Ok(false);
+        }
+        crate::kubeconfig::withdraw(self, reporter).await;
+        Ok(fs_err::remove_dir_all(self.path()).map(|()| true)?)
     }
 
     pub fn record(&self) -> Result<Option<Record>> {

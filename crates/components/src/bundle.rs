@@ -10,6 +10,7 @@ use flate2::write::GzEncoder;
 use tar::EntryType;
 
 use crate::arch::Arch;
+use crate::case::on_disk;
 use crate::digest::BUFFER_SIZE;
 use crate::manifest::{self, Entry, Manifest};
 use crate::oci::plain_header;
@@ -20,13 +21,16 @@ const LARGEST_MANIFEST: u64 = 16 << 20;
 
 /// Packs the set in `root`. `output` appears only once it is complete.
 pub(crate) fn write(root: &Path, output: &Path, reporter: &Reporter) -> Result<()> {
+    let output = OutputFile::create(output)?;
+    pack(root, GzEncoder::new(output.draft().as_file(), Compression::new(2)), reporter)?.finish()?.flush()?;
+    output.publish(unpack::mode(false))
+}
+
+pub(crate) fn pack<W: Write>(root: &Path, output: W, reporter: &Reporter) -> Result<W> {
     let manifest_json = fs_err::read(root.join(manifest::FILE_NAME))?;
     let manifest = Manifest::parse(&manifest_json)?;
     let mut progress = Progress::new(reporter, Some(manifest.size()));
-
-    let output = OutputFile::create(output)?;
-    let compressed = GzEncoder::new(output.draft().as_file(), Compression::new(2));
-    let mut tar = tar::Builder::new(BufWriter::with_capacity(BUFFER_SIZE, compressed));
+    let mut tar = tar::Builder::new(BufWriter::with_capacity(BUFFER_SIZE, output));
     let mut header = plain_header(EntryType::Regular, 0o644, manifest_json.len() as u64);
     tar.append_data(&mut header, manifest::FILE_NAME, &*manifest_json)?;
     for (path, entry) in &manifest.entries {
@@ -35,12 +39,11 @@ pub(crate) fn write(root: &Path, output: &Path, reporter: &Reporter) -> Result<(
             Entry::Link { target } => tar.append_link(&mut plain_header(EntryType::Symlink, 0o777, 0), path, target)?,
             Entry::File { size, executable, .. } => {
                 let mut header = plain_header(EntryType::Regular, unpack::mode(*executable), *size);
-                tar.append_data(&mut header, path, progress.watch(fs_err::File::open(root.join(path))?))?;
+                tar.append_data(&mut header, path, progress.watch(fs_err::File::open(root.join(on_disk(path)))?))?;
             }
         }
     }
-    tar.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?.flush()?;
-    output.publish(unpack::mode(false))
+    Ok(tar.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?)
 }
 
 /// Unpacks a bundle into `root`, and checks every file.

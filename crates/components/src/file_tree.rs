@@ -59,9 +59,10 @@ impl<'a> FileTree<'a> {
     }
 
     /// Debian's folder, unless the library is in that of another distribution.
-    fn library(&self, name: impl AsRef<Path>) -> PathBuf {
+    pub(crate) fn library(&self, name: impl AsRef<Path>) -> PathBuf {
         let debian = Path::new(&self.arch.library_folder()).join(&name);
-        let others = ["usr/lib64", "usr/lib"].map(|folder| Path::new(folder).join(&name));
+        let others = [&format!("lib/{}-linux-gnu", self.arch.machine), "usr/lib64", "usr/lib"]
+            .map(|folder| Path::new(folder).join(&name));
         let exists = |path: &PathBuf| unpack::resolve(self.root, path).is_ok_and(|path| path.exists());
         if exists(&debian) { debian } else { others.into_iter().find(exists).unwrap_or(debian) }
     }
@@ -116,7 +117,7 @@ impl<'a> FileTree<'a> {
         let (mut archive, mut layers) = (ArchiveWriter::create(output)?, Vec::new());
         let file = scratch.join("layer.tar");
         for tree in trees {
-            tree.write_layer(&file)?;
+            tree.write_layer(fs_err::File::create(&file)?)?;
             let layer = Descriptor::new(oci::LAYER_TYPE, &digest::of_file(&file)?, fs_err::metadata(&file)?.len());
             archive.add_blob(&layer, fs_err::File::open(&file)?)?;
             fs_err::remove_file(&file)?;
@@ -134,8 +135,8 @@ impl<'a> FileTree<'a> {
         archive.finish(reference, oci::MANIFEST_TYPE, &serde_json::to_vec(&manifest)?)
     }
 
-    fn write_layer(&self, output: &Path) -> Result<()> {
-        let mut layer = tar::Builder::new(BufWriter::with_capacity(BUFFER_SIZE, fs_err::File::create(output)?));
+    pub(crate) fn write_layer(&self, output: impl Write) -> Result<()> {
+        let mut layer = tar::Builder::new(BufWriter::with_capacity(BUFFER_SIZE, output));
         for (path, node) in &self.nodes {
             match node {
                 Node::Folder { mode } => {

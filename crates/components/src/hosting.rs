@@ -8,18 +8,12 @@ use careen_core::{Context, Failure, Result};
 use crate::arch::Arch;
 use crate::file_tree::FileTree;
 use crate::manifest::{self, Entry, Manifest};
-use crate::{Cache, ComponentSet, Settings};
+use crate::{Cache, ComponentSet, Settings, base_system};
 
 /// Where the image has its cache.
 pub(crate) const CACHE: &str = "var/cache/careen";
 /// A file in a cache that serves one cluster, and so is not worth filling.
 pub const SINGLE_USE_MARKER: &str = "single-use";
-
-/// What nodes take from their host's `/usr`.
-const REQUIRED: [&str; 6] = ["sh", "cat", "chroot", "cp", "mount", "umount"];
-/// For `kubectl exec`, short jobs, and the kubelet's rarer work.
-const OPTIONAL: [&str; 7] = ["find", "grep", "losetup", "ls", "nsenter", "rm", "sleep"];
-const SEARCH_PATH: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
 
 /// One for each set, which a newer careen's image can share, and one with this machine's programs.
 pub(crate) fn layers(sets: &[ComponentSet], arch: Arch) -> Result<Vec<FileTree<'static>>> {
@@ -46,16 +40,7 @@ pub(crate) fn layers(sets: &[ComponentSet], arch: Arch) -> Result<Vec<FileTree<'
     if layers.is_empty() {
         return Ok(layers);
     }
-    for name in REQUIRED.into_iter().chain(OPTIONAL) {
-        match SEARCH_PATH.iter().map(|folder| Path::new(folder).join(name)).find(|program| program.is_file()) {
-            Some(program) => system.add_program(Path::new("usr/bin").join(name), &program)?,
-            None if OPTIONAL.contains(&name) => {}
-            None => {
-                return Err(Failure::new(format!("this machine has no {name} to put in the image")).hint("install it"));
-            }
-        }
-    }
-    system.add_link("bin", "usr/bin");
+    base_system::add_programs(&mut system, Path::new("/"), &[])?;
     layers.push(system);
     Ok(layers)
 }

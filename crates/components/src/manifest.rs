@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use crate::arch::Arch;
+use crate::case::{from_disk, on_disk};
 use crate::digest;
 use crate::image_tags::{Image, REPOSITORIES};
 
@@ -126,7 +127,7 @@ impl Manifest {
     /// The quick check: everything is there, with the right size.
     pub(crate) fn check_sizes(&self, root: &Path) -> Result<()> {
         for (path, entry) in &self.entries {
-            let Some(found) = files::if_found(fs_err::symlink_metadata(root.join(path)))? else {
+            let Some(found) = files::if_found(fs_err::symlink_metadata(root.join(on_disk(path))))? else {
                 return Err(Failure::new(format!("{} is missing", path.display())));
             };
             if matches!(entry, Entry::File { size, .. } if *size != found.len()) {
@@ -194,7 +195,7 @@ fn scan(root: &Path) -> Result<BTreeMap<PathBuf, Entry>> {
         } else {
             Entry::Folder
         };
-        entries.insert(path.strip_prefix(root)?.to_owned(), entry);
+        entries.insert(from_disk(path.strip_prefix(root)?), entry);
     }
     entries.remove(Path::new(FILE_NAME));
     Ok(entries)

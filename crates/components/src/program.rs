@@ -4,6 +4,8 @@
 pub enum Program {
     Helm,
     Kustomize,
+    /// From the release of the one that runs.
+    Careen,
 }
 
 impl Program {
@@ -11,6 +13,7 @@ impl Program {
         match self {
             Self::Helm => "helm",
             Self::Kustomize => "kustomize",
+            Self::Careen => "careen",
         }
     }
 
@@ -18,13 +21,15 @@ impl Program {
         match self {
             Self::Helm => "4.2.0",
             Self::Kustomize => "5.8.1",
+            Self::Careen => env!("CARGO_PKG_VERSION"),
         }
     }
 
-    pub(crate) fn conda_package(self) -> &'static str {
+    pub(crate) fn conda_package(self) -> Option<&'static str> {
         match self {
-            Self::Helm => "kubernetes-helm",
-            Self::Kustomize => "kustomize",
+            Self::Helm => Some("kubernetes-helm"),
+            Self::Kustomize => Some("kustomize"),
+            Self::Careen => None,
         }
     }
 }

@@ -16,10 +16,13 @@ pub struct Settings {
     pub registry_mirror: Option<String>,
     /// A file made by `Cache::bundle`.
     pub bundle: Option<PathBuf>,
+    /// The URL below which this careen's release has its files.
+    pub release: Option<String>,
 }
 
 impl Settings {
-    /// Reads `CAREEN_CACHE`, `CAREEN_OFFLINE`, `CAREEN_MIRROR`, `CAREEN_REGISTRY_MIRROR` and `CAREEN_BUNDLE`.
+    /// Reads `CAREEN_CACHE`, `CAREEN_OFFLINE`, `CAREEN_MIRROR`, `CAREEN_REGISTRY_MIRROR`, `CAREEN_BUNDLE` and
+    /// `CAREEN_RELEASE`, which a release also has built in.
     pub fn from_env() -> Result<Self> {
         Self::from_variables(|name| std::env::var_os(name))
     }
@@ -55,6 +58,7 @@ impl Settings {
             mirror: text("CAREEN_MIRROR"),
             registry_mirror: text("CAREEN_REGISTRY_MIRROR"),
             bundle: path("CAREEN_BUNDLE").map(path::absolute).transpose()?,
+            release: text("CAREEN_RELEASE").or(option_env!("CAREEN_RELEASE").map(str::to_owned)),
         })
     }
 }

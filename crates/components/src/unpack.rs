@@ -12,6 +12,7 @@ use careen_core::files::if_found;
 use careen_core::{Context, Failure, Result};
 use tar::EntryType;
 
+use crate::case::on_disk;
 use crate::digest::BUFFER_SIZE;
 
 const MOST_LINKS: usize = 40;
@@ -44,7 +45,7 @@ pub(crate) fn relative_name(name: &Path) -> Result<PathBuf> {
 
 /// Follows the links in `path` as if `root` were `/`, so the result is always within `root`.
 pub(crate) fn resolve(root: &Path, path: &Path) -> Result<PathBuf> {
-    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let reversed = |path: &Path| on_disk(path).iter().rev().map(OsString::from).collect::<Vec<_>>();
     let (mut resolved, mut pending, mut links) = (PathBuf::new(), reversed(path), 0);
     while let Some(part) = pending.pop() {
         if part == "/" {
@@ -108,7 +109,7 @@ pub(crate) fn write_entry(root: &Path, name: &Path, entry: &mut tar::Entry<'_, i
 fn make_room(root: &Path, name: &Path) -> Result<PathBuf> {
     let (parent, last) =
         name.parent().zip(name.file_name()).with_context(|| format!("{name:?} is not a file's name"))?;
-    let path = resolve(root, parent)?.join(last);
+    let path = resolve(root, parent)?.join(on_disk(last));
     create_folder(path.parent().unwrap_or(root))?;
     remove(&path)?;
     Ok(path)

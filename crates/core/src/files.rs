@@ -153,6 +153,11 @@ impl Lock {
         }
     }
 
+    /// A child that has this as its input holds the lock too, also after this process has been killed.
+    pub fn for_child(&self) -> Result<std::process::Stdio> {
+        Ok(self.file.try_clone()?.into())
+    }
+
     /// Whether `path` is still what was locked, and was not removed or replaced during the wait.
     pub fn still_covers(&self, path: &Path) -> bool {
         let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());

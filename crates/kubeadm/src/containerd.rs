@@ -75,6 +75,14 @@ pub fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string().replace('\u{7f}', "\\u007f")
 }
 
+/// A host that is itself a container often may not lower the scores.
+pub fn must_restrict_oom_score() -> bool {
+    #[cfg(target_os = "linux")]
+    return rustix::thread::capability_is_in_bounding_set(rustix::thread::CapabilitySet::SYS_RESOURCE) == Ok(false);
+    #[cfg(not(target_os = "linux"))]
+    true
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

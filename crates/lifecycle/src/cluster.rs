@@ -2,7 +2,7 @@
 
 use careen_addons::{BootstrapAddons, Waiting};
 use careen_api::cluster::{ClusterFile, ClusterSpec, PodNetwork, Resolved};
-use careen_cluster::{ClusterFolder, ClusterProvider, Goal, Preview, Status, UpOptions, kubeconfig};
+use careen_cluster::{ClusterFolder, ClusterProvider, Goal, Home, Preview, Status, UpOptions, kubeconfig};
 use careen_core::{Failure, Reporter, Result};
 use careen_kube::direct_client;
 
@@ -16,8 +16,19 @@ pub struct Cluster<'a> {
 }
 
 impl Cluster<'_> {
+    /// For `up`, and its dry run.
+    pub async fn wanted(
+        folder: &ClusterFolder,
+        file: ClusterFile,
+        options: &UpOptions,
+        reporter: &Reporter,
+    ) -> Result<Self> {
+        let declared = Self::declared(folder, file)?;
+        Ok(Self { provider: table::provider_for_up(folder, &declared.file, options, reporter).await?, ..declared })
+    }
+
     /// It refuses a file that would make careen forget where the cluster of this name is.
-    pub fn declared(folder: &ClusterFolder, file: ClusterFile) -> Result<Self> {
+    fn declared(folder: &ClusterFolder, file: ClusterFile) -> Result<Self> {
         let (name, new) = (folder.name(), file.spec.provider.location());
         match folder.record()?.map(|record| record.file.spec.provider.location()).filter(|old| *old != new) {
             Some(old) => Err(Failure::bad_input(format!("the cluster {name} is {old}, not {new}"))
@@ -105,6 +116,11 @@ impl Cluster<'_> {
         Ok(!changed.is_empty())
     }
 
+    pub async fn save_snapshot(&self, home: &Home, name: &str, replace: bool, reporter: &Reporter) -> Result<()> {
+        table::require_same_kind(&home.snapshot(name)?, &self.folder)?;
+        self.provider.save_snapshot(home, name, replace, reporter).await
+    }
+
     fn check_snapshot(&self, options: &UpOptions) -> Result<()> {
         let is_possible = options.snapshot.is_none() || self.file.spec.provider.abilities().has_snapshots;
         is_possible.then_some(()).ok_or_else(table::cannot_be_cloned)
@@ -114,5 +130,7 @@ impl Cluster<'_> {
 /// What can be told without asking the cluster or a cloud, also by a build that lacks its provider.
 pub fn status(folder: &ClusterFolder) -> Status {
     let Ok(Cluster { provider, .. }) = Cluster::stored(folder) else { return Status::of(folder, Ok(Vec::new())) };
-    Status::of(folder, provider.known_machines()).with_ports(&provider.known_ports())
+    Status::of(folder, provider.known_machines())
+        .with_ports(&provider.known_ports())
+        .with_runner(table::runner_of(folder).ok().flatten())
 }

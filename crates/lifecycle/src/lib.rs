@@ -5,5 +5,6 @@ mod table;
 
 pub use self::cluster::{Cluster, status};
 pub use self::table::{
-    Instance, admit, has_root, keep_root, not_built_in, provider_for, provider_role, service_accounts, snapshot_file,
+    Instance, admit, delete_snapshot, examine, has_root, keep_root, not_built_in, provider_for, provider_role,
+    runner_of, service_accounts, settle_runner, snapshot_file,
 };

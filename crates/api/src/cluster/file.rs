@@ -98,6 +98,14 @@ pub(super) struct Draft {
 pub type VersionOf<'a> = &'a dyn Fn(&ClusterFile) -> Option<KubernetesVersion>;
 
 impl ClusterFile {
+    /// Has the API server's certificate name `address` too.
+    pub fn add_api_address(&mut self, address: std::net::IpAddr) {
+        let own = self.documents.get(Kind::ClusterConfiguration)["apiServer"]["certSANs"].as_array();
+        let names = Vec::from_iter(own.into_iter().flatten().cloned().chain([address.to_string().into()]));
+        let document = self.documents.0.entry(Kind::ClusterConfiguration).or_default();
+        document["apiServer"]["certSANs"] = names.into();
+    }
+
     /// Reads a `Cluster` file or a kind file; `-` is standard input. Gives the warnings too.
     pub fn read(path: impl AsRef<Path>) -> Result<(Self, Vec<Problem>), Problems> {
         Self::read_with(path.as_ref(), &|_| None)

@@ -5,16 +5,18 @@ pub(crate) mod addon;
 pub(crate) mod aws;
 pub(crate) mod bench;
 pub(crate) mod controller;
+pub(crate) mod internal;
 pub(crate) mod operator;
 pub(crate) mod pool;
 pub(crate) mod snapshot;
 
 use std::ffi::OsString;
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use careen_api::KubernetesVersion;
 use careen_api::kubeadm::Duration;
+use careen_cluster::Runner;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, Args, Parser, Subcommand, ValueEnum};
 
 pub(crate) const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
@@ -152,7 +154,12 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Components(Components),
     /// Check that this machine can run local clusters
-    Doctor(Output),
+    Doctor {
+        #[command(flatten)]
+        runner: RunnerFlag,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Measure how clusters start
     #[command(subcommand)]
     Bench(Box<bench::Command>),
@@ -163,7 +170,7 @@ pub(crate) enum Command {
     },
     /// Processes that careen starts itself. Not a stable interface.
     #[command(subcommand, hide = true)]
-    Internal(Internal),
+    Internal(internal::Internal),
 }
 
 #[derive(Args)]
@@ -184,6 +191,8 @@ pub(crate) struct Up {
     pub(crate) control_planes: Option<u32>,
     #[command(flatten)]
     pub(crate) version: Version,
+    #[command(flatten)]
+    pub(crate) runner: RunnerFlag,
     /// Write the cluster's context to this file instead of your usual kubeconfig
     #[arg(long, value_name = "PATH")]
     pub(crate) kubeconfig: Option<PathBuf>,
@@ -239,6 +248,19 @@ pub(crate) struct Version {
     /// Such as 1.34.3, 1.36 or stable
     #[arg(long, value_name = "V", value_parser = supported_version)]
     pub(crate) kubernetes_version: Option<KubernetesVersion>,
+}
+
+#[derive(Args)]
+pub(crate) struct RunnerFlag {
+    /// What runs a new local cluster: this machine, or a container of an engine's [default: $CAREEN_RUNNER, or auto]
+    #[arg(long, value_parser = PossibleValuesParser::new(Runner::NAMES).try_map(|name| name.parse::<Runner>()))]
+    runner: Option<Runner>,
+}
+
+impl RunnerFlag {
+    pub(crate) fn wanted(&self) -> careen_core::Result<Runner> {
+        self.runner.map_or_else(Runner::from_env, Ok)
+    }
 }
 
 fn supported_version(text: &str) -> Result<KubernetesVersion, careen_api::VersionError> {
@@ -328,48 +350,5 @@ pub(crate) enum Components {
         /// The file to write; - is standard output
         #[arg(long, value_name = "FILE")]
         output: PathBuf,
-    },
-}
-
-#[derive(Subcommand)]
-pub(crate) enum Internal {
-    Privileged,
-    RootHelperStart,
-    RootHelper,
-    RootHelperCall,
-    Refill {
-        pool: String,
-    },
-    Watchdog {
-        parent: u32,
-    },
-    Daemon,
-    /// The name is there for `ps`.
-    NodeInit {
-        name: String,
-    },
-    Enter {
-        pid: u32,
-        #[arg(last = true)]
-        command: Vec<OsString>,
-    },
-    /// Process 1 of a pod that hosts a cluster. It runs `host-agent` with these arguments.
-    Host {
-        #[arg(allow_hyphen_values = true)]
-        arguments: Vec<String>,
-    },
-    HostAgent {
-        #[arg(long)]
-        address: IpAddr,
-        #[arg(long)]
-        timeout: Duration,
-    },
-    Probe {
-        #[arg(long)]
-        seconds: u64,
-        #[arg(long, requires = "domain")]
-        dns: Option<IpAddr>,
-        #[arg(long)]
-        domain: Option<String>,
     },
 }

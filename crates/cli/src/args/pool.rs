@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use careen_api::kubeadm::Duration;
 use clap::{Args, Subcommand};
 
-use super::{Output, Version};
+use super::{Output, RunnerFlag, Version};
 
 #[derive(Args)]
 pub(crate) struct Run {
@@ -42,6 +42,8 @@ pub(crate) struct Template {
     pub(crate) workers: Option<u32>,
     #[command(flatten)]
     pub(crate) version: Version,
+    #[command(flatten)]
+    pub(crate) runner: RunnerFlag,
     /// How long to wait for a new cluster to become usable
     #[arg(long, default_value = "5m", value_name = "DURATION")]
     pub(crate) cluster_timeout: Duration,

@@ -8,6 +8,7 @@ mod bench;
 mod components;
 mod controller;
 mod down;
+pub(crate) mod internal;
 mod operator;
 pub(crate) mod pool;
 mod question;
@@ -18,18 +19,16 @@ mod up;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
-use std::time::Duration;
 
 use careen_api::cluster::{ClusterFile, VersionOf};
 use careen_api::{KubernetesVersion, Problem, Problems};
 use careen_cluster::{Home, kubeconfig};
 use careen_components::{Cache, Settings, build_own_image};
 use careen_core::{Context, Failure, Reporter, Result};
-use careen_kubeadm::probe::{DnsCheck, probe_this_node};
-use careen_lifecycle::{Cluster, provider_for};
+use careen_lifecycle::Cluster;
 use clap::CommandFactory;
 
-use crate::args::{Cli, Command, Image, Internal, Kubeconfig};
+use crate::args::{Cli, Command, Image, Kubeconfig};
 use crate::output::{self, Printer};
 
 pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
@@ -74,8 +73,14 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
         }
         Command::Pool(command) => pool::pool(*command, reporter).await,
         Command::Snapshot(command) => snapshot::run(command, reporter).await,
-        Command::Agent(flags) => agent::run(&flags.config, reporter).await,
-        Command::Verifier { agent, kubeconfig } => agent::verify(&agent.config, &kubeconfig, reporter).await,
+        Command::Agent(flags) => {
+            require_linux("agent")?;
+            agent::run(&flags.config, reporter).await
+        }
+        Command::Verifier { agent, kubeconfig } => {
+            require_linux("verifier")?;
+            agent::verify(&agent.config, &kubeconfig, reporter).await
+        }
         Command::Aws(arguments) => aws::run(*arguments, reporter).await,
         Command::Addon(command) => addon::run(*command, reporter).await,
         Command::Operator(arguments) => operator::run(*arguments, reporter).await,
@@ -94,27 +99,9 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
             clap_complete::generate(shell, &mut crate::kubeadm::add_to(Cli::command()), "careen", &mut script);
             output::print(&String::from_utf8(script)?)
         }
-        Command::Doctor(output) => report::doctor(&Home::from_env()?, &Settings::from_env()?, &output),
-        Command::Internal(Internal::Privileged) => careen_provider_local::internal::privileged(reporter).await,
-        Command::Internal(Internal::HostAgent { address, timeout }) => {
-            careen_provider_hosted::serve(
-                address,
-                timeout.0,
-                |folder| provider_for(folder, &ClusterFile::default()),
-                reporter,
-            )
-            .await
-        }
-        Command::Internal(Internal::Probe { seconds, dns, domain }) => {
-            let dns = dns.zip(domain).map(|(server, domain)| DnsCheck { server, domain });
-            probe_this_node(dns, Duration::from_secs(seconds)).await
-        }
-        Command::Internal(Internal::Refill { pool }) => {
-            careen_pool::standalone::refill(&careen_pool::standalone::Pool::named(&Home::from_env()?, &pool)?, reporter)
-                .await
-        }
-        Command::Internal(Internal::Watchdog { parent }) => {
-            careen_pool::standalone::watchdog(&Home::from_env()?, parent, reporter).await
+        Command::Doctor { runner, output } => {
+            let (home, cache) = (Home::from_env()?, Settings::from_env()?.cache);
+            report::doctor(&careen_lifecycle::examine(&home, &cache, runner.wanted()?, reporter).await, &output)
         }
         Command::Run(_) | Command::Exec { .. } | Command::Internal(_) => {
             Err(Failure::new("this command is started by main itself"))
@@ -130,6 +117,15 @@ pub(crate) async fn exec(cluster: &str, node: &str, command: &[OsString], report
     drop(std::io::stdout().write_all(&output.stdout).and_then(|()| std::io::stdout().flush()));
     drop(std::io::stderr().write_all(&output.stderr));
     Ok(output.code)
+}
+
+/// For the commands that make this machine a node, or work on one.
+pub(crate) fn require_linux(command: &str) -> Result<()> {
+    if cfg!(target_os = "linux") {
+        return Ok(());
+    }
+    Err(Failure::bad_input(format!("`careen {command}` works on a node, and so needs Linux"))
+        .hint("run it on that machine; for a cluster on this one, use `careen up`"))
 }
 
 fn read_cluster_file(path: &Path, reporter: &Reporter) -> Result<ClusterFile> {

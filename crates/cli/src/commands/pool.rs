@@ -14,6 +14,7 @@ pub(crate) async fn run(arguments: Run, reporter: &Reporter) -> Result<u8> {
     let from_ci = || std::env::var_os("ARTIFACTS").filter(|folder| !folder.is_empty()).map(Into::into);
     let options = RunOptions {
         cluster_timeout: arguments.template.cluster_timeout.0,
+        runner: arguments.template.runner.wanted()?,
         template: changes(arguments.template, reporter)?,
         pool: arguments.pool.filter(|name| !name.is_empty()).map(|name| Pool::named(&home, &name)).transpose()?,
         program: command.next().context("there is no command")?,
@@ -29,9 +30,10 @@ pub(super) async fn pool(command: Command, reporter: &Reporter) -> Result<()> {
     let home = Home::from_env()?;
     match command {
         Command::Set { name, size, template, wait } => {
-            let (timeout, template) = (template.cluster_timeout.0, changes(template, reporter)?);
+            let (timeout, runner) = (template.cluster_timeout.0, template.runner.wanted()?);
+            let template = changes(template, reporter)?;
             Pool::named(&home, &name)?
-                .set(PoolSettings { size: size.into(), template, timeout, wait }, reporter)
+                .set(PoolSettings { size: size.into(), template, runner, timeout, wait }, reporter)
                 .await?;
             let state = if wait { "is full" } else { "fills in the background" };
             reporter.note(format!("The pool {name} {state}. Try: careen run --pool {name} -- kubectl get nodes"));

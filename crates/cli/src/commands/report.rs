@@ -1,10 +1,8 @@
 //! The commands that only look.
 
 use careen_api::cluster::{ClusterFile, Resolved, Role};
-use careen_cluster::{ClusterFolder, Goal, Home, NodeStatus, Status};
-use careen_components::Settings;
+use careen_cluster::{ClusterFolder, Finding, Goal, Home, NodeStatus, Status, Verdict};
 use careen_core::{Failure, Result};
-use careen_provider_local::doctor::{self, Finding, Verdict};
 use console::style;
 
 use crate::args::{DEFAULT_CLUSTER, Format, Output};
@@ -40,6 +38,7 @@ pub(super) async fn status(folder: &ClusterFolder, output: &Output) -> Result<()
         let mut text = field("Cluster", &status.name) + &field("State", &state(&status));
         text +=
             &(field("Kubernetes", &or_dash(&status.kubernetes_version)) + &field("Server", &or_dash(&status.server)));
+        text.extend(status.runner.map(|runner| field("Runner", &runner.to_string())));
         text.extend(status.ports.iter().map(|port| field("Port", port)));
         text.extend(status.problems.iter().map(|problem| field("Problem", problem)));
         text.extend(status.warnings.iter().map(|warning| field("Warning", warning)));
@@ -69,8 +68,7 @@ pub(super) fn spec(mut file: ClusterFile, full: bool, output: &Output) -> Result
     }
 }
 
-pub(super) fn doctor(home: &Home, settings: &Settings, output: &Output) -> Result<()> {
-    let findings = doctor::examine(home, &settings.cache);
+pub(super) fn doctor(findings: &[Finding], output: &Output) -> Result<()> {
     let lines = |finding: &Finding| {
         let verdict = match finding.verdict {
             Verdict::Ok => style("ok").green(),

@@ -9,8 +9,7 @@ pub(super) async fn run(command: Command, reporter: &Reporter) -> Result<()> {
     let home = Home::from_env()?;
     match command {
         Command::Save { cluster, name, replace } => {
-            let provider = Cluster::stored(&home.existing_cluster(&cluster)?)?.provider;
-            provider.save_snapshot(&home, &name, replace, reporter).await?;
+            Cluster::stored(&home.existing_cluster(&cluster)?)?.save_snapshot(&home, &name, replace, reporter).await?;
             reporter.note(format!("Clone it with: careen up NAME --snapshot {name}"));
             Ok(())
         }
@@ -25,7 +24,7 @@ pub(super) async fn run(command: Command, reporter: &Reporter) -> Result<()> {
                 reporter.note(format!("There is no snapshot named {name}, so nothing to delete"));
                 return Ok(());
             }
-            careen_provider_local::delete_snapshot(&home, snapshot, reporter).await
+            careen_lifecycle::delete_snapshot(&home, snapshot, reporter).await
         }
     }
 }

@@ -57,6 +57,7 @@ pub(super) async fn run(mut arguments: Up, printer: &Printer) -> Result<()> {
         snapshot,
         consent,
         is_throwaway: arguments.throwaway,
+        runner: arguments.runner.wanted()?,
     };
     if arguments.dry_run {
         return show_plan(&folder, file, &options, &arguments.output, reporter).await;
@@ -70,7 +71,8 @@ pub(super) async fn run(mut arguments: Up, printer: &Printer) -> Result<()> {
         home.set_pending(&folder, Some(&Pending::new(&file, options.snapshot.clone())))?;
     }
     let existed = folder.finished_record().is_ok();
-    let outcome = async { Cluster::declared(&folder, file)?.up(&options, reporter).await }.await;
+    let outcome =
+        async { Cluster::wanted(&folder, file, &options, reporter).await?.up(&options, reporter).await }.await;
     match &outcome {
         Ok(_) => home.set_pending(&folder, None)?,
         // A file that the cluster refuses is not one to go on with.
@@ -162,7 +164,7 @@ async fn show_plan(
     for addon in &file.addons {
         reporter.note(format!("The add-on {} would be applied; `careen addon plan -f FILE` shows how", addon.name));
     }
-    let plan = Cluster::declared(folder, file)?.plan(options, reporter).await?;
+    let plan = Cluster::wanted(folder, file, options, reporter).await?.plan(options, reporter).await?;
     if plan.lines.is_empty() {
         reporter.note(format!("The cluster {} already matches", folder.name()));
     }

@@ -110,6 +110,9 @@ pub(crate) async fn run(matches: &ArgMatches, json: Option<Reporter>) -> Result<
     }
     let reporter = json.unwrap_or_else(render::reporter);
     let (name, matches) = matches.subcommand().context("a command is needed")?;
+    if ![token::NAME, certs::NAME, config::NAME, kubeconfig::NAME, version::NAME].contains(&name) {
+        crate::commands::require_linux(name)?;
+    }
     match name {
         token::NAME => token::run(matches, &reporter).await,
         certs::NAME => certs::run(matches, &reporter).await,

@@ -17,6 +17,7 @@ mod non_root;
 mod other_hosts;
 mod provider;
 mod recovery;
+mod runners;
 mod scenario;
 #[path = "../support/mod.rs"]
 mod support;

@@ -2,6 +2,7 @@
 
 mod programs;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use careen_api::KubernetesVersion;
@@ -20,6 +21,8 @@ const OTHER_SOURCES: &str = "set CAREEN_BUNDLE to a file that `careen components
 #[derive(Clone, Debug)]
 pub struct Cache {
     pub(crate) settings: Settings,
+    /// The processor of the Linux machine that its contents are for, if that is another one.
+    target: Option<Arch>,
 }
 
 impl Cache {
@@ -27,7 +30,16 @@ impl Cache {
         if let Ok(absolute) = std::path::absolute(&settings.cache) {
             settings.cache = absolute;
         }
-        Self { settings }
+        Self { settings, target: None }
+    }
+
+    /// The same cache, for what is to run on another machine, with Linux and that processor.
+    pub fn for_linux(&self, arch: &str) -> Result<Self> {
+        Ok(Self { settings: self.settings.clone(), target: Some(Arch::named(arch)?) })
+    }
+
+    pub(crate) fn arch(&self) -> Result<Arch> {
+        self.target.map_or_else(Arch::host, Ok)
     }
 
     pub fn root(&self) -> &Path {
@@ -38,7 +50,7 @@ impl Cache {
     ///
     /// A cached set is checked by its files' sizes only. The call may be dropped or killed at any point.
     pub async fn ensure(&self, kubernetes: &KubernetesVersion, reporter: &Reporter) -> Result<ComponentSet> {
-        let arch = Arch::host()?;
+        let arch = self.arch()?;
         let root = self.sets().join(format!("{kubernetes}-{}", arch.name));
         if let Ok(set) = open(&root) {
             return Ok(set);
@@ -102,6 +114,12 @@ impl Cache {
         Ok(())
     }
 
+    /// Writes the set as a bundle that is not compressed, for a reader that checks it.
+    pub async fn send(set: &ComponentSet, to: impl Write + Send + 'static, reporter: &Reporter) -> Result<()> {
+        let (root, progress) = (set.root.clone(), reporter.clone());
+        blocking(move || bundle::pack(&root, to, &progress).map(drop)).await
+    }
+
     async fn fetch(
         &self,
         kubernetes: &KubernetesVersion,
@@ -119,6 +137,10 @@ impl Cache {
                 Err(UpstreamError::Fatal(failure)) => return Err(failure),
                 Err(UpstreamError::Unreachable(cause)) => reason = unreachable(&cause),
             }
+        }
+        if !arch.runs_here() {
+            let problem = format!("{reason}, and this machine's packages are not for linux/{}", arch.name);
+            return Err(Failure::new(problem).hint(OTHER_SOURCES));
         }
         reporter.note(format!("Getting Kubernetes {kubernetes} from {}, because {reason}", Source::Packages));
         let staging = self.staging().await?;
@@ -146,12 +168,12 @@ impl Cache {
     }
 
     /// One lock covers all versions, so its holder may clear everything that is staged.
-    async fn lock(&self, reporter: &Reporter) -> Result<Lock> {
+    pub(crate) async fn lock(&self, reporter: &Reporter) -> Result<Lock> {
         fs_err::create_dir_all(self.sets()).map_err(|error| unwritable(error.into()))?;
         Lock::acquire(&self.sets(), || reporter.note("Waiting for another careen that is fetching components")).await
     }
 
-    async fn staging(&self) -> Result<Staging> {
+    pub(crate) async fn staging(&self) -> Result<Staging> {
         let area = self.root().join("staging");
         blocking(move || Staging::new(&area)).await.map_err(unwritable)
     }

@@ -1,6 +1,7 @@
 //! Makes a user's image archive fit for a plain `ctr images import`.
 
 mod contents;
+mod engine;
 mod layout;
 mod reference;
 
@@ -79,7 +80,7 @@ fn inspect(input: &Path) -> Result<PreparedArchive> {
     Ok(archive)
 }
 
-pub fn temporary_file() -> Result<NamedTempFile> {
+fn temporary_file() -> Result<NamedTempFile> {
     let file = tempfile::Builder::new().prefix("careen-image-").suffix(".tar").tempfile();
     file.map_err(|error| Failure::from(error).hint(MAKE_ROOM))
 }

@@ -1,7 +1,7 @@
 //! Runs other programs: the package managers, and git, Helm and kustomize.
 
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use careen_core::{Context, Failure, Result};
@@ -58,4 +58,15 @@ pub async fn run(command: &mut Command) -> Result<String> {
         [] => failure,
         last => failure.because(last.join("\n")),
     })
+}
+
+/// Its standard output, or a failure with the last line of its complaint.
+pub fn output_of(program: &str, output: Output) -> Result<Vec<u8>> {
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    Err(Failure::new(
+        complaint.lines().last().map_or_else(|| format!("{program} ended with {}", output.status), str::to_owned),
+    ))
 }

@@ -1,4 +1,4 @@
-//! Takes iptables and its libraries out of kube-proxy's image.
+//! Unpacks an image's files: kube-proxy's for its iptables, and the base system.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use careen_core::Result;
 use careen_core::files::if_found;
 
+use crate::case::on_disk;
 use crate::{gzip, unpack};
 
 const WHITEOUT: &str = ".wh.";
@@ -13,7 +14,7 @@ const OPAQUE_WHITEOUT: &str = ".wh..opq";
 const NOT_NEEDED: [&str; 5] =
     ["usr/local/bin/kube-proxy", "go-runner", "usr/share/doc", "usr/share/man", "usr/share/zoneinfo"];
 
-pub(super) fn unpack_firewall_tools(layers: &[PathBuf], root: &Path) -> Result<()> {
+pub(super) fn flatten(layers: &[PathBuf], root: &Path) -> Result<()> {
     for layer in layers {
         // A whiteout hides only what lower layers hold, wherever it comes in its own.
         for entry in open(layer)?.entries()? {
@@ -44,7 +45,7 @@ fn whiteout(name: &Path) -> Option<&str> {
 fn hide(root: &Path, folder: &Path, hidden: &str) -> Result<()> {
     for child in if_found(fs_err::read_dir(unpack::resolve(root, folder)?))?.into_iter().flatten() {
         let child = child?;
-        if hidden == OPAQUE_WHITEOUT || child.file_name() == hidden {
+        if hidden == OPAQUE_WHITEOUT || child.file_name() == on_disk(hidden) {
             unpack::remove(&child.path())?;
         }
     }
@@ -76,7 +77,7 @@ mod tests {
             fs_err::write(files.last().unwrap(), layer.into_inner().unwrap()).unwrap();
         }
         fs_err::create_dir_all(root).unwrap();
-        unpack_firewall_tools(&files, root)
+        flatten(&files, root)
     }
 
     fn files_in(root: &Path) -> Vec<String> {

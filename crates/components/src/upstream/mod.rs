@@ -11,6 +11,7 @@ pub mod remote;
 mod repository;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use careen_api::KubernetesVersion;
 use careen_api::kubeadm::ImageTags;
@@ -25,7 +26,7 @@ use self::releases::ReleaseHosts;
 use crate::arch::Arch;
 use crate::manifest::Fetched;
 use crate::staging::Staging;
-use crate::{Program, Settings, Source, image_tags};
+use crate::{Image, Program, Settings, Source, image_tags};
 
 pub(crate) async fn fetch(
     settings: &Settings,
@@ -80,12 +81,13 @@ pub(crate) async fn fetch(
 pub(crate) async fn fetch_program(
     program: Program,
     settings: &Settings,
-    arch: Arch,
+    (os, arch): (&str, Arch),
     staging: &Staging,
     reporter: &Reporter,
 ) -> Outcome<()> {
     let mirror = settings.mirror.as_ref().map(|value| http::base_url("CAREEN_MIRROR", value)).transpose()?;
-    let (hosts, release) = (ReleaseHosts::new(http::client()?, mirror), releases::of_program(program, arch));
+    let (hosts, release) =
+        (ReleaseHosts::new(http::client()?, mirror), releases::of_program(program, os, arch, settings)?);
     let sha256 = hosts.published_checksum(&release).await?;
     let checksums = BTreeMap::from([(release.location(), sha256.clone())]);
     let record = Record::read(&settings.cache)?;
@@ -95,6 +97,26 @@ pub(crate) async fn fetch_program(
     hosts.fetch(&release, &sha256, &downloads, staging, reporter).await?;
     record.add(&checksums)?;
     Ok(downloads.release(&[&sha256])?)
+}
+
+/// Unpacks one of upstream's images into `root`.
+pub(crate) async fn fetch_files_of(
+    image: &Image,
+    root: &Path,
+    (settings, arch): (&Settings, Arch),
+    staging: &Staging,
+    reporter: &Reporter,
+) -> Outcome<()> {
+    let mirror = settings.registry_mirror.as_ref().map(|value| http::base_url("CAREEN_REGISTRY_MIRROR", value));
+    let registry = Registry::new(http::client()?, mirror.transpose()?, arch);
+    let resolved = registry.resolve(image).await?;
+    let checksums = BTreeMap::from([(format!("{} linux/{}", resolved.reference(), arch.name), resolved.sha256())]);
+    let (record, downloads) = (Record::read(&settings.cache)?, Downloads::open(&settings.cache)?);
+    record.check(&checksums)?;
+    registry.pull(&resolved, &downloads, staging, reporter).await?;
+    resolved.flatten(&downloads, root)?;
+    record.add(&checksums)?;
+    Ok(downloads.release(&resolved.blobs().flat_map(|blob| blob.sha256()).collect::<Vec<_>>())?)
 }
 
 /// A wrong answer from one host outweighs silence from another.

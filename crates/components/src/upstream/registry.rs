@@ -53,10 +53,14 @@ impl Resolved {
         }
         archive.finish(&self.image.reference, &self.manifest_type, &self.manifest)?;
         if self.image.repository_and_tag().0 == KUBE_PROXY {
-            let files: Result<Vec<_>> = self.layers.iter().map(|layer| Ok(downloads.path(layer.sha256()?))).collect();
-            layers::unpack_firewall_tools(&files?, &set.join("iptables"))?;
+            self.flatten(downloads, &set.join("iptables"))?;
         }
         Ok(())
+    }
+
+    pub(super) fn flatten(&self, downloads: &Downloads, root: &Path) -> Result<()> {
+        let files: Result<Vec<_>> = self.layers.iter().map(|layer| Ok(downloads.path(layer.sha256()?))).collect();
+        layers::flatten(&files?, root)
     }
 }
 

@@ -12,7 +12,7 @@ use super::http;
 use crate::arch::Arch;
 use crate::progress::Progress;
 use crate::staging::Staging;
-use crate::{Program, blocking, digest, gzip, unpack};
+use crate::{Program, Settings, blocking, digest, gzip, unpack};
 
 const SLIRP4NETNS: &str = "1.3.6";
 
@@ -35,7 +35,7 @@ pub(super) struct Release {
 }
 
 pub(super) fn all(kubernetes: &KubernetesVersion, arch: Arch) -> Vec<Release> {
-    let Arch { name: arch, machine } = arch;
+    let Arch { name: arch, machine, .. } = arch;
     let of_kubernetes = |name: &'static str| Release {
         name,
         version: kubernetes.bare(),
@@ -95,23 +95,30 @@ pub(super) fn all(kubernetes: &KubernetesVersion, arch: Arch) -> Vec<Release> {
     ]
 }
 
-pub(super) fn of_program(program: Program, arch: Arch) -> Release {
+pub(super) fn of_program(program: Program, os: &str, arch: Arch, settings: &Settings) -> Result<Release> {
     let (version, arch) = (program.version(), arch.name);
     let (folder, file, checksum_file) = match program {
         Program::Helm => {
-            let file = format!("helm-v{version}-linux-{arch}.tar.gz");
+            let file = format!("helm-v{version}-{os}-{arch}.tar.gz");
             ("get.helm.sh".to_owned(), file.clone(), format!("{file}.sha256sum"))
         }
         Program::Kustomize => (
             format!("github.com/kubernetes-sigs/kustomize/releases/download/kustomize/v{version}"),
-            format!("kustomize_v{version}_linux_{arch}.tar.gz"),
+            format!("kustomize_v{version}_{os}_{arch}.tar.gz"),
             "checksums.txt".to_owned(),
         ),
+        Program::Careen => {
+            let url =
+                settings.release.as_ref().context("this careen is from no release, and CAREEN_RELEASE is not set")?;
+            let folder = url.strip_prefix("https://").context("CAREEN_RELEASE does not start with https://")?;
+            (folder.trim_end_matches('/').to_owned(), format!("careen-{os}-{arch}"), "SHA256SUMS".to_owned())
+        }
     };
-    let packaging = Packaging::Archive(|entry| {
+    let archive = Packaging::Archive(|entry| {
         entry.rsplit('/').next().filter(|name| matches!(*name, "helm" | "kustomize")).map(|name| format!("bin/{name}"))
     });
-    Release { name: program.name(), version: version.to_owned(), folder, file, checksum_file, packaging }
+    let packaging = if program == Program::Careen { Packaging::Program } else { archive };
+    Ok(Release { name: program.name(), version: version.to_owned(), folder, file, checksum_file, packaging })
 }
 
 impl Release {

@@ -76,7 +76,10 @@ fn cgroup_v1(kubelet: Option<&KubernetesVersion>, next: Option<&KubernetesVersio
 
 pub(super) async fn for_control_plane(plane: ControlPlane<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
+    #[cfg(target_os = "linux")]
     let cpus = rustix::thread::sched_getaffinity(None).map_or(LEAST_CPUS, |set| set.count());
+    #[cfg(not(target_os = "linux"))]
+    let cpus = LEAST_CPUS;
     if cpus < LEAST_CPUS {
         let problem = format!("the number of available CPUs {cpus} is less than the required {LEAST_CPUS}");
         findings.push(Finding::new("NumCPU", problem));

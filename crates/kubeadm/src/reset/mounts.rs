@@ -2,10 +2,9 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use careen_core::{Failure, Result};
-use rustix::mount::{UnmountFlags, unmount};
 
 /// A mount may hide another, and `MNT_EXPIRE` takes two calls.
 const PASSES: usize = 4;
@@ -22,18 +21,29 @@ pub(super) fn below(folders: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(all()?.into_iter().filter(is_inside).collect())
 }
 
-pub(super) fn unmount_below(folders: &[PathBuf], flag_names: &[String]) -> Result<()> {
+#[cfg(target_os = "linux")]
+fn unmount(point: &Path, flag_names: &[String]) -> rustix::io::Result<()> {
+    use rustix::mount::UnmountFlags;
     let flags = flag_names.iter().fold(UnmountFlags::empty(), |flags, name| match name.as_str() {
         "MNT_FORCE" => flags | UnmountFlags::FORCE,
         "MNT_DETACH" => flags | UnmountFlags::DETACH,
         "MNT_EXPIRE" => flags | UnmountFlags::EXPIRE,
         _ => flags | UnmountFlags::NOFOLLOW,
     });
+    rustix::mount::unmount(point, flags)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn unmount(_: &Path, _: &[String]) -> rustix::io::Result<()> {
+    Err(rustix::io::Errno::NOSYS)
+}
+
+pub(super) fn unmount_below(folders: &[PathBuf], flag_names: &[String]) -> Result<()> {
     // What a link leads to is not the kubelet's to unmount.
     let folders: Vec<_> = folders.iter().filter(|folder| !folder.is_symlink()).cloned().collect();
     let mut errors = Vec::new();
     for _ in 0..PASSES {
-        let attempt = |point: PathBuf| unmount(&point, flags).err().map(|error| format!("{point:?}: {error}"));
+        let attempt = |point: PathBuf| unmount(&point, flag_names).err().map(|error| format!("{point:?}: {error}"));
         errors = below(&folders)?.into_iter().filter_map(attempt).collect();
     }
     if below(&folders)?.is_empty() {

@@ -74,7 +74,7 @@ pub async fn watchdog(home: &Home, parent: u32, reporter: &Reporter) -> Result<(
         Ok(if std::os::unix::process::parent_id() == parent { Check::Pending(String::new()) } else { Check::Ready(()) })
     };
     Wait::new("the run to end", Duration::from_secs(60)).poll(has_ended).await?;
-    if ticket::any_needs_root(home)? {
+    if ticket::any_needs_root(home, &ticket::leases(home))? {
         require_root(home)?;
     }
     ticket::reclaim(home, reporter).await

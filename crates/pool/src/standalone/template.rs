@@ -7,10 +7,10 @@ use std::time::Duration;
 use careen_addons::BootstrapAddons;
 use careen_api::addon::Addon;
 use careen_api::cluster::{ClusterFile, Overrides};
-use careen_cluster::{ClusterFolder, Home, UpOptions};
+use careen_cluster::{ClusterFolder, Home, Runner, UpOptions};
 use careen_components::{Settings, sha256};
 use careen_core::{Failure, Reporter, Result};
-use careen_lifecycle::{Cluster, snapshot_file};
+use careen_lifecycle::{Cluster, settle_runner, snapshot_file};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -22,6 +22,9 @@ pub(crate) struct Template {
     /// The file's own are not serialised with it.
     addons: Vec<Addon>,
     snapshot: Option<String>,
+    /// Never `auto`, so that it does not depend on who causes a refill.
+    #[serde(skip_serializing_if = "Runner::is_native")]
+    runner: Runner,
 }
 
 /// What a command line says about a template. A file or a snapshot takes the place of all of it.
@@ -38,7 +41,7 @@ impl Template {
         let mut new = self.clone();
         if file.is_some() || snapshot.is_some() {
             let addons = file.as_mut().map(|file| std::mem::take(&mut file.addons)).unwrap_or_default();
-            new = Self { file, addons, snapshot };
+            new = Self { file, addons, snapshot, runner: self.runner };
         }
         if overrides != Overrides::default() {
             let changed = new.cluster_file(home)?.with_overrides(overrides);
@@ -46,6 +49,21 @@ impl Template {
         }
         new.file = new.file.map(|file| ClusterFile { name: None, addons: Vec::new(), ..file });
         Ok(new)
+    }
+
+    /// `auto` leaves a pool's template the runner that it has.
+    pub(crate) async fn with_runner(
+        self,
+        wanted: Runner,
+        is_new: bool,
+        home: &Home,
+        reporter: &Reporter,
+    ) -> Result<Self> {
+        if !self.is_local() {
+            return Ok(self);
+        }
+        let wanted = if wanted == Runner::Auto && !is_new { self.runner } else { wanted };
+        Ok(Self { runner: settle_runner(home, wanted, self.snapshot.as_deref(), reporter).await?, ..self })
     }
 
     fn cluster_file(&self, home: &Home) -> Result<ClusterFile> {
@@ -57,6 +75,10 @@ impl Template {
     }
 
     pub(crate) fn needs_root(&self) -> bool {
+        self.is_local() && self.runner.is_native()
+    }
+
+    fn is_local(&self) -> bool {
         self.file.as_ref().is_none_or(|file| file.spec.provider.abilities().needs_root)
     }
 
@@ -93,9 +115,12 @@ impl Template {
     ) -> Result<()> {
         let mut file = ClusterFile { name: Some(folder.name().to_owned()), ..self.cluster_file(home)? };
         file.spec.provider.make_throwaway();
-        let options =
-            UpOptions { snapshot: self.snapshot.clone(), ..UpOptions::throwaway(home.clone(), components, timeout) };
-        Cluster::declared(folder, file)?.up(&options, reporter).await.map(drop)
+        let options = UpOptions {
+            snapshot: self.snapshot.clone(),
+            runner: self.runner,
+            ..UpOptions::throwaway(home.clone(), components, timeout)
+        };
+        Cluster::wanted(folder, file, &options, reporter).await?.up(&options, reporter).await.map(drop)
     }
 }
 

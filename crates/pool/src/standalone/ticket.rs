@@ -7,7 +7,7 @@
 
 use std::path::{Path, PathBuf};
 
-use careen_cluster::{ClusterFolder, Consent, Home};
+use careen_cluster::{ClusterFolder, Consent, Home, Runner};
 use careen_core::files::{Lock, create_private_folder, if_found, write_atomically};
 use careen_core::{Reporter, Result};
 use careen_lifecycle::Cluster;
@@ -117,15 +117,14 @@ impl Ticket {
     }
 }
 
-/// Whether a cluster in `leases` would take root to remove.
-pub(crate) fn any_needs_root(home: &Home) -> Result<bool> {
-    let names = list(&leases(home))?.into_iter().filter_map(|it| Some(it.path.file_name()?.display().to_string()));
-    Ok(names.filter_map(|name| home.cluster(&name).ok()).any(|folder| folder.exists() && needs_root(&folder)))
+/// Whether a cluster with a ticket in `folder` would take root to remove.
+pub(crate) fn any_needs_root(home: &Home, folder: &Path) -> Result<bool> {
+    let names = list(folder)?.into_iter().filter_map(|it| Some(it.path.file_name()?.display().to_string()));
+    Ok(names.filter_map(|name| home.cluster(&name).ok()).any(|folder| needs_root(&folder)))
 }
 
-/// One whose record cannot be read may.
 pub(crate) fn needs_root(cluster: &ClusterFolder) -> bool {
-    cluster.record().ok().flatten().is_none_or(|record| record.file.spec.provider.abilities().needs_root)
+    careen_lifecycle::runner_of(cluster).is_ok_and(|runner| runner == Some(Runner::Native))
 }
 
 /// Removes the clusters that nobody holds. One that will not go does not keep the others.

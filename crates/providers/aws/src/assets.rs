@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use careen_api::KubernetesVersion;
-use careen_components::{Cache, build_own_image, image_archive, sha256};
+use careen_components::{Cache, Settings, build_own_image, image_archive, sha256};
 use careen_core::{Context, Reporter, Result};
 
 use super::design::Design;
@@ -27,8 +27,8 @@ pub(super) enum Asset {
 }
 
 impl Asset {
-    pub(super) fn all(design: &Design) -> Result<Vec<Self>> {
-        let own = sha256(&fs_err::read(std::env::current_exe()?)?)[..16].to_owned();
+    pub(super) fn all(design: &Design, state: &State) -> Result<Vec<Self>> {
+        let own = Cache::new(Settings::default()).for_linux(&state.image.architecture)?.linux_careen_build()?;
         let mut all = vec![Self::Components(design.spec.kubernetes_version.clone()), Self::Program(own.clone())];
         all.extend(design.aws.addons.cloud_controller.then_some(Self::OwnImage(own)));
         for path in &design.aws.images {
@@ -66,10 +66,10 @@ impl Asset {
 
     /// The components also bring the facts of `state` up to date.
     pub(super) async fn make(&self, cache: &Cache, state: &mut State, reporter: &Reporter) -> Result<Vec<u8>> {
-        let scratch = tempfile::tempdir()?;
+        let (cache, scratch) = (&cache.for_linux(&state.image.architecture)?, tempfile::tempdir()?);
         let mut output = scratch.path().join("asset");
         match self {
-            Self::Program(_) => return Ok(fs_err::read(std::env::current_exe()?)?),
+            Self::Program(_) => return Ok(fs_err::read(cache.linux_careen(reporter).await?)?),
             Self::Archive(path, _) => return Ok(fs_err::read(image_archive::prepare(path)?.path())?),
             Self::OwnImage(_) => drop(build_own_image(cache, OWN_IMAGE, &[], &output, reporter).await?),
             Self::Components(version) => {

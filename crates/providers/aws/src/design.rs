@@ -11,6 +11,7 @@ use derive_more::Display;
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
+use super::architecture::USUAL_INSTANCE_TYPE;
 use super::assets::{FOR_ALL, FOR_CONTROL_PLANES};
 use super::state::State;
 use careen_aws_janitor::{CLUSTER_TAG, EXPIRY_TAG, PART_TAG};
@@ -192,11 +193,10 @@ pub(super) fn taints_control_planes(spec: &FullSpec) -> bool {
 }
 
 fn groups(file: &ClusterFile, spec: &FullSpec, aws: &AwsSpec) -> Vec<Group> {
-    let usual = if cfg!(target_arch = "aarch64") { "t4g.large" } else { "t3.large" };
     let sized = |name: &str, count: u32| {
         let (own, least) = (aws.groups.get(name).cloned().unwrap_or_default(), count.cast_signed());
         Group {
-            instance_type: own.instance_type.or(aws.instance_type.clone()).unwrap_or(usual.into()),
+            instance_type: own.instance_type.or(aws.instance_type.clone()).unwrap_or(USUAL_INSTANCE_TYPE.into()),
             disk_gib: own.disk_gib.unwrap_or(aws.disk_gib),
             is_spot: own.spot,
             most: own.max_count.map_or(least, Into::into),

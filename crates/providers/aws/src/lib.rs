@@ -6,6 +6,7 @@
 //! ```
 
 mod addons;
+mod architecture;
 mod assets;
 mod attestation;
 mod design;

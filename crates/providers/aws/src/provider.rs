@@ -135,7 +135,8 @@ impl ClusterProvider for AwsProvider {
 
 /// One process at a time works on a folder, and a reboot ends it.
 fn holder(folder: &ClusterFolder) -> String {
-    let [host, boot] = ["hostname", "random/boot_id"]
-        .map(|name| std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default());
-    format!("{} ({})", host.trim(), &sha256(format!("{boot}{}", folder.path().display()).as_bytes())[..12])
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    // A Mac has none.
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    format!("{host} ({})", &sha256(format!("{boot}{}", folder.path().display()).as_bytes())[..12])
 }

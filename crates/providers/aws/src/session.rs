@@ -80,7 +80,7 @@ impl Session {
         }
         let (aws, store, file, stored) = (aws.clone(), store.clone(), file.clone(), (old, version.flatten()));
         Ok(Self {
-            assets: Asset::all(&design)?,
+            assets: Asset::all(&design, &state)?,
             began: Timestamp::now(),
             aws,
             store,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use aws_sdk_ec2::types::Filter;
 use careen_api::cluster::{AwsSpec, ClusterFile, FullSpec, MOST_ZONES, Provider, Resolved};
 use careen_cluster::{Goal, fixed_changes};
 use careen_core::files::versioned;
@@ -10,6 +11,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::architecture;
 use super::etcd::Journey;
 use super::store::{FORMAT, Store, Version};
 use careen_aws_sdk::Aws;
@@ -59,6 +61,9 @@ pub(super) struct MachineImage {
     pub root_device: String,
     /// The file's `machineImage`, when this was looked up.
     pub named: Option<String>,
+    /// As EC2 spells it. Where a state does not say, it is looked up.
+    #[serde(default)]
+    pub architecture: String,
 }
 
 /// `file`, with the clients of its API spelt out.
@@ -90,8 +95,11 @@ impl State {
         if !state.finished {
             state.file = file.clone();
         }
+        let groups = file.spec.workers.iter().map(|group| group.name.as_str()).chain(["control-plane"]);
+        let needed = architecture::of_groups(wanted, groups)?;
+        state.image.require(needed, aws).await?;
         if state.image.id.is_empty() || state.image.named != wanted.machine_image {
-            state.image = machine_image(wanted, aws).await.context("could not find the machine image")?;
+            state.image = machine_image(wanted, needed, aws).await.context("could not find the machine image")?;
         }
         Ok(state)
     }
@@ -161,8 +169,29 @@ async fn zones(wanted: &AwsSpec, aws: &Aws) -> Result<Vec<String>> {
     }
 }
 
-async fn machine_image(wanted: &AwsSpec, aws: &Aws) -> Result<MachineImage> {
-    let (arch, in_ec2) = if cfg!(target_arch = "aarch64") { ("arm64", "arm64") } else { ("amd64", "x86_64") };
+impl MachineImage {
+    /// What has been uploaded for the instances is for the architecture that they began with.
+    async fn require(&mut self, needed: &str, aws: &Aws) -> Result<()> {
+        if self.id.is_empty() {
+            return Ok(());
+        }
+        if self.architecture.is_empty() {
+            // A filter, because an image that is gone must not be an error.
+            let by_id = Filter::builder().name("image-id").values(&self.id).build();
+            let found = call!(aws.ec2().describe_images().filters(by_id).include_deprecated(true))?;
+            let own = found.images().first().and_then(|image| image.architecture());
+            self.architecture = own.map_or(needed, |own| own.as_str()).to_owned();
+        }
+        if self.architecture == needed {
+            return Ok(());
+        }
+        let problem = format!("the cluster runs on {}, and its instance types are for {needed}", self.architecture);
+        Err(Failure::bad_input(problem).hint("set provider.aws.instanceType to a type of the cluster's architecture"))
+    }
+}
+
+async fn machine_image(wanted: &AwsSpec, in_ec2: &str, aws: &Aws) -> Result<MachineImage> {
+    let arch = if in_ec2 == "x86_64" { "amd64" } else { in_ec2 };
     let ubuntu = format!("/aws/service/canonical/ubuntu/server/24.04/stable/current/{arch}/hvm/ebs-gp3/ami-id");
     let mut id = wanted.machine_image.clone().unwrap_or(ubuntu);
     if id.starts_with('/') {
@@ -171,13 +200,12 @@ async fn machine_image(wanted: &AwsSpec, aws: &Aws) -> Result<MachineImage> {
     let found = call!(aws.ec2().describe_images().image_ids(&id))?;
     let image = found.images().first().with_context(|| format!("{} has no {id}", wanted.region))?;
     if let Some(other) = image.architecture().filter(|own| own.as_str() != in_ec2) {
-        return Err(Failure::bad_input(format!(
-            "{id} is for {other}, and instances run this careen, which is for {in_ec2}"
-        )));
+        return Err(Failure::bad_input(format!("{id} is for {other}, and the instance types are for {in_ec2}")));
     }
     Ok(MachineImage {
         root_device: image.root_device_name().text().to_owned(),
         id,
         named: wanted.machine_image.clone(),
+        architecture: in_ec2.to_owned(),
     })
 }

@@ -114,20 +114,29 @@ impl Cgroup {
         child.join()
     }
 
+    /// On v2 only the machine's top group may hold processes beside working children. A container's is no such group,
+    /// so its processes move into the child `init`, as they do for Docker in Docker.
+    pub(crate) async fn delegate_from_top(&self) -> Result<()> {
+        let is_nested = |top: &&Hierarchy| self.is_v2() && top.path.join("cgroup.type").exists();
+        let Some(Hierarchy { path, .. }) = self.hierarchies.first().filter(is_nested) else { return self.delegate() };
+        fs_err::create_dir_all(path.join("init"))?;
+        let attempt = async || {
+            for process in fs_err::read_to_string(path.join("cgroup.procs"))?.lines() {
+                // It may have ended, or started another.
+                let _ = std::fs::write(path.join("init/cgroup.procs"), process);
+            }
+            self.delegate()
+        };
+        Wait::new("the container's processes to leave its top cgroup", Duration::from_secs(10)).retry(attempt).await
+    }
+
     /// On v2, lets this group's children use its controllers. It must hold no process of its own.
     pub(crate) fn delegate(&self) -> Result<()> {
         let Some(Hierarchy { path, .. }) = self.hierarchies.first().filter(|_| self.is_v2()) else { return Ok(()) };
         for controller in fs_err::read_to_string(path.join("cgroup.controllers"))?.split_whitespace() {
             let enabled = fs_err::write(path.join("cgroup.subtree_control"), format!("+{controller}"));
             if ["cpu", "memory", "pids"].contains(&controller) {
-                enabled.with_context(|| format!("could not hand the {controller} controller to the nodes")).map_err(
-                    |failure| {
-                        failure.hint(format!(
-                            "inside a container, first move its processes out of {} into a child group",
-                            path.display()
-                        ))
-                    },
-                )?;
+                enabled.with_context(|| format!("could not hand the {controller} controller to the nodes"))?;
             }
         }
         Ok(())

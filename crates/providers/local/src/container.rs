@@ -18,7 +18,6 @@ const CGROUPS: &str = "/sys/fs/cgroup";
 /// orphans, without which a node could not end. The caller must have only one thread.
 pub fn container_init(arguments: &[String]) -> Result<u8> {
     let mut signals = Signals::new([SIGCHLD, SIGINT, SIGTERM])?;
-    confine_cgroups().context("could not nest cgroups in the container's own")?;
     let child = Pid::from_child(&Command::new(this_program()?).args(arguments).spawn()?);
     release_start_up_pages();
     for signal in signals.forever() {
@@ -37,15 +36,15 @@ pub fn container_init(arguments: &[String]) -> Result<u8> {
 }
 
 /// On v2 a cluster's group goes at the top of the hierarchy, and a privileged container sees its host's. So the
-/// container's own group is made the top, and emptied, since a group with processes cannot have working children.
-/// On v1 a cluster's group is a child of its creator's anyway.
-fn confine_cgroups() -> Result<()> {
+/// container's own group is made the top. On v1 a cluster's group is a child of its creator's anyway. The caller must
+/// have only one thread.
+pub fn confine_cgroups() -> Result<()> {
     if !Cgroup::of_process("self")?.is_v2() {
         return Ok(());
     }
     unshare(UnshareFlags::NEWCGROUP | UnshareFlags::NEWNS)?;
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
     unmount(CGROUPS, UnmountFlags::DETACH)?;
-    mount("cgroup2", CGROUPS, "cgroup2", MountFlags::empty(), None)?;
-    Cgroup::of_process("self")?.move_into_child("init")
+    mount("cgroup2", CGROUPS, "cgroup2", MountFlags::empty(), None)
+        .context("could not nest cgroups in the container's own")
 }

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use rustix::fs::{Dir, FileType};
 
+pub(crate) const OVERLAY: &str = "overlayfs";
 const ZFS: u32 = 0x2fc1_2fc1;
 /// By the number that `statfs` gives: ext4, XFS, Btrfs, F2FS, bcachefs, tmpfs and ZFS.
 const FIT: [u32; 7] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0xca45_1a4e, 0x0102_1994, ZFS];
 const UNFIT: [(u32, &str); 13] = [
-    (0x794c_7630, "overlayfs"),
+    (0x794c_7630, OVERLAY),
     (0x6969, "NFS"),
     (0xf15f, "eCryptfs"),
     (0x6573_5546, "FUSE"),

@@ -8,6 +8,7 @@
 mod cgroups;
 mod container;
 mod daemon;
+mod disk_image;
 pub mod doctor;
 mod dump;
 mod environment;
@@ -30,12 +31,12 @@ mod sysctls;
 mod system;
 mod template;
 
-pub use privileged::keep_root;
-pub use provider::{LocalProvider, delete_snapshot, has_machines, snapshot_file};
+pub use privileged::{keep_root, runs_natively};
+pub use provider::{LocalProvider, delete_snapshot, forget_changed_images, has_machines};
 
 /// The entry points of the processes that careen starts itself, as `careen internal NAME`.
 pub mod internal {
-    pub use crate::container::container_init;
+    pub use crate::container::{confine_cgroups, container_init};
     pub use crate::daemon::daemon;
     pub use crate::node::{enter, node_init};
     pub use crate::privileged::privileged;

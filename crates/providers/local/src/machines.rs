@@ -26,7 +26,7 @@ use crate::node::size::Limits;
 use crate::node::{self, CAREEN_ON_NODE, NodeSetup, containerd, disk, loop_devices, serving_certificate};
 use crate::paths::{Paths, under};
 use crate::system::remove_tree;
-use crate::{images, ports, process_lock, records, registry_hosting, snapshot, template};
+use crate::{disk_image, images, ports, process_lock, records, registry_hosting, snapshot, template};
 
 /// The machine that unpacks the system's images. Every real node's name ends in a number.
 const UNPACKER: &str = "unpacker";
@@ -316,7 +316,7 @@ impl Machines for LocalMachines<'_> {
 
     async fn destroy_all(&self) -> Result<()> {
         Daemon::end(self.folder).await?;
-        remove_tree(&self.paths.disks())?;
+        disk_image::remove(&self.paths)?;
         remove_tree(&self.paths.run())?;
         Inventory::reset(self.folder)
     }
@@ -355,8 +355,8 @@ impl Machines for LocalMachines<'_> {
 
 /// containerd does not sync the layers that it unpacks, and neither is a new node's disk synced file by file.
 pub(crate) async fn sync_disks(folder: &ClusterFolder) -> Result<()> {
-    let folder = fs_err::File::open(folder.path())?;
-    tokio::task::spawn_blocking(move || rustix::fs::syncfs(folder.file()))
+    let Some(disks) = if_found(fs_err::File::open(Paths::new(folder.path()).disks()))? else { return Ok(()) };
+    tokio::task::spawn_blocking(move || rustix::fs::syncfs(disks.file()))
         .await?
         .context("could not sync the nodes' disks")
 }

@@ -40,6 +40,11 @@ impl Paths {
         self.0.join("disks")
     }
 
+    /// The file system of [`Self::disks`], where that needs one of its own.
+    pub(crate) fn disk_image(&self) -> PathBuf {
+        self.0.join("disks.ext4")
+    }
+
     /// The programs of every node: the lower layer of its `/usr` and `/opt`.
     pub(crate) fn programs(&self) -> PathBuf {
         self.disks().join("programs")

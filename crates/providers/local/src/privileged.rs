@@ -2,7 +2,7 @@
 //!
 //! Files are read, components fetched and kubeconfigs written before and after, as the user.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
@@ -20,7 +20,7 @@ use crate::inventory::Inventory;
 use crate::machines::{LocalMachines, Supplies, halt, sync_disks};
 use crate::paths::Paths;
 use crate::system::{remove_tree, this_program};
-use crate::{root_helper, snapshot};
+use crate::{disk_image, root_helper, snapshot};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Operation {
@@ -92,6 +92,20 @@ impl Root {
         Ok(Self::Sudo)
     }
 
+    /// Without asking for a password. A member of an administrators' group is taken to have one that will do.
+    pub(crate) async fn is_to_be_had(home: &Home) -> bool {
+        if root_helper::is_running(home) {
+            return true;
+        }
+        let sudo = Command::new("sudo").args(["-n", "true"]).stdin(Stdio::null()).output().await;
+        let Ok(sudo) = sudo else { return false };
+        let is_administrator = async {
+            let groups = Command::new("id").arg("-Gn").output().await.map(|id| id.stdout).unwrap_or_default();
+            groups.split(u8::is_ascii_whitespace).any(|group| matches!(group, b"sudo" | b"wheel" | b"admin"))
+        };
+        sudo.status.success() || std::fs::File::open("/dev/tty").is_ok() && is_administrator.await
+    }
+
     /// careen, as root.
     pub(crate) fn careen(&self) -> Result<std::process::Command> {
         if *self == Self::Own {
@@ -123,6 +137,11 @@ impl Root {
     }
 }
 
+/// Whether this machine lets the user make namespaces.
+pub async fn runs_natively(home: &Home) -> bool {
+    crate::doctor::is_privileged() && Root::is_to_be_had(home).await
+}
+
 /// Makes sure that this user's commands need no password for as long as any of the folders `watched` has an entry.
 /// It may ask for one now.
 pub async fn keep_root(home: &Home, watched: Vec<PathBuf>, reporter: &Reporter) -> Result<()> {
@@ -134,15 +153,7 @@ pub async fn keep_root(home: &Home, watched: Vec<PathBuf>, reporter: &Reporter) 
 
 /// The far side of sudo: one request on standard input, its answer on standard output.
 pub async fn privileged(reporter: &Reporter) -> Result<()> {
-    let mut request = String::new();
-    std::io::stdin().read_line(&mut request)?;
-    let (folder, operation): (ClusterFolder, Operation) = serde_json::from_str(&request)?;
-    // A user cannot signal root's process, so it ends by itself when the user's command is gone.
-    // Every step is safe to abandon.
-    std::thread::spawn(|| {
-        let _ = std::io::stdin().read(&mut [0]);
-        std::process::exit(1);
-    });
+    let (folder, operation): (ClusterFolder, Operation) = child::request()?;
     let plan = perform(&folder, operation, reporter).await?;
     Ok(std::io::stdout().write_all(&serde_json::to_vec(&plan)?)?)
 }
@@ -150,10 +161,12 @@ pub async fn privileged(reporter: &Reporter) -> Result<()> {
 async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Reporter) -> Result<Plan> {
     // The nodes' folders must be open to their unprivileged services, whatever the user's own habit is.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    let paths = Paths::new(folder.path());
     match operation {
         Operation::Converge(convergence) => {
             let Convergence { change, supplies, timeout } = *convergence;
             let _lock = folder.lock(reporter).await?;
+            disk_image::attach(&paths)?;
             let goal = change.map_or_else(|| Goal::running(folder), Change::into_goal)?;
             let provider = LocalMachines::new(folder, &goal.spec, &supplies)?;
             let plan = Box::pin(converge(&provider, folder, &goal, timeout, reporter)).await?;
@@ -171,25 +184,29 @@ async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Report
             try_join_all(machines.keys().map(|node| halt(folder, node))).await?;
             Daemon::end(folder).await?;
             sync_disks(folder).await?;
+            disk_image::detach(&paths)?;
         }
         Operation::Down => {
             let _lock = folder.lock(reporter).await?;
             folder.forget()?;
             Daemon::end(folder).await?;
+            disk_image::detach(&paths)?;
             remove_tree(folder.path())?;
         }
         Operation::SaveSnapshot { target, replace } => snapshot::save(folder, &target, replace, reporter).await?,
         Operation::DeleteSnapshot(target) => snapshot::delete(&target, reporter).await?,
         // These two take no lock: they are wanted most while another command is stuck.
         Operation::LoadImage { archive, nodes, is_for_all } => {
-            let paths = Paths::new(folder.path());
             try_join_all(nodes.iter().map(|node| archive.load(&paths, node))).await?;
             nodes.iter().filter(|_| is_for_all).try_for_each(|node| archive.remember(&paths, node))?;
             if !folder.record()?.is_some_and(|record| record.resolved.skips_sync) {
                 sync_disks(folder).await?;
             }
         }
-        Operation::Dump { to } => crate::dump::collect(folder, &to, reporter).await?,
+        Operation::Dump { to } => {
+            disk_image::attach(&paths)?;
+            crate::dump::collect(folder, &to, reporter).await?
+        }
     }
     Ok(Plan::default())
 }

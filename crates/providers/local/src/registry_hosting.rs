@@ -9,8 +9,6 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 
-use crate::node::containerd::is_loopback;
-
 const NAMESPACE: &str = "kube-public";
 /// Not the one that add-ons are applied with, whose ConfigMap would pass for this one.
 const FIELD_MANAGER: &str = "careen-local-registry";
@@ -19,7 +17,7 @@ const NAME: &str = "local-registry-hosting";
 /// One that someone else has written is left as it is.
 pub(crate) async fn announce(client: &Client, registries: &[Registry]) -> Result<()> {
     let maps = Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE);
-    let local = registries.iter().find(|registry| is_loopback(&registry.name).is_some());
+    let local = registries.iter().find(|registry| careen_cluster::loopback::address(&registry.name).is_some());
     let data =
         local.map(|it| BTreeMap::from([("localRegistryHosting.v1".to_owned(), format!("host: {:?}\n", it.name))]));
     let current = maps.get_opt(NAME).await?;

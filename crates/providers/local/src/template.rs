@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use careen_components::{ComponentSet, SINGLE_USE_MARKER};
-use careen_core::files::{Lock, create_private_folder, if_found};
+use careen_core::files::{Lock, if_found};
 use careen_core::{Context, Reporter, Result};
 use careen_kubeadm::containerd::Major;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -25,7 +25,7 @@ const SET_ASIDE: &str = "other-programs-";
 const IPTABLES: &str = "#!/bin/sh\nexec chroot /opt/careen/iptables /usr/sbin/xtables-nft-multi \"${0##*/}\" \"$@\"\n";
 
 pub(crate) fn install_programs(paths: &Paths, components: &ComponentSet) -> Result<()> {
-    create_private_folder(&paths.disks())?;
+    crate::disk_image::create(paths)?;
     stop_inheritance(&paths.disks())?;
     link_programs(&paths.programs(), components)
 }

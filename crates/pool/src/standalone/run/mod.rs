@@ -11,7 +11,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use careen_api::cluster::ClusterFile;
-use careen_cluster::{ClusterFolder, Home};
+use careen_cluster::{ClusterFolder, Home, Runner};
 use careen_components::Settings;
 use careen_core::files::write_atomically;
 use careen_core::{Context, Failure, Reporter, Result};
@@ -29,6 +29,7 @@ pub struct RunOptions {
     /// To the pool's template, or the default one.
     pub template: TemplateChanges,
     pub pool: Option<Pool>,
+    pub runner: Runner,
     pub program: OsString,
     pub arguments: Vec<OsString>,
     pub timeout: Option<Duration>,
@@ -82,6 +83,7 @@ pub async fn with_cluster<T>(
     work: impl AsyncFnOnce(&ClusterFolder) -> Result<T>,
 ) -> Result<T> {
     let template = Template::default().with(&TemplateChanges { file: Some(file), ..Default::default() }, home)?;
+    let template = template.with_runner(Runner::from_env()?, true, home, reporter).await?;
     let (_watchdog, ticket) = (Watchdog::start(home)?, Ticket::issue(home, prefix, "")?);
     let outcome = async {
         if template.needs_root() {
@@ -103,7 +105,9 @@ struct Order {
 async fn obtain(home: &Home, options: &RunOptions, reporter: &Reporter) -> Result<(Ticket, Option<Order>)> {
     let definition = options.pool.as_ref().map(Pool::definition).transpose()?.flatten();
     let base = definition.as_ref().map(|definition| definition.template.clone()).unwrap_or_default();
-    let mut order = Order { template: base.with(&options.template, home)?, components: Settings::from_env()? };
+    let template = base.with(&options.template, home)?;
+    let template = template.with_runner(options.runner, definition.is_none(), home, reporter).await?;
+    let mut order = Order { template, components: Settings::from_env()? };
     if let Some(pool) = &options.pool {
         let obstacle = match definition {
             None if options.template == TemplateChanges::default() => return Err(pool.absent()),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use careen_api::cluster::validate_name;
-use careen_cluster::Home;
+use careen_cluster::{Home, Runner};
 use careen_components::Settings;
 use careen_core::files::{create_private_folder, if_found, read_versioned, versioned, write_atomically};
 use careen_core::{Failure, Reporter, Result};
@@ -50,6 +50,7 @@ impl Definition {
 pub struct PoolSettings {
     pub size: usize,
     pub template: TemplateChanges,
+    pub runner: Runner,
     /// For each of a new cluster's waits.
     pub timeout: Duration,
     /// Fill the pool before returning.
@@ -120,8 +121,9 @@ impl Pool {
     }
 
     pub async fn set(&self, settings: PoolSettings, reporter: &Reporter) -> Result<()> {
-        let template =
-            self.definition()?.map(|old| old.template).unwrap_or_default().with(&settings.template, &self.home)?;
+        let old = self.definition()?.map(|old| old.template);
+        let template = old.clone().unwrap_or_default().with(&settings.template, &self.home)?;
+        let template = template.with_runner(settings.runner, old.is_none(), &self.home, reporter).await?;
         template.check_for_pool(&self.home, reporter).await?;
         let (offline, timeout_seconds) = (Settings::from_env()?.offline, settings.timeout.as_secs());
         let definition = Definition { size: settings.size, template, offline, timeout_seconds };
@@ -138,7 +140,8 @@ impl Pool {
 
     /// Clusters that runs have claimed stay until those end.
     pub async fn delete(&self, reporter: &Reporter) -> Result<()> {
-        if self.definition().ok().flatten().is_none_or(|definition| definition.template.needs_root()) {
+        let is_native = self.definition().ok().flatten().is_some_and(|definition| definition.template.needs_root());
+        if is_native || ticket::any_needs_root(&self.home, &self.spares_folder())? {
             background::secure_root(&self.home, reporter).await?;
         }
         // A refill sees this, and gives up what it is making.

@@ -94,7 +94,7 @@ struct Server {
 impl Server {
     async fn start(settings: Settings, exits: mpsc::UnboundedSender<Pid>) -> Result<(Self, UnixListener)> {
         let paths = Paths::new(settings.folder.path());
-        let cgroup = claim_cgroups(&settings).context("could not create the cluster's cgroups")?;
+        let cgroup = claim_cgroups(&settings).await.context("could not create the cluster's cgroups")?;
         let host = Arc::new(NetworkNamespace::current()?);
         NetworkNamespace::enter_new()?;
         let network = Network::create(&settings.service_subnets).await?;
@@ -326,7 +326,7 @@ impl Server {
 }
 
 /// Makes the cluster's group and moves the daemon into it.
-fn claim_cgroups(settings: &Settings) -> Result<Cgroup> {
+async fn claim_cgroups(settings: &Settings) -> Result<Cgroup> {
     let own = Cgroup::of_process("self")?;
     let first = own.hierarchies.first().context("no cgroup file system is mounted")?;
     let scope = settings.in_systemd_scope.then(|| first.path.clone()).filter(|_| own.is_v2());
@@ -336,7 +336,7 @@ fn claim_cgroups(settings: &Settings) -> Result<Cgroup> {
     settings.folder.write(CGROUPS_FILE, &OwnedCgroups { cluster: cluster.clone(), scope })?;
     cluster.create()?;
     cluster.move_into_child("daemon")?;
-    parent.delegate()?;
+    if settings.in_systemd_scope { parent.delegate() } else { parent.delegate_from_top().await }?;
     cluster.delegate()?;
     Ok(cluster)
 }

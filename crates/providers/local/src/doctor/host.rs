@@ -10,6 +10,7 @@ use which::{which, which_in};
 
 use super::PROGRAMS;
 use crate::cgroups::Cgroup;
+use crate::disk_image::FORMATTER;
 use crate::file_system::{self, Fitness, nearest_existing as existing};
 use crate::system::SEARCH_PATH;
 
@@ -29,6 +30,7 @@ const LIMITS: [(Resource, &str, u64); 5] = [
 pub(super) struct Host {
     pub(super) is_root: bool,
     pub(super) has_admin_capability: bool,
+    pub(super) cgroups_are_read_only: bool,
     pub(super) programs: Vec<String>,
     /// The real place of each program that the user has and nodes do not.
     pub(super) programs_elsewhere: Vec<(&'static str, PathBuf)>,
@@ -49,6 +51,7 @@ pub(super) struct Host {
     pub(super) home_fitness: Fitness,
     pub(super) cache_fitness: Fitness,
     pub(super) home_is_noexec: bool,
+    pub(super) has_loop_devices: bool,
     pub(super) free_bytes: u64,
     pub(super) cache_is_elsewhere: bool,
 }
@@ -62,7 +65,8 @@ impl Host {
         let device = |path| existing(path).metadata().map(|metadata| metadata.dev()).ok();
         Self {
             is_root: rustix::process::geteuid().is_root(),
-            has_admin_capability: capability_is_in_bounding_set(CapabilitySet::SYS_ADMIN).unwrap_or(true),
+            has_admin_capability: has_admin_capability(),
+            cgroups_are_read_only: cgroups_are_read_only(),
             programs: installed_programs(),
             programs_elsewhere: PROGRAMS.iter().filter_map(|(name, _)| Some((*name, outside_nodes(name)?))).collect(),
             has_glibc: Path::new(GLIBC_LOADER).exists(),
@@ -87,6 +91,7 @@ impl Host {
             home_fitness: file_system::fitness(home),
             cache_fitness: file_system::fitness(cache),
             home_is_noexec: usage.as_ref().is_some_and(|usage| usage.f_flag.contains(StatVfsMountFlags::NOEXEC)),
+            has_loop_devices: Path::new("/dev/loop-control").exists(),
             free_bytes: usage.map_or(u64::MAX, |usage| usage.f_bavail.saturating_mul(usage.f_frsize)),
             cache_is_elsewhere: device(cache) != device(home),
         }
@@ -97,8 +102,17 @@ impl Host {
     }
 }
 
+pub(super) fn has_admin_capability() -> bool {
+    capability_is_in_bounding_set(CapabilitySet::SYS_ADMIN).unwrap_or(true)
+}
+
+pub(super) fn cgroups_are_read_only() -> bool {
+    let is_read_only = |path| rustix::fs::statvfs(path).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY));
+    Cgroup::of_process("self").unwrap_or_default().hierarchies.iter().any(|hierarchy| is_read_only(&hierarchy.mount))
+}
+
 fn installed_programs() -> Vec<String> {
-    let for_nodes = PROGRAMS.iter().map(|(name, _)| *name).filter(|name| nodes_have(name));
+    let for_nodes = PROGRAMS.iter().map(|(name, _)| *name).chain([FORMATTER]).filter(|name| nodes_have(name));
     let for_user = ["sudo", "apt-get", "micromamba", "mamba", "conda"].into_iter().filter(|name| which(name).is_ok());
     for_nodes.chain(for_user).map(str::to_owned).collect()
 }

@@ -5,12 +5,12 @@ mod kernel;
 
 use std::path::Path;
 
-use careen_cluster::Home;
+use careen_cluster::{Finding, Home, Verdict};
 use careen_core::{Failure, Reporter, Result};
-use serde::Serialize;
 
 use self::host::Host;
-use crate::file_system::Fitness;
+use crate::disk_image::FORMATTER;
+use crate::file_system::{Fitness, OVERLAY};
 
 /// The size that `doctor` checks the limits for, since nothing says which clusters will run.
 const TYPICAL_NODES: usize = 12;
@@ -18,7 +18,8 @@ const TYPICAL_NODES: usize = 12;
 const INOTIFY_INSTANCES_PER_NODE: usize = 40;
 const INOTIFY_WATCHES_PER_NODE: usize = 2048;
 const GIB: u64 = 1 << 30;
-const ELSEWHERE: &str = "on NixOS or Alpine, run careen in a privileged container or a virtual machine with Debian";
+const ELSEWHERE: &str = "on NixOS or Alpine, use --runner docker or --runner podman";
+const PRIVILEGED: &str = "run the surrounding container as a privileged one";
 
 /// Programs that nodes take from the host, and their package.
 const PROGRAMS: [(&str, &str); 5] = [
@@ -29,45 +30,17 @@ const PROGRAMS: [(&str, &str); 5] = [
     ("umount", "mount or util-linux"),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Verdict {
-    Ok,
-    /// Clusters start, and may run into this later.
-    Warning,
-    /// No cluster can start.
-    Error,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Finding {
-    pub check: &'static str,
-    pub verdict: Verdict,
-    pub detail: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fix: Option<String>,
-}
-
-impl Finding {
-    fn ok(check: &'static str, detail: impl Into<String>) -> Self {
-        Self { check, verdict: Verdict::Ok, detail: detail.into(), fix: None }
-    }
-
-    fn warning(check: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { check, verdict: Verdict::Warning, detail: detail.into(), fix: Some(fix.into()) }
-    }
-
-    fn error(check: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { verdict: Verdict::Error, ..Self::warning(check, detail, fix) }
-    }
-}
-
 /// Looks at the machine, and changes nothing.
 pub fn examine(home: &Home, cache: &Path) -> Vec<Finding> {
     let host = Host::observe(home.path(), cache);
     let mut findings = diagnose(&host, TYPICAL_NODES);
     findings.extend(advice(&host));
     findings
+}
+
+/// Whether root could make a cluster here, which it cannot in an ordinary container.
+pub(crate) fn is_privileged() -> bool {
+    host::has_admin_capability() && !host::cgroups_are_read_only()
 }
 
 /// The same checks, for one new cluster.
@@ -102,17 +75,13 @@ fn diagnose(host: &Host, nodes: usize) -> Vec<Finding> {
 
 fn root(host: &Host) -> Finding {
     match (host.is_root, host.has_admin_capability) {
-        (_, false) => Finding::error(
-            "root",
-            "even root lacks CAP_SYS_ADMIN here",
-            "run the surrounding container as a privileged one",
-        ),
+        (_, false) => Finding::error("root", "even root lacks CAP_SYS_ADMIN here", PRIVILEGED),
         (true, true) => Finding::ok("root", "running as root"),
         (false, true) if host.has_program("sudo") => Finding::ok("root", "through sudo"),
         (false, true) => Finding::error(
             "root",
             "local clusters need root, and sudo is not installed",
-            "install sudo, or run careen as root",
+            "install sudo, Docker or Podman, or run careen as root",
         ),
     }
 }
@@ -123,6 +92,7 @@ fn cgroups(host: &Host) -> Finding {
         .filter(|name| !host.controllers.iter().any(|has| has == name))
         .collect();
     match missing.as_slice() {
+        _ if host.cgroups_are_read_only => Finding::error("cgroups", "/sys/fs/cgroup is read-only here", PRIVILEGED),
         [] => Finding::ok("cgroups", if host.cgroup_v2 { "v2" } else { "v1" }),
         _ => Finding::error(
             "cgroups",
@@ -179,7 +149,11 @@ fn inotify(setting: &str, limit: Option<usize>, nodes: usize, per_node: usize, r
 
 fn home_folder(host: &Host) -> Finding {
     let (home, elsewhere) = (host.home.display(), "set CAREEN_HOME to a folder on");
-    if let Fitness::Unfit(kind) = host.home_fitness {
+    let is_on_overlay = host.home_fitness == Fitness::Unfit(OVERLAY);
+    if is_on_overlay && !(host.has_program(FORMATTER) && host.has_loop_devices) {
+        let detail = format!("{home} is on overlayfs, where nodes' disks need {FORMATTER} and loop devices");
+        Finding::error("disk", detail, format!("install e2fsprogs in a privileged container, or {elsewhere} a volume"))
+    } else if let (Fitness::Unfit(kind), false) = (host.home_fitness, is_on_overlay) {
         Finding::error(
             "disk",
             format!("{home} is on {kind}, which cannot hold containers' files"),

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use careen_api::cluster::Registry;
 use careen_api::input::decode;
+use careen_cluster::loopback;
 use careen_core::{Context, Result};
 use careen_kubeadm::containerd::{CONFIG, Config, HOSTS_FOLDER, Major, quoted};
 use http::Uri;
-use itertools::Itertools;
 
 use super::containerd_patches::{Tls, format_for, patched};
 use super::proxy::Proxy;
@@ -62,7 +62,7 @@ pub(crate) fn files(
     for registry in &registries {
         let trust = trust_in(Some(registry.name.clone())).unwrap_or_default();
         let mut hosts = trust.clone() + &header(Some(own_host(registry))).unwrap_or_default();
-        if is_loopback(&registry.name).is_some() && trust.is_empty() {
+        if loopback::address(&registry.name).is_some() && trust.is_empty() {
             // containerd assumes plain HTTP for these only while they have no file of their own.
             writeln!(hosts, "server = {}", quoted(&format!("http://{}", registry.name)))?;
         }
@@ -119,17 +119,7 @@ fn host_of(url: &str) -> Option<String> {
 
 /// The registries, mirrors and proxies that are on the host's loopback.
 pub(crate) fn loopback_endpoints(registries: &[Registry], proxy: &Proxy) -> Vec<SocketAddr> {
-    let registries = registries.iter().flat_map(|registry| registry.mirrors.iter().chain([&registry.name]));
-    registries.chain(proxy.urls()).filter_map(|url| is_loopback(url)).sorted().dedup().collect()
-}
-
-pub(crate) fn is_loopback(url_or_host: &str) -> Option<SocketAddr> {
-    let url: Uri = url_or_host.parse().ok()?;
-    let address = match url.host()?.trim_matches(['[', ']']) {
-        "localhost" => IpAddr::from(Ipv4Addr::LOCALHOST),
-        literal => literal.parse().ok().filter(IpAddr::is_loopback)?,
-    };
-    Some(SocketAddr::new(address, url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 })))
+    loopback::endpoints(registries, proxy.urls())
 }
 
 #[cfg(test)]

@@ -4,8 +4,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use careen_core::Result;
-use rustix::fs::{Dev, makedev};
+use careen_core::{Context, Result};
+use rustix::fs::{CWD, Dev, FileType, Mode, makedev, mknodat};
+use rustix::io::Errno;
 
 use crate::paths::{Paths, under};
 use crate::process_lock;
@@ -21,6 +22,17 @@ pub(super) fn for_node() -> impl Iterator<Item = (String, Dev)> {
     let minors_each = partitions.trim().parse().unwrap_or(0u32) + 1;
     let count = existing().fold(SPARE, |count, _| count + 1);
     (0..count).map(move |number| (format!("loop{number}"), makedev(MAJOR, number * minors_each)))
+}
+
+/// A container's `/dev` does not get them either.
+pub(crate) fn add_to_container() -> Result<()> {
+    for (name, number) in for_node() {
+        match mknodat(CWD, Path::new("/dev").join(name), FileType::BlockDevice, Mode::RUSR | Mode::WUSR, number) {
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(error) => return Err(error).context("could not create a loop device"),
+        }
+    }
+    Ok(())
 }
 
 fn existing() -> impl Iterator<Item = String> {

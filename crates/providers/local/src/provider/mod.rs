@@ -18,7 +18,7 @@ use careen_cluster::{
 use careen_components::Settings;
 use careen_core::{Failure, Reporter, Result};
 
-pub use self::snapshots::{delete_snapshot, snapshot_file};
+pub use self::snapshots::{delete_snapshot, forget_changed_images};
 use crate::images::Archive;
 use crate::inventory::{self, running_nodes};
 use crate::node::enter_arguments;
@@ -92,6 +92,9 @@ impl ClusterProvider for LocalProvider {
         let folder = &self.folder;
         if !folder.exists() {
             return Ok(Deletion::NothingThere);
+        }
+        if folder.remove_unless(has_machines, reporter).await? {
+            return Ok(Deletion::Done);
         }
         let root = Root::obtain(reporter).await?;
         let down = async |step: Reporter| {

@@ -1,30 +1,18 @@
 //! What a user can ask of snapshots.
 
-use careen_api::cluster::ClusterFile;
+use std::path::PathBuf;
+
 use careen_cluster::{ClusterFolder, Home, SnapshotFolder};
-use careen_core::{Context, Reporter, Result};
-use itertools::Itertools;
+use careen_core::{Reporter, Result};
 
 use crate::inventory::{FileVersion, Inventory};
 use crate::privileged::{Operation, Root};
-use crate::snapshot;
 
-/// The saved cluster's file, as it suits a clone.
-pub fn snapshot_file(home: &Home, name: &str, reporter: &Reporter) -> Result<ClusterFile> {
-    let origin = home.origin(name)?;
-    let machines = Inventory::load(&origin.folder.content(&origin.snapshot)?)?.machines;
-    let mut file = origin.record.file;
-    let local = file.spec.provider.local_mut().context("it is no snapshot of a local cluster")?;
-    // The nodes have these images, so an archive that has since changed or gone must not matter.
-    local.images.retain(|path| machines.values().all(|machine| machine.images.contains(&FileVersion::of(path))));
-    let api_port = Some(std::mem::take(&mut local.api_server.port)).filter(|port| *port != 0);
-    let ports = local.ports.drain(..).map(|port| port.host).chain(api_port).join(", ");
-    if !ports.is_empty() {
-        reporter.note(format!(
-            "A host port serves one cluster, so the clone does not take {ports}; declare its ports in a file, with -f"
-        ));
-    }
-    Ok(file)
+/// The saved nodes have these images, so an archive that has since changed or gone must not matter to a clone.
+pub fn forget_changed_images(saved: &ClusterFolder, images: &mut Vec<PathBuf>) -> Result<()> {
+    let machines = Inventory::load(saved)?.machines;
+    images.retain(|path| machines.values().all(|machine| machine.images.contains(&FileVersion::of(path))));
+    Ok(())
 }
 
 /// A cluster that runs is paused while it is copied.
@@ -37,7 +25,7 @@ pub(super) async fn save_snapshot(
 ) -> Result<()> {
     let target = home.snapshot(name)?;
     folder.finished_record()?;
-    snapshot::require_unused_name(&target, replace)?;
+    target.require_free(replace)?;
     let root = Root::obtain(reporter).await?;
     home.create_for_snapshots()?;
     let save = async |step| root.perform(folder, Operation::SaveSnapshot { target, replace }, &step).await.map(drop);

@@ -41,7 +41,7 @@ impl Copier<'_> {
             }
             return self.file(from, to, &metadata).with_context(failed);
         }
-        std::fs::DirBuilder::new().mode(0o700).create(to).with_context(failed)?;
+        std::fs::DirBuilder::new().recursive(from == self.top).mode(0o700).create(to).with_context(failed)?;
         if from == self.top {
             stop_inheritance(to)?;
         }

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 
 use careen_cluster::{ClusterFolder, Origin, Snapshot, SnapshotFolder};
 use careen_core::{Context, Failure, Reporter, Result};
-use jiff::Timestamp;
 
 use crate::daemon::Daemon;
+use crate::disk_image;
 use crate::inventory::Inventory;
+use crate::machines::sync_disks;
 use crate::node::disk::CONTAINERD_ROOT;
 use crate::paths::Paths;
 
@@ -22,40 +23,30 @@ pub(crate) async fn save(
 ) -> Result<()> {
     let _cluster_lock = cluster.lock(reporter).await?;
     let record = cluster.finished_record()?;
-    let snapshot = Snapshot {
-        name: target.name().to_owned(),
-        id: format!("{:016x}", fastrand::u64(..)),
-        created: Timestamp::now(),
-        cluster: cluster.name().to_owned(),
-        kubernetes_version: record.spec()?.kubernetes_version.to_string(),
-        nodes: record.nodes.len(),
-    };
+    let snapshot = Snapshot::of(cluster, &record, target.name())?;
     let _lock = target.lock(reporter).await?;
-    require_unused_name(target, replace)?;
+    target.require_free(replace)?;
     let saved = async {
         let content = target.content(&snapshot)?;
         content.create()?;
         content.save(&record)?;
         Daemon::while_paused(cluster, || copy_machines(cluster, &content)).await?;
         // Every clone starts from these files, so a power cut must not leave them empty.
-        rustix::fs::syncfs(fs_err::File::open(content.path())?.file())?;
+        sync_disks(&content).await?;
         target.publish(&snapshot)
     };
-    saved.await.and(target.tidy())
+    saved.await.and(tidy(target))
 }
 
-pub(crate) fn require_unused_name(target: &SnapshotFolder, replace: bool) -> Result<()> {
-    if target.current()?.is_none() || replace {
-        return Ok(());
-    }
-    Err(Failure::bad_input(format!("the snapshot {} exists", target.name()))
-        .hint("pass --replace to replace it, or choose another name"))
+fn tidy(snapshot: &SnapshotFolder) -> Result<()> {
+    snapshot.contents()?.iter().try_for_each(|content| disk_image::detach(&Paths::new(content.path())))?;
+    snapshot.tidy()
 }
 
 pub(crate) async fn delete(snapshot: &SnapshotFolder, reporter: &Reporter) -> Result<()> {
     let _lock = snapshot.lock(reporter).await?;
     snapshot.withdraw()?;
-    snapshot.tidy()
+    tidy(snapshot)
 }
 
 /// Gives a cluster that has no machines those of the snapshot.
@@ -63,15 +54,17 @@ pub(crate) async fn restore(origin: &Origin, cluster: &ClusterFolder, reporter: 
     let Origin { folder, snapshot, .. } = origin;
     let _lock = folder.lock(reporter).await?;
     if folder.current()?.as_ref() != Some(snapshot) {
-        folder.tidy()?;
+        tidy(folder)?;
         let problem = format!("the snapshot {} was replaced or deleted while this command started", snapshot.name);
         return Err(Failure::new(problem).hint("run it again"));
     }
-    copy_machines(&folder.content(snapshot)?, cluster)
+    copy_machines(&folder.content(snapshot)?, cluster).and(tidy(folder))
 }
 
 fn copy_machines(from: &ClusterFolder, to: &ClusterFolder) -> Result<()> {
     let (inventory, paths) = (Inventory::load(from)?, Paths::new(from.path()));
+    disk_image::attach(&paths)?;
+    disk_image::create(&Paths::new(to.path()))?;
     let mut immutable = vec![paths.programs(), paths.image_store()];
     immutable.extend(inventory.machines.keys().flat_map(|node| images_of(&paths, node)));
     copy::tree(&paths.disks(), &Paths::new(to.path()).disks(), &immutable)

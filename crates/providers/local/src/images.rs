@@ -1,15 +1,13 @@
 //! Loads images into a node's containerd.
 
-mod engine;
-
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::process::{Output, Stdio};
+use std::process::Stdio;
 
 use careen_components::image_archive::Layout;
-use careen_components::{blocking, sha256};
+use careen_components::{blocking, output_of, sha256};
 use careen_core::files::if_found;
-use careen_core::{Context, Failure, Result};
+use careen_core::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
@@ -36,13 +34,8 @@ impl Archive {
 
     /// `source` is an archive, or else the name of an image that Docker or Podman has.
     pub(crate) async fn of_user(source: &Path) -> Result<(Self, Vec<NamedTempFile>)> {
-        let Some(name) = engine::image_name(source) else { return Self::read(source) };
-        let saved = engine::save(&name).await?;
-        let (mut archive, mut files) = Self::read(saved.path()).with_context(|| format!("could not load {name}"))?;
-        // Podman calls it localhost/NAME, which is not what a pod that says NAME looks for.
-        archive.layout.also_name(&name)?;
-        files.push(saved);
-        Ok((archive, files))
+        let (layout, files) = Layout::of_user(source).await?;
+        Ok((Self { source: FileVersion::of(source), layout }, files))
     }
 
     /// Sends only the layers that the node lacks.
@@ -115,14 +108,4 @@ fn ctr(paths: &Paths, node: &str, arguments: &[&str]) -> Result<tokio::process::
     ctr.arg("--namespace=k8s.io").args(arguments).kill_on_drop(true);
     ctr.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     Ok(ctr)
-}
-
-fn output_of(program: &str, output: Output) -> Result<Vec<u8>> {
-    if output.status.success() {
-        return Ok(output.stdout);
-    }
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    Err(Failure::new(
-        complaint.lines().last().map_or_else(|| format!("{program} ended with {}", output.status), str::to_owned),
-    ))
 }

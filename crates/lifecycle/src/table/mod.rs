@@ -1,25 +1,36 @@
 //! The one table from a spec to its provider.
 
+#[cfg_attr(not(target_os = "linux"), path = "without_native.rs")]
+mod native;
+mod runner;
+mod snapshots;
+
 use std::time::Duration;
 
 use careen_addons::FetchPolicy;
 use careen_api::cluster::{ClusterFile, Provider};
 use careen_api::test_cluster::{Blueprint, TestClusters};
-use careen_cluster::{ClusterFolder, ClusterProvider, Home};
-use careen_core::{Failure, Result};
+use careen_cluster::{ClusterFolder, ClusterProvider, Home, UpOptions};
+use careen_core::{Failure, Reporter, Result};
+use careen_provider_container::{ContainerProvider, engine_of, is_placed};
 use careen_provider_external::ExternalCluster;
 use careen_provider_hosted::{HostedCluster, HostedProvider};
-use careen_provider_local::LocalProvider;
-pub use careen_provider_local::root_helper::is_running as has_root;
-pub use careen_provider_local::{keep_root, snapshot_file};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Client;
 
+pub use self::native::{has_root, keep_root};
+pub use self::runner::{examine, runner_of, settle_runner};
+pub(crate) use self::snapshots::require_same_kind;
+pub use self::snapshots::{delete_snapshot, snapshot_file};
+
 pub fn provider_for(folder: &ClusterFolder, file: &ClusterFile) -> Result<Box<dyn ClusterProvider>> {
     let (folder, file) = (folder.clone(), file.clone());
     match file.spec.provider {
-        Provider::Local(_) => Ok(Box::new(LocalProvider { folder, file })),
+        Provider::Local(_) => Ok(match engine_of(&folder)? {
+            Some(engine) => Box::new(ContainerProvider { folder, file, engine }),
+            None => native::provider(folder, file),
+        }),
         #[cfg(feature = "aws")]
         Provider::Aws(_) => Ok(Box::new(careen_provider_aws::AwsProvider { folder, file })),
         #[cfg(not(feature = "aws"))]
@@ -27,9 +38,24 @@ pub fn provider_for(folder: &ClusterFolder, file: &ClusterFile) -> Result<Box<dy
     }
 }
 
+/// As [`provider_for`], and a local cluster that is new gets its runner.
+pub(crate) async fn provider_for_up(
+    folder: &ClusterFolder,
+    file: &ClusterFile,
+    options: &UpOptions,
+    reporter: &Reporter,
+) -> Result<Box<dyn ClusterProvider>> {
+    if file.spec.provider.local().is_some()
+        && let Some(engine) = runner::engine_for(folder, options, reporter).await?
+    {
+        return Ok(Box::new(ContainerProvider { folder: folder.clone(), file: file.clone(), engine }));
+    }
+    provider_for(folder, file)
+}
+
 /// Whose machines the folder shows, whatever has become of its record.
 pub(crate) fn recognize(folder: &ClusterFolder) -> Option<Provider> {
-    careen_provider_local::has_machines(folder).then(Provider::default)
+    (native::has_machines(folder) || is_placed(folder)).then(Provider::default)
 }
 
 pub fn not_built_in() -> Failure {

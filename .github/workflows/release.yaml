@@ -6,12 +6,14 @@ permissions:
   contents: write
 jobs:
   release:
-    # The oldest C library among the runners, so that the binary runs on the most hosts.
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
-      - run: rustup update stable
+      - uses: mamba-org/setup-micromamba@v2
+      - run: sudo apt-get update && sudo apt-get install -y qemu-user
       - run: scripts/release dist
+        env:
+          CAREEN_RELEASE: ${{ github.server_url }}/${{ github.repository }}/releases/download/${{ github.ref_name }}
       - run: gh release create "$GITHUB_REF_NAME" --draft --generate-notes dist/*
         env:
           GH_TOKEN: ${{ github.token }}

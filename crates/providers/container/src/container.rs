@@ -20,6 +20,8 @@ const NAME_LABEL: &str = "careen.dev/container";
 const SETTINGS_LABEL: &str = "careen.dev/settings";
 pub(crate) const PROXY_VARIABLES: [&str; 6] =
     ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
+/// The kernel's own limit. Podman's default is 2048, and its -1 reaches a recent runc as none at all.
+const MOST_PROCESSES: &str = "--pids-limit=4194304";
 const MODULES: &str = "/lib/modules";
 
 pub(crate) struct Container<'a> {
@@ -71,7 +73,7 @@ impl<'a> Container<'a> {
     pub(crate) fn settings(&self, image: &str, binds: &[Bind]) -> (Vec<String>, String) {
         let (placement, name) = (self.placement, &self.name);
         let mut options = Vec::from_iter(
-            ["--detach", "--pull=never", "--privileged", "--userns=host", "--cgroupns=private", "--pids-limit=-1"]
+            ["--detach", "--pull=never", "--privileged", "--userns=host", "--cgroupns=private", MOST_PROCESSES]
                 .map(String::from),
         );
         options.extend([

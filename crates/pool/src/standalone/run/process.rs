@@ -10,8 +10,7 @@ use std::time::Duration;
 use careen_core::{Check, Context, Result, Wait};
 use nix::sys::signal::{SigSet, Signal::SIGTTOU};
 use rustix::process::{
-    Pid, Signal, WaitOptions, WaitStatus, getpgrp, getpid, kill_process, kill_process_group, test_kill_process_group,
-    waitpid,
+    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, test_kill_process_group, waitpid,
 };
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use tokio::signal::unix::{SignalKind, signal};
@@ -77,7 +76,9 @@ impl Group {
                 }
             }
         };
-        self.move_terminal(self.leader, getpgrp());
+        if let Some(own) = own_group() {
+            self.move_terminal(self.leader, own);
+        }
         // After a signal, the rest of the group has what is left of the grace to clean up in.
         let rest =
             deadline.filter(|_| cause.is_some()).map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -106,13 +107,11 @@ impl Group {
     fn handle_stop(&self, status: WaitStatus) {
         let by = status.stopping_signal().and_then(Signal::from_named_raw);
         let wants_terminal = matches!(by, Some(Signal::TTIN | Signal::TTOU));
-        if self.terminal.is_none() || by == Some(Signal::STOP) {
-            return;
-        }
-        if !(wants_terminal && self.move_terminal(getpgrp(), self.leader)) {
-            if self.move_terminal(self.leader, getpgrp()) {
+        let Some(own) = own_group().filter(|_| self.terminal.is_some() && by != Some(Signal::STOP)) else { return };
+        if !(wants_terminal && self.move_terminal(own, self.leader)) {
+            if self.move_terminal(self.leader, own) {
                 // Ctrl-Z went to the command alone.
-                let _ = kill_process_group(getpgrp(), Signal::STOP);
+                let _ = kill_process_group(own, Signal::STOP);
             } else {
                 let _ = kill_process(getpid(), Signal::STOP);
             }
@@ -131,6 +130,11 @@ impl Group {
         let _ = stop.thread_unblock();
         moved
     }
+}
+
+/// `None` if its leader is outside this process namespace, as after `nsenter`.
+fn own_group() -> Option<Pid> {
+    Pid::from_raw(nix::unistd::getpgrp().as_raw())
 }
 
 /// As a shell gives it.

@@ -91,7 +91,9 @@ impl Host {
             home_fitness: file_system::fitness(home),
             cache_fitness: file_system::fitness(cache),
             home_is_noexec: usage.as_ref().is_some_and(|usage| usage.f_flag.contains(StatVfsMountFlags::NOEXEC)),
-            has_loop_devices: Path::new("/dev/loop-control").exists(),
+            has_loop_devices: ["/dev/loop-control", "/sys/class/misc/loop-control"]
+                .iter()
+                .any(|it| Path::new(it).exists()),
             free_bytes: usage.map_or(u64::MAX, |usage| usage.f_bavail.saturating_mul(usage.f_frsize)),
             cache_is_elsewhere: device(cache) != device(home),
         }

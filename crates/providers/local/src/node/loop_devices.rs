@@ -26,8 +26,10 @@ pub(super) fn for_node() -> impl Iterator<Item = (String, Dev)> {
 
 /// A container's `/dev` does not get them either.
 pub(crate) fn add_to_container() -> Result<()> {
-    for (name, number) in for_node() {
-        match mknodat(CWD, Path::new("/dev").join(name), FileType::BlockDevice, Mode::RUSR | Mode::WUSR, number) {
+    let control = ("loop-control".to_owned(), FileType::CharacterDevice, makedev(10, 237));
+    for (name, kind, number) in for_node().map(|(name, number)| (name, FileType::BlockDevice, number)).chain([control])
+    {
+        match mknodat(CWD, Path::new("/dev").join(name), kind, Mode::RUSR | Mode::WUSR, number) {
             Ok(()) | Err(Errno::EXIST) => {}
             Err(error) => return Err(error).context("could not create a loop device"),
         }

@@ -68,7 +68,7 @@ impl User<'_> {
     fn assert_nothing_is_left(&self, engine_host: &Host<'_>) {
         let engine = self.engine;
         let left = self.run(&format!(
-            "{engine} ps -aq; {engine} volume ls -q; {engine} network ls --format '{{{{.Name}}}}' | grep -vxE 'bridge|host|none|podman' || true
+            "{engine} ps -aq; {engine} volume ls -q; {engine} network ls --format '{{{{.Name}}}}' | grep -vxE 'bridge|host|none|podman|lab' || true
              find state/*/ -mindepth 1 -maxdepth 1; test ! -e kubeconfig"
         ));
         assert_eq!(left, "careen\n");

@@ -35,7 +35,7 @@ mod tests {
         assert!(
             !["t3.large", "g4dn.xlarge", "m7i-flex.large", "u-6tb1.metal", "gr6.4xlarge"].into_iter().any(is_graviton)
         );
-        let mut aws = AwsSpec::default();
+        let mut aws: AwsSpec = serde_json::from_str(r#"{"region": "eu-west-1", "state": "s3://bucket"}"#).unwrap();
         assert_eq!(of_groups(&aws, ["control-plane"]).unwrap(), "x86_64");
         aws.groups.entry("big".into()).or_default().instance_type = Some("m7g.large".into());
         assert_eq!(

@@ -22,6 +22,7 @@ pub(crate) const PROXY_VARIABLES: [&str; 6] =
     ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
 /// The kernel's own limit. Podman's default is 2048, and its -1 reaches a recent runc as none at all.
 const MOST_PROCESSES: &str = "--pids-limit=4194304";
+pub(crate) const WITH_INPUT: &str = "--interactive";
 const MODULES: &str = "/lib/modules";
 
 pub(crate) struct Container<'a> {
@@ -167,7 +168,7 @@ impl<'a> Container<'a> {
     /// The careen inside. `options` are those of `exec`.
     pub(crate) fn careen(&self, options: &[&str]) -> std::process::Command {
         let mut command = self.placement.engine.command();
-        command.args(["exec", "--interactive"]).args(options);
+        command.arg("exec").args(options);
         // By name alone, since a proxy's URL may hold a password.
         let proxies = PROXY_VARIABLES.iter().filter(|name| std::env::var_os(name).is_some());
         command.args(proxies.map(|name| format!("--env={name}"))).args([&self.name, CAREEN_IN_IMAGE]);
@@ -175,8 +176,13 @@ impl<'a> Container<'a> {
         command
     }
 
-    /// Runs one of careen's commands, and passes on only its warnings and its log.
-    pub(crate) async fn run(
+    /// Runs one of careen's commands, which holds `lock` as those of [`Self::change`] do.
+    pub(crate) async fn run(&self, arguments: &[&str], lock: &Lock, reporter: &Reporter) -> Result<()> {
+        self.run_on(&[], arguments, lock.for_child()?, reporter).await
+    }
+
+    /// It passes on only the command's warnings and its log.
+    pub(crate) async fn run_on(
         &self,
         options: &[&str],
         arguments: &[&str],
@@ -193,7 +199,7 @@ impl<'a> Container<'a> {
         child::run_on(command.into(), input, &quiet).await.map(drop)
     }
 
-    /// As [`Self::run`], on what `write` writes. The command must notice if that is cut short.
+    /// As [`Self::run_on`], on what `write` writes. The command must notice if that is cut short.
     pub(crate) async fn feed(
         &self,
         options: &[&str],
@@ -201,15 +207,15 @@ impl<'a> Container<'a> {
         write: impl AsyncFnOnce(PipeWriter) -> Result<()>,
         reporter: &Reporter,
     ) -> Result<()> {
-        let (reader, writer) = std::io::pipe()?;
-        match futures::join!(self.run(options, arguments, reader.into(), reporter), write(writer)) {
+        let ((reader, writer), options) = (std::io::pipe()?, [options, &[WITH_INPUT]].concat());
+        match futures::join!(self.run_on(&options, arguments, reader.into(), reporter), write(writer)) {
             (Err(refusal), Err(cause)) => Err(refusal.because(cause.to_string())),
             (outcome, _) => outcome,
         }
     }
 
     pub(crate) async fn ask_for_bytes(&self, request: &Request, reporter: &Reporter) -> Result<Vec<u8>> {
-        let mut command = self.careen(&[]);
+        let mut command = self.careen(&[WITH_INPUT]);
         command.args(["internal", "runner", "answer", self.cluster]);
         child::run(command.into(), Some(&serde_json::to_string(request)?), reporter).await
     }

@@ -17,7 +17,7 @@ use careen_components::image_archive::Layout;
 use careen_components::{Settings, blocking};
 use careen_core::{Failure, Reporter, Result};
 
-use crate::container::Container;
+use crate::container::{Container, WITH_INPUT};
 use crate::placement::Placement;
 use crate::protocol::{Order, Request, Steps};
 use crate::translate::translate;
@@ -137,8 +137,8 @@ impl ClusterProvider for ContainerProvider {
                 let container = Container::of_cluster(&placement, folder.name());
                 container.wake(&lock, &step).await?;
                 kubeconfig::withdraw(folder, &step).await;
+                container.run(&["down", folder.name()], &lock, &step).await?;
                 folder.forget()?;
-                container.run(&[], &["down", folder.name()], Stdio::null(), &step).await?;
                 container.remove(&lock).await?;
                 relay::end(folder).await?;
             }
@@ -151,7 +151,11 @@ impl ClusterProvider for ContainerProvider {
     async fn exec(&self, node: &str, command: &[OsString], _: &Reporter) -> Result<Output> {
         let placement = Placement::of(&self.folder)?;
         let is_interactive = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
-        let mut careen = self.running(&placement)?.careen(if is_interactive { &["--tty", "--env=TERM"] } else { &[] });
+        let mut careen = self.running(&placement)?.careen(if is_interactive {
+            &[WITH_INPUT, "--tty", "--env=TERM"]
+        } else {
+            &[WITH_INPUT]
+        });
         Err(careen.args(["exec", self.folder.name(), node, "--"]).args(command).exec().into())
     }
 

@@ -1,8 +1,6 @@
 //! Snapshots of clusters in containers. The disks are a snapshot in the engine's volume, named by the save's id. The
 //! folder out here has the record and the placement, which is written first, so that no kill can lose track of them.
 
-use std::process::Stdio;
-
 use careen_cluster::{ClusterFolder, Home, Snapshot, SnapshotFolder};
 use careen_core::files::Lock;
 use careen_core::{Reporter, Result};
@@ -29,7 +27,7 @@ pub(crate) async fn save(
         Placement { ports: Vec::new(), ..placement.clone() }.save(&content)?;
         content.save(&record)?;
         let arguments = ["snapshot", "save", cluster.name(), &snapshot.id];
-        container.awake(&cluster_lock, reporter, container.run(&[], &arguments, Stdio::null(), reporter)).await?;
+        container.awake(&cluster_lock, reporter, container.run(&arguments, &lock, reporter)).await?;
         target.publish(&snapshot)
     };
     saved.await.and(tidy(&target, &lock, reporter).await)
@@ -52,7 +50,7 @@ async fn tidy(snapshot: &SnapshotFolder, lock: &Lock, reporter: &Reporter) -> Re
         if let Some(placement) = Placement::find(content)? {
             let container = Container::of_snapshot(&placement, content.name());
             container.wake(lock, reporter).await?;
-            let deleted = container.run(&[], &["snapshot", "delete", content.name()], Stdio::null(), reporter).await;
+            let deleted = container.run(&["snapshot", "delete", content.name()], lock, reporter).await;
             container.remove(lock).await.and(deleted)?;
         }
     }

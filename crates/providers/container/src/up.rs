@@ -9,7 +9,7 @@ use careen_components::{Cache, Settings, trusted_authorities};
 use careen_core::files::Lock;
 use careen_core::{Context, Failure, Reporter, Result};
 
-use crate::container::Container;
+use crate::container::{Container, WITH_INPUT};
 use crate::placement::Placement;
 use crate::protocol::{Description, Order, Outcome, Request, Surroundings};
 use crate::translate::{Translation, translate};
@@ -169,7 +169,7 @@ async fn send_files(
         let file = fs_err::File::open(source).map_err(|error| Failure::from(error).blame_input())?;
         let (copy, size) = (copy.display().to_string(), file.metadata()?.len().to_string());
         let arguments = ["internal", "runner", "receive", &copy, &size];
-        let sent = container.run(&[], &arguments, file.into_file().into(), reporter).await;
+        let sent = container.run_on(&[WITH_INPUT], &arguments, file.into_file().into(), reporter).await;
         sent.with_context(|| format!("could not copy {} into the container", source.display()))?;
     }
     Ok(())

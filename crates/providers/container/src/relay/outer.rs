@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 
 use super::tunnel::{Listener, Tunnel};
 use super::{FILE, Forward, Routes, State, load_balancers, lock_file};
-use crate::container::Container;
+use crate::container::{Container, WITH_INPUT};
 use crate::placement::Placement;
 
 /// Answers with a line of JSON that says whether it is up, and runs until the container ends.
@@ -49,7 +49,7 @@ async fn start(folder: &ClusterFolder, routes: Routes) -> Result<(Lock, Child, T
         routes.forwards.iter().zip(addresses).map(|(it, bound)| (it.outer.ip(), bound.port()).into()).collect();
 
     let placement = Placement::of(folder)?;
-    let mut command = Command::from(Container::of_cluster(&placement, folder.name()).careen(&[]));
+    let mut command = Command::from(Container::of_cluster(&placement, folder.name()).careen(&[WITH_INPUT]));
     command.args(["internal", "runner", "relay-peer"]).args(routes.shared_loopback.iter().map(ToString::to_string));
     let mut peer = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let (mut from_peer, to_peer) =

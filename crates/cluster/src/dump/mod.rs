@@ -26,12 +26,6 @@ pub fn pack(folder: &Path) -> Result<Vec<u8>> {
     Ok(archive.into_inner()?.finish()?)
 }
 
-/// The reverse of [`pack`].
-pub fn unpack(archive: &[u8], folder: &Path) -> Result<()> {
-    fs_err::create_dir_all(folder).map_err(|error| Failure::from(error).blame_input())?;
-    tar::Archive::new(flate2::read::GzDecoder::new(archive)).unpack(folder).context("could not write the dump")
-}
-
 /// One that is dropped, as when its time is up, still writes what it has.
 pub struct Dump {
     raw: TempDir,

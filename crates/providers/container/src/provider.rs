@@ -11,10 +11,10 @@ use async_trait::async_trait;
 use careen_api::cluster::{ClusterFile, Port};
 use careen_cluster::{
     ClusterFolder, ClusterProvider, Consent, Deletion, Home, Machine, MachineState, Output, Plan, Preview, Progress,
-    UpOptions, dump, kubeconfig, plan_for,
+    UpOptions, kubeconfig, plan_for,
 };
 use careen_components::image_archive::Layout;
-use careen_components::{Settings, blocking};
+use careen_components::{Settings, archive, blocking};
 use careen_core::{Failure, Reporter, Result};
 
 use crate::container::{Container, WITH_INPUT};
@@ -183,10 +183,10 @@ impl ClusterProvider for ContainerProvider {
         let placement = Placement::of(&self.folder)?;
         let container = Container::of_cluster(&placement, self.folder.name());
         let lock = if container.runs()? { None } else { Some(self.folder.lock(reporter).await?) };
-        let archive = match &lock {
+        let packed = match &lock {
             Some(lock) => container.awake(lock, reporter, container.ask_for_bytes(&Request::Dump, reporter)).await,
             None => container.ask_for_bytes(&Request::Dump, reporter).await,
         };
-        dump::unpack(&archive?, target)
+        archive::unpack(&packed?, target, &mut { u64::MAX })
     }
 }

@@ -123,7 +123,8 @@ impl<'a> Container<'a> {
     /// In place of any other of its name.
     pub(crate) async fn create(&self, run: &[String], lock: &Lock) -> Result<()> {
         let mut outcome = self.change(run, lock).await;
-        if outcome.is_err() && self.matches(&[]).await? {
+        // Even if none is listed: a Podman that was killed leaves the name taken.
+        if outcome.is_err() {
             self.remove(lock).await?;
             outcome = self.change(run, lock).await;
         }

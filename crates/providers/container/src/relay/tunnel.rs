@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use careen_api::cluster::Protocol;
-use careen_core::{Result, Wait};
+use careen_core::{Context, Result, Wait};
 use futures::{SinkExt, StreamExt};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy_bidirectional};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use tokio_util::bytes::Bytes;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use tokio_yamux::{Config, Control, Session, StreamHandle};
 
@@ -155,9 +156,30 @@ impl Tunnel {
     }
 }
 
-async fn join(mut stream: StreamHandle, mut connection: TcpStream) -> Result<()> {
+/// An empty frame ends one direction. A stream that was itself half closed would stall the other.
+async fn join(stream: StreamHandle, mut connection: TcpStream) -> Result<()> {
     connection.set_nodelay(true)?;
-    Ok(copy_bidirectional(&mut stream, &mut connection).await.map(drop)?)
+    let (mut to_peer, mut from_peer) = Framed::new(stream, LengthDelimitedCodec::new()).split();
+    let (mut input, mut output) = connection.split();
+    let send = async {
+        let mut buffer = vec![0; LARGEST_DATAGRAM];
+        loop {
+            let length = input.read(&mut buffer).await?;
+            to_peer.send(Bytes::copy_from_slice(&buffer[..length])).await?;
+            if length == 0 {
+                return Result::<()>::Ok(());
+            }
+        }
+    };
+    let receive = async {
+        loop {
+            match from_peer.next().await.context("the connection was reset")?? {
+                frame if frame.is_empty() => return Ok(output.shutdown().await?),
+                frame => output.write_all(&frame).await?,
+            }
+        }
+    };
+    futures::try_join!(send, receive).map(drop)
 }
 
 /// Drives the session, and connects the streams that the other end opens.
@@ -236,7 +258,8 @@ mod tests {
     #[tokio::test]
     async fn a_half_closed_connection_gets_all_of_its_answer() {
         let data = Vec::from_iter((0..20_000_000_u32).map(|number| (number % 251) as u8));
-        assert!(through(&pair(Vec::new()).0, echo().await, &data).await == data);
+        let (tunnel, server) = (pair(Vec::new()).0, echo().await);
+        assert!(tokio::time::timeout(Duration::from_mins(2), through(&tunnel, server, &data)).await.unwrap() == data);
     }
 
     #[tokio::test]

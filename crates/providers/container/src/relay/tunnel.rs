@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use careen_api::cluster::Protocol;
-use careen_core::{Context, Result, Wait};
+use careen_core::{Context, Failure, Result, Wait};
 use futures::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::bytes::Bytes;
@@ -19,6 +19,7 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use tokio_yamux::{Config, Control, Session, StreamHandle};
 
 const UDP_SESSION_LIFE: Duration = Duration::from_secs(60);
+const RESET: &str = "the connection was reset";
 const LARGEST_DATAGRAM: usize = 65_535;
 
 pub(super) struct Listener {
@@ -161,22 +162,30 @@ async fn join(stream: StreamHandle, mut connection: TcpStream) -> Result<()> {
     connection.set_nodelay(true)?;
     let (mut to_peer, mut from_peer) = Framed::new(stream, LengthDelimitedCodec::new()).split();
     let (mut input, mut output) = connection.split();
+    let (sent, all_is_sent) = oneshot::channel();
     let send = async {
         let mut buffer = vec![0; LARGEST_DATAGRAM];
         loop {
             let length = input.read(&mut buffer).await?;
             to_peer.send(Bytes::copy_from_slice(&buffer[..length])).await?;
             if length == 0 {
+                let _ = sent.send(());
                 return Result::<()>::Ok(());
             }
         }
     };
     let receive = async {
         loop {
-            match from_peer.next().await.context("the connection was reset")?? {
-                frame if frame.is_empty() => return Ok(output.shutdown().await?),
+            match from_peer.next().await.context(RESET)?? {
+                frame if frame.is_empty() => break output.shutdown().await?,
                 frame => output.write_all(&frame).await?,
             }
+        }
+        // A stream learns that it may send more only while it is being read.
+        tokio::select! {
+            biased;
+            _ = all_is_sent => Ok(()),
+            _ = from_peer.next() => Err(Failure::new(RESET)),
         }
     };
     futures::try_join!(send, receive).map(drop)

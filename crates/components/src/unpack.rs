@@ -27,7 +27,8 @@ pub(crate) fn set_mode(path: &Path, executable: bool) -> io::Result<()> {
 
 /// Makes a folder and its parents.
 pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
-    let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.is_dir()).collect();
+    let missing: Vec<_> =
+        path.ancestors().take_while(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()).collect();
     for folder in missing.into_iter().rev() {
         fs_err::create_dir_all(folder)?;
         set_mode(folder, true)?;

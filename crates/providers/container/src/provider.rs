@@ -187,6 +187,6 @@ impl ClusterProvider for ContainerProvider {
             Some(lock) => container.awake(lock, reporter, container.ask_for_bytes(&Request::Dump, reporter)).await,
             None => container.ask_for_bytes(&Request::Dump, reporter).await,
         };
-        archive::unpack(&packed?, &std::path::absolute(target)?, &mut { u64::MAX })
+        archive::unpack(&packed?, target, &mut { u64::MAX })
     }
 }

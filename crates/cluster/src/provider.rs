@@ -11,7 +11,7 @@ use careen_core::{Failure, Reporter, Result};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Access, Consent, Home, Machine, Runner, dump};
+use crate::{Access, Consent, Home, Machine, Origin, Runner, dump};
 
 /// One cluster at its provider, which need not exist yet.
 ///
@@ -113,6 +113,11 @@ pub struct UpOptions {
 }
 
 impl UpOptions {
+    /// The snapshot to clone, as it is now.
+    pub fn origin(&self) -> Result<Option<Origin>> {
+        self.snapshot.as_deref().map(|name| self.home.origin(name)).transpose()
+    }
+
     pub fn throwaway(home: Home, components: Settings, timeout: Duration) -> Self {
         let (consent, runner) = (Consent::THROWAWAY, Runner::Native);
         Self { home, components, kubeconfig: None, timeout, snapshot: None, consent, is_throwaway: true, runner }

@@ -80,6 +80,20 @@ impl Home {
     }
 }
 
+impl Origin {
+    /// The saved cluster.
+    pub fn content(&self) -> Result<ClusterFolder> {
+        self.folder.content(&self.snapshot)
+    }
+}
+
+impl ClusterFolder {
+    /// The cluster's own, or else that of the snapshot that it is to be a clone of.
+    pub fn known_record(&self, origin: Option<&Origin>) -> Result<Option<Record>> {
+        Ok(self.record()?.filter(|record| record.finished).or_else(|| Some(origin?.record.clone())))
+    }
+}
+
 impl Snapshot {
     /// A new save of the cluster, whose record that is.
     pub fn of(cluster: &ClusterFolder, record: &Record, name: &str) -> Result<Self> {

@@ -19,8 +19,7 @@ pub(crate) async fn engine_for(
     options: &UpOptions,
     reporter: &Reporter,
 ) -> Result<Option<Engine>> {
-    let origin = options.snapshot.as_deref().map(|name| options.home.origin(name)).transpose()?;
-    let saved = origin.map(|origin| origin.folder.content(&origin.snapshot)).transpose()?;
+    let saved = options.origin()?.map(|origin| origin.content()).transpose()?;
     for (known, whose) in [(Some(folder), "The cluster"), (saved.as_ref(), "The snapshot")] {
         let Some((known, own)) = known.zip(known.map(runner_of).transpose()?.flatten()) else { continue };
         if ![Runner::Auto, own].contains(&options.runner) {
@@ -34,7 +33,7 @@ pub(crate) async fn engine_for(
 /// What `auto` comes to, here and now.
 pub async fn settle_runner(home: &Home, wanted: Runner, snapshot: Option<&str>, reporter: &Reporter) -> Result<Runner> {
     match snapshot.map(|name| home.origin(name)).transpose()? {
-        Some(origin) => Ok(runner_of(&origin.folder.content(&origin.snapshot)?)?.unwrap_or_default()),
+        Some(origin) => Ok(runner_of(&origin.content()?)?.unwrap_or_default()),
         None if wanted == Runner::Auto => {
             Ok(choose(home, wanted, reporter).await?.map_or(Runner::Native, |it| it.runner))
         }

@@ -11,7 +11,7 @@ use super::native;
 /// The saved cluster's file, as it suits a clone.
 pub fn snapshot_file(home: &Home, name: &str, reporter: &Reporter) -> Result<ClusterFile> {
     let origin = home.origin(name)?;
-    let (saved, mut file) = (origin.folder.content(&origin.snapshot)?, origin.record.file);
+    let (saved, mut file) = (origin.content()?, origin.record.file);
     let local = file.spec.provider.local_mut().context("it is no snapshot of a local cluster")?;
     if is_placed(&saved) {
         // Its nodes have them.

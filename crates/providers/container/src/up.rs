@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use careen_api::cluster::{ClusterFile, Resolved};
-use careen_cluster::{ClusterFolder, Goal, Origin, Record, Roll, UpOptions, kubeconfig};
+use careen_cluster::{ClusterFolder, Goal, Record, Roll, UpOptions, kubeconfig};
 use careen_components::{Cache, Settings, trusted_authorities};
 use careen_core::files::Lock;
 use careen_core::{Context, Failure, Reporter, Result};
@@ -15,14 +15,10 @@ use crate::protocol::{Description, Order, Outcome, Request, Surroundings};
 use crate::translate::{Translation, translate};
 use crate::{ContainerProvider, relay};
 
-pub(crate) fn origin(options: &UpOptions) -> Result<Option<Origin>> {
-    options.snapshot.as_deref().map(|name| options.home.origin(name)).transpose()
-}
-
 /// What the file means for this cluster, or for the snapshot that it is to be a clone of.
 pub(crate) fn goal(folder: &ClusterFolder, file: &ClusterFile, options: &UpOptions) -> Result<Goal> {
-    let origin = origin(options)?;
-    let known = folder.record()?.filter(|record| record.finished).or_else(|| Some(origin.as_ref()?.record.clone()));
+    let origin = options.origin()?;
+    let known = folder.known_record(origin.as_ref())?;
     let mut goal = Goal::new(file.clone(), known.map(|record| record.resolved).unwrap_or_default())?;
     goal.origin = origin;
     Ok(goal)
@@ -50,7 +46,7 @@ pub(crate) async fn up(provider: &ContainerProvider, options: &UpOptions, report
     let (existing, before) = (Placement::find(folder)?, folder.record()?);
     let placement = match (&existing, &goal.origin) {
         (Some(own), _) => own.clone(),
-        (None, Some(origin)) => Placement::of(&origin.folder.content(&origin.snapshot)?)?,
+        (None, Some(origin)) => Placement::of(&origin.content()?)?,
         (None, None) => Placement::new(&options.home, engine.clone()).await?,
     };
     let (container, translation) =

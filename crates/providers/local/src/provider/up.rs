@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use careen_api::cluster::Resolved;
-use careen_cluster::{ClusterFolder, Consent, Goal, Origin, Plan, Record, UpOptions, plan_for, volumes};
+use careen_cluster::{ClusterFolder, Consent, Goal, Plan, Record, UpOptions, plan_for, volumes};
 use careen_components::{Cache, Settings};
 use careen_core::{FailureKind, Reporter, Result};
 use careen_kube::direct_client;
@@ -24,8 +24,8 @@ pub(super) async fn plan(
     options: &UpOptions,
     reporter: &Reporter,
 ) -> Result<Plan> {
-    let origin = options.snapshot.as_deref().map(|name| options.home.origin(name)).transpose()?;
-    let known = known_record(folder, origin.as_ref())?;
+    let origin = options.origin()?;
+    let known = folder.known_record(origin.as_ref())?;
     let mut goal = Goal::new(file.clone(), resolved_for(known.as_ref(), options))?;
     goal.origin = origin;
     crate::node::size::require_room(&goal.spec.nodes)?;
@@ -58,11 +58,6 @@ async fn preview_volumes(
     Ok(())
 }
 
-/// The cluster's own, or else that of the snapshot that it is to be a clone of.
-fn known_record(folder: &ClusterFolder, origin: Option<&Origin>) -> Result<Option<Record>> {
-    Ok(folder.record()?.filter(|record| record.finished).or_else(|| Some(origin?.record.clone())))
-}
-
 /// A throwaway clone of a cluster that syncs goes on doing so, since the change would cost more than it saves.
 fn resolved_for(known: Option<&Record>, options: &UpOptions) -> Resolved {
     let resolved = known.map_or(Resolved { skips_sync: true, ..Resolved::default() }, |record| record.resolved.clone());
@@ -75,16 +70,16 @@ pub(super) async fn up(
     reporter: &Reporter,
 ) -> Result<bool> {
     let home = &options.home;
-    let origin = options.snapshot.as_deref().map(|name| home.origin(name)).transpose()?;
+    let origin = options.origin()?;
     let spec = Goal::new(file.clone(), Resolved::default())?.spec;
     let images: Vec<_> = spec.provider.images().iter().map(|path| Archive::read(path)).collect::<Result<_>>()?;
 
     let mut supplies = supplies(&options.components);
     supplies.images = images.iter().map(|(archive, _)| archive.clone()).collect();
-    if known_record(folder, None)?.is_none() {
+    if folder.known_record(None)?.is_none() {
         doctor::require(home, &options.components.cache, spec.nodes.len(), reporter)?;
     }
-    let known = known_record(folder, origin.as_ref())?;
+    let known = folder.known_record(origin.as_ref())?;
     let mut resolved = resolved_for(known.as_ref(), options);
     let version = Goal::new(file.clone(), resolved.clone())?.spec.kubernetes_version;
     let applied = known.map(|record| record.applied()).transpose()?.unwrap_or_default();

@@ -1,12 +1,15 @@
 //! The kinds that a cluster serves, or will once some add-ons' CRDs are in.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use careen_api::KubernetesVersion;
 use careen_core::{Context, Result};
 use futures::try_join;
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
+use tokio::sync::Mutex;
 
 use crate::api::Api;
 use crate::object::{Address, Fields, api_version};
@@ -121,6 +124,22 @@ impl Catalog {
             }
         }
         all
+    }
+}
+
+/// Spares a controller one discovery for each add-on.
+#[derive(Default)]
+pub(crate) struct RecentCatalog(Mutex<Option<(Instant, Arc<Catalog>)>>);
+
+impl RecentCatalog {
+    const LIFE: Duration = Duration::from_secs(5);
+
+    pub(crate) async fn get(&self, api: &Api) -> Result<Arc<Catalog>> {
+        let mut cached = self.0.lock().await;
+        match cached.as_ref().filter(|(read, _)| read.elapsed() < Self::LIFE) {
+            Some((_, catalog)) => Ok(catalog.clone()),
+            None => Ok(cached.insert((Instant::now(), Arc::new(Catalog::discover(api).await?))).1.clone()),
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use futures::future::try_join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 use super::grant::Grant;
 use super::reconcile::Request;
@@ -18,9 +19,10 @@ use super::resources::{ADDON, APPROVAL, Approval, account_of, generation_of, uid
 use super::status::{State, condition_of, is_observed, now};
 use super::{review, roles};
 use crate::api::Api;
+use crate::catalog::RecentCatalog;
 use crate::object::{Address, Fields, ObjectId, SYSTEM_NAMESPACES};
 use crate::permissions::{list, namespaces, read_roles_behind};
-use crate::{Catalog, Risk, Rule, Statement, store};
+use crate::{Risk, Rule, Statement, store};
 
 /// What an add-on asks for. Its words come from the very data that is granted, never from text in the status.
 #[derive(Serialize)]
@@ -78,16 +80,18 @@ impl fmt::Display for Prompt {
 /// Everything is read and written as one client's user.
 pub struct Approver {
     pub(super) api: Api,
+    catalog: RecentCatalog,
+    name: OnceCell<String>,
 }
 
 impl Approver {
     pub fn new(client: kube::Client) -> Self {
-        Self { api: Api::new(client) }
+        Self { api: Api::new(client), catalog: RecentCatalog::default(), name: OnceCell::new() }
     }
 
     /// Waits for the operator's word on the add-on as it is now. `None` if it asks for nothing.
     pub async fn prompt(&self, name: &str, limit: Duration) -> Result<Option<Prompt>> {
-        self.prompt_for(self.observed(name, limit, |_| None).await?).await
+        self.look_up_prompt(self.observed(name, limit, |_| None).await?).await
     }
 
     /// Waits until the operator has taken up the approval of `granted`, and gives any request that follows.
@@ -98,7 +102,7 @@ impl Approver {
         };
         match self.observed(&granted.name, limit, still_waits).await {
             Err(_) if self.api.get(&ADDON.address(None, &granted.name)).await?.is_none() => Ok(None),
-            addon => self.prompt_for(addon?).await,
+            addon => self.look_up_prompt(addon?).await,
         }
     }
 
@@ -120,7 +124,12 @@ impl Approver {
         observed.map_err(|failure| failure.hint("check that the operator runs: kubectl -n careen-system get pods"))
     }
 
-    pub(super) async fn prompt_for(&self, addon: Value) -> Result<Option<Prompt>> {
+    async fn look_up_prompt(&self, addon: Value) -> Result<Option<Prompt>> {
+        let approval = self.approval_of(&addon).await?;
+        self.prompt_for(addon, approval.as_ref()).await
+    }
+
+    pub(super) async fn prompt_for(&self, addon: Value, approval: Option<&Approval>) -> Result<Option<Prompt>> {
         let name = addon["metadata"]["name"].text().to_owned();
         let Some((digest, partial, need)) = need_of(&addon)? else {
             let ready = condition_of(&addon, "Ready");
@@ -132,7 +141,7 @@ impl Approver {
         };
         let (mut statements, mut previous_source) = (Vec::new(), None);
         if let Need::Request(wanted) = &need {
-            let in_force = self.approval_of(&addon).await?.map(|approval| approval.in_force).unwrap_or_default();
+            let in_force = approval.map(|approval| approval.in_force.clone()).unwrap_or_default();
             let added = wanted.beyond(&in_force);
             // A new source gets all that the old one had, so all is shown.
             let new = if added.source.is_empty() && !added.is_empty() { &added } else { wanted };
@@ -150,7 +159,7 @@ impl Approver {
 
     /// An add-on that ships an account, a Secret or a role that exists would own it, with all that it can do.
     async fn takeovers(&self, name: &str, added: &Grant, is_first: bool) -> Result<Option<Statement>> {
-        let catalog = Catalog::discover(&self.api).await?;
+        let catalog = self.catalog.get(&self.api).await?;
         let address = |rule: &Rule| {
             let ((group, kind), found) =
                 catalog.kinds.iter().find(|((group, _), it)| *group == rule.group && it.resource == rule.resource)?;
@@ -162,7 +171,10 @@ impl Approver {
                 resource: rule.resource.clone(),
             })
         };
+        // The record stands for its revisions.
+        let revisions = store::part_addresses(name, 1);
         let shipped = added.rules.iter().filter(|rule| rule.verb == "create").filter_map(address);
+        let shipped = shipped.filter(|address| !revisions.contains(address));
         let look = async |address: Address| {
             let live = self.api.get_if_allowed(&address).await?;
             let is_own =
@@ -196,7 +208,9 @@ impl Approver {
     /// The approval is made first, to own the rest, and filled in last, so that it never promises what is not there.
     async fn approve(&self, Prompt { name, addon, partial, .. }: &Prompt, wanted: &Grant) -> Result<()> {
         let (user, address) = (user_of(uid_of(addon)), APPROVAL.address(None, name));
-        let mut objects = roles::for_user(&user, &wanted.rules);
+        let earlier = Approval::find(&self.api, name).await?;
+        let is_first = earlier.as_ref().is_none_or(|earlier| !earlier.is_for(addon));
+        let mut objects = roles::for_user(&user, &wanted.rules, is_first);
         let mut needed = roles::needed_to_write(&objects);
         needed.extend(["create", "patch"].map(|verb| Rule::on(&address, verb)));
         let mut absent = Vec::new();
@@ -211,7 +225,7 @@ impl Approver {
 
         let save =
             async |spec| self.api.overwrite(&address, &APPROVAL.object(metadata(None, name), "spec", spec)).await;
-        let (owner, before) = match Approval::find(&self.api, name).await? {
+        let (owner, before) = match earlier {
             Some(old) if old.is_for(addon) => (old.object, old.in_force.rules),
             stale => {
                 try_join_all(stale.iter().map(|stale| stale.revoke(&self.api))).await?;
@@ -239,7 +253,7 @@ impl Approver {
         let mut spec = json!(wanted);
         let signature = json!({
             "addonUID": uid_of(addon), "addonGeneration": generation_of(addon), "partial": partial,
-            "approvedBy": review::who_am_i(&self.api).await?, "approvedAt": now(),
+            "approvedBy": self.name.get_or_try_init(|| review::who_am_i(&self.api)).await?, "approvedAt": now(),
         });
         signature.entries().for_each(|(field, value)| spec[field] = value.clone());
         save(spec).await.map(drop)

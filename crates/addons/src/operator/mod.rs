@@ -16,24 +16,23 @@ mod sets;
 mod status;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use careen_components::Settings;
 use careen_core::{Context, Result};
 use careen_kube::controller::{Controller, changes};
 use futures::{Stream, stream};
-use tokio::sync::Mutex;
-use tokio::time::Instant;
 
 pub use self::approval::{Approver, Prompt};
 pub use self::manifests::{ManifestOptions, direct_address, manifests, workload};
 use self::resources::{ADDON, APPROVAL, Kind, SET};
 use crate::api::Api;
+use crate::catalog::RecentCatalog;
 use crate::{Catalog, FetchPolicy, Sources};
 
 const NAMESPACE: &str = "careen-system";
 const ACCOUNT: &str = "careen-operator";
-const CATALOG_LIFE: Duration = Duration::from_secs(5);
 
 /// Reconciles `Addon` and `AddonSet` resources until a signal comes.
 pub async fn run(controller: &Controller, components: Settings) -> Result<()> {
@@ -44,7 +43,7 @@ pub async fn run(controller: &Controller, components: Settings) -> Result<()> {
         reporter: controller.reporter.clone(),
         sources: Sources::new(policy, components.clone()),
         resync: config.resync_period.0,
-        catalog: Mutex::new(None),
+        catalog: RecentCatalog::default(),
     };
     let work = async {
         require_installation(controller).await?;
@@ -60,8 +59,8 @@ pub async fn run(controller: &Controller, components: Settings) -> Result<()> {
 pub async fn run_approver(controller: &Controller) -> Result<()> {
     let work = async {
         require_installation(controller).await?;
-        let approver = approver::Automatic { client: controller.client.clone(), reporter: controller.reporter.clone() };
-        controller.work(approver, approver::requests(controller.client.clone())).await
+        let (approver, reporter) = (Approver::new(controller.client.clone()), controller.reporter.clone());
+        controller.work(approver::Automatic { approver, reporter }, approver::requests(controller.client.clone())).await
     };
     controller.run("careen-approver", work).await
 }
@@ -84,7 +83,7 @@ struct Shared {
     reporter: careen_core::Reporter,
     sources: Sources,
     resync: Duration,
-    catalog: Mutex<Option<(Instant, Catalog)>>,
+    catalog: RecentCatalog,
 }
 
 impl Shared {
@@ -93,11 +92,7 @@ impl Shared {
         Api::new(self.client.clone())
     }
 
-    async fn catalog(&self) -> Result<Catalog> {
-        let mut cached = self.catalog.lock().await;
-        match cached.as_ref().filter(|(read, _)| read.elapsed() < CATALOG_LIFE) {
-            Some((_, catalog)) => Ok(catalog.clone()),
-            None => Ok(cached.insert((Instant::now(), Catalog::discover(&self.api()).await?)).1.clone()),
-        }
+    async fn catalog(&self) -> Result<Arc<Catalog>> {
+        self.catalog.get(&self.api()).await
     }
 }

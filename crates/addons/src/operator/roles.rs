@@ -36,14 +36,29 @@ fn bookkeeping_rules(user: &str) -> BTreeSet<Rule> {
         .collect()
 }
 
+/// Lets it cut down, and not delete, its Role in each of the namespaces of `rules`.
+fn local_bookkeeping_rules(user: &str, rules: &BTreeSet<Rule>) -> BTreeSet<Rule> {
+    let on_role = |namespace| ["get", "patch"].map(|verb| Rule::on(&role("Role", Some(namespace), user), verb));
+    namespaces(rules).into_iter().flat_map(on_role).collect()
+}
+
+fn has_cluster_rules(rules: &BTreeSet<Rule>) -> bool {
+    rules.iter().any(|rule| rule.namespace.is_none())
+}
+
 fn impersonation(kind: &str, namespace: Option<&str>, name: &str) -> BTreeSet<Rule> {
     [Rule::on(&Address::core(kind, namespace, name), "impersonate")].into()
 }
 
 /// Gives `user` exactly `rules`, and lets the operator act as that user.
-pub(super) fn for_user(user: &str, rules: &BTreeSet<Rule>) -> Vec<Value> {
+///
+/// The API server goes through every ClusterRoleBinding for each request of anyone's. So a user gets none if it has no
+/// earlier one to replace, and works in only one namespace beside its record's.
+pub(super) fn for_user(user: &str, rules: &BTreeSet<Rule>, is_first: bool) -> Vec<Value> {
     let subject = Subject { api_group: Some(RBAC.into()), kind: "User".into(), name: user.into(), namespace: None };
-    let own = roles_and_bindings(&(rules | &bookkeeping_rules(user)), user, &subject);
+    let is_local = is_first && !has_cluster_rules(rules) && namespaces(rules).len() <= 2;
+    let bookkeeping = if is_local { local_bookkeeping_rules(user, rules) } else { bookkeeping_rules(user) };
+    let own = roles_and_bindings(&(rules | &bookkeeping), user, &subject);
     [own, roles_and_bindings(&impersonation("User", None, user), &format!("{user}:impersonate"), &operator())].concat()
 }
 
@@ -74,8 +89,8 @@ pub(super) async fn delete_in(api: &Api, namespace: &str, user: &str) -> Result<
 /// As `user`, takes from its roles what is not `needed`. It starts from the roles as they are, so an approval that is
 /// being written loses nothing that is needed.
 pub(super) async fn shrink(api: &Api, user: &str, granted: &BTreeSet<Rule>, needed: &BTreeSet<Rule>) -> Result<()> {
-    let needed = needed | &bookkeeping_rules(user);
-    for namespace in namespaces(granted).into_iter().map(Some).chain([None]) {
+    let needed = &(needed | &bookkeeping_rules(user)) | &local_bookkeeping_rules(user, granted);
+    for namespace in namespaces(granted).into_iter().map(Some).chain(has_cluster_rules(granted).then_some(None)) {
         let address = role(if namespace.is_some() { "Role" } else { "ClusterRole" }, namespace, user);
         let Some(live) = api.get(&address).await? else { continue };
         let held = BTreeSet::from_iter(Rule::of_role(&live, namespace));

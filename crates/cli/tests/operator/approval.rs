@@ -91,6 +91,24 @@ fn an_addon_is_asked_about_once_and_again_only_when_it_wants_more() {
 }
 
 #[test]
+fn an_addon_within_one_namespace_gets_no_cluster_role_and_still_gives_rights_up() {
+    let (cluster, mut app) = (&SHARED.0, App::new("local"));
+    let admin = cluster.admin();
+    app.rules = json!([rule("get", "pods"), rule("list", "secrets")]);
+    let name = admin.write("local", &app.spec(), "WaitingForApproval")["user"].as_str().unwrap().to_owned();
+    admin.approve("local");
+    admin.until("local", "Progressing");
+    let user = cluster.impersonating(Some(&name));
+    assert!(user.may("list", "secrets", "local", ""));
+    assert_eq!(admin.get(&format!("/apis/{RBAC}/clusterrolebindings/{name}")), Value::Null);
+
+    app.rules = json!([rule("get", "pods")]);
+    admin.write("local", &app.spec(), "Progressing");
+    eventually("the right to go", || (!user.may("list", "secrets", "local", "")).then_some(()).ok_or(String::new()));
+    assert!(user.may("get", "pods", "local", ""));
+}
+
+#[test]
 fn grants_shrink_when_needs_do() {
     let (cluster, mut app) = (&SHARED.0, App::new("shrink"));
     let admin = cluster.admin();

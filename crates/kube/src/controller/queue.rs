@@ -14,11 +14,25 @@ const MOST_RUNNING: usize = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(120);
 
+/// Changes go first, so that routine looks at many resources cannot keep new work waiting.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Due {
+    Changed(Instant),
+    At(Instant),
+}
+
+impl Due {
+    fn time(self) -> Instant {
+        let (Self::Changed(time) | Self::At(time)) = self;
+        time
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Queue {
     /// Holds no key that is running.
-    order: BTreeSet<(Instant, String)>,
-    due: HashMap<String, Instant>,
+    order: BTreeSet<(Due, String)>,
+    due: HashMap<String, Due>,
     running: HashMap<String, Instant>,
     setbacks: HashMap<String, u32>,
     last_quick_end: Option<Instant>,
@@ -28,7 +42,7 @@ impl Queue {
     /// Makes `key` due now, or as soon as it has stopped running.
     pub(super) fn changed(&mut self, key: &str, now: Instant) {
         self.setbacks.remove(key);
-        self.schedule(key, now);
+        self.schedule(key, Due::Changed(now));
     }
 
     /// The next key to work on, if one is due and there is a place for it.
@@ -42,7 +56,7 @@ impl Queue {
 
     /// When [`Self::start`] may next give a key, if nothing else happens.
     pub(super) fn next_start(&self, places: usize) -> Option<Instant> {
-        let due = self.order.first().filter(|_| self.running.len() < places * MOST_RUNNING)?.0;
+        let due = self.order.first().filter(|_| self.running.len() < places * MOST_RUNNING)?.0.time();
         let holds_place = |started: &&Instant| self.last_quick_end.is_none_or(|end| end < **started + SLOW);
         if self.running.values().filter(holds_place).count() < places {
             return Some(due);
@@ -73,15 +87,15 @@ impl Queue {
     }
 
     pub(super) fn overdue(&self, now: Instant) -> usize {
-        self.order.iter().take_while(|(at, _)| *at <= now).count()
+        self.order.iter().filter(|(due, _)| due.time() <= now).count()
     }
 
     fn put_back(&mut self, key: &str, again: Option<Instant>) {
         self.running.remove(key);
-        self.due.remove(key).into_iter().chain(again).for_each(|at| self.schedule(key, at));
+        self.due.remove(key).into_iter().chain(again.map(Due::At)).for_each(|at| self.schedule(key, at));
     }
 
-    fn schedule(&mut self, key: &str, at: Instant) {
+    fn schedule(&mut self, key: &str, at: Due) {
         let due = self.due.entry(key.to_owned()).or_insert(at);
         self.order.remove(&(*due, key.to_owned()));
         *due = at.min(*due);
@@ -107,6 +121,14 @@ mod tests {
         assert_eq!(queue.start(now, 4), Some("a".into()));
         queue.finished("a", None);
         assert_eq!(queue.next_start(4), None);
+    }
+
+    #[test]
+    fn a_change_goes_before_routine_looks_that_are_overdue() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        ["a", "b"].iter().for_each(|key| queue.finished(key, Some(now)));
+        ["c", "b"].iter().zip(1..).for_each(|(key, turn)| queue.changed(key, now + QUICK * turn));
+        assert_eq!(std::iter::from_fn(|| queue.start(now + SLOW, 4)).collect::<String>(), "cba");
     }
 
     #[test]

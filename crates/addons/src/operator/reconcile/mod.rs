@@ -21,7 +21,7 @@ use crate::api::Api;
 use crate::object::Fields;
 use crate::permissions::rule_for;
 use crate::render::Lookups;
-use crate::{Installer, Release, installer, store};
+use crate::{Catalog, Installer, Release, installer, store};
 
 const FINALIZER: &str = "careen.dev/uninstall";
 /// For what no watch reports: pods, dependencies, and roles that others write.
@@ -190,7 +190,7 @@ impl<'a> Turn<'a> {
         let catalog = self.shared.catalog().await?;
         let mut releases = match sees_cluster {
             true => self.installer().prepare_noting(&fetched, &catalog, lookups).await?,
-            false => installer::render_unseen(&fetched, catalog, lookups).await?,
+            false => installer::render_unseen(&fetched, Catalog::clone(&catalog), lookups).await?,
         };
         releases.pop().context("nothing was rendered")
     }
@@ -200,7 +200,7 @@ impl<'a> Turn<'a> {
         if self.status.revision.is_none() || (self.account.is_none() && self.approval.is_none()) {
             return Ok(());
         }
-        let installed = self.installer().prepare_installed(self.name, &self.shared.catalog().await?).await?;
+        let installed = self.installer().prepare_installed(self.name, &*self.shared.catalog().await?).await?;
         match installed.filter(|release| self.unapproved(&Grant::needed_by(release, self.in_force().source)).is_empty())
         {
             Some(release) => self.apply(release).await.map(drop),

@@ -48,7 +48,8 @@ impl Turn<'_> {
 
     /// `None` if the operator may not act as the add-on's user.
     pub(super) async fn refused(&self, rules: &BTreeSet<Rule>) -> Result<Option<BTreeSet<Rule>>> {
-        if self.account.is_none() && self.approval.is_none() {
+        // An approval is empty while its roles are being written.
+        if self.account.is_none() && self.approval.as_ref().is_none_or(|approval| approval.in_force.is_empty()) {
             return Ok(None);
         }
         review::refused(&self.as_addon, rules).await

@@ -96,7 +96,7 @@ impl Round<'_> {
         let (own, set) = (self.writer.api, self.writer.object.clone());
         let addons = read_addons(&set["spec"], namespace).map_err(State::Invalid.for_failure())?;
         let targets =
-            target::matching(own, namespace, &set["spec"]["clusterSelector"], &shared.catalog().await?).await?;
+            target::matching(own, namespace, &set["spec"]["clusterSelector"], &*shared.catalog().await?).await?;
         self.clusters.retain(|name, _| targets.iter().any(|target| target.name == *name));
         self.visits.retain(|name, _| self.clusters.contains_key(name));
         let occasion = |target: &Target| format!("{} {} {}", uid_of(&set), generation_of(&set), target.version);
@@ -255,7 +255,7 @@ impl Visitor<'_> {
             return Ok(());
         }
         let matched =
-            target::matching(self.own, namespace, &spec["clusterSelector"], &self.shared.catalog().await?).await?;
+            target::matching(self.own, namespace, &spec["clusterSelector"], &*self.shared.catalog().await?).await?;
         match matched.iter().any(|target| target.name == *cluster) {
             true => {
                 Err(State::Conflict.because(format!("the AddonSet {namespace}/{name} applies it; take it out of one")))

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use careen_api::cluster::Protocol;
 use careen_core::{Context, Failure, Result, Wait};
+use futures::stream::{SplitSink, SplitStream};
 use futures::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::bytes::Bytes;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use tokio_yamux::{Config, Control, Session, StreamHandle};
@@ -146,21 +147,42 @@ impl Tunnel {
         target: SocketAddr,
         mut datagrams: mpsc::Receiver<Vec<u8>>,
     ) -> Result<()> {
-        let mut stream = Framed::new(self.open(Protocol::Udp, target).await?, LengthDelimitedCodec::new());
-        loop {
-            tokio::select! {
-                Some(datagram) = datagrams.recv() => stream.send(&datagram[..]).await?,
-                Some(reply) = stream.next() => drop(socket.send_to(&reply?, sender).await?),
-                () = sleep(UDP_SESSION_LIFE) => return Ok(()),
+        let (mut to_peer, mut from_peer) = frames(self.open(Protocol::Udp, target).await?);
+        let traffic = Notify::new();
+        let send = async {
+            while let Some(datagram) = datagrams.recv().await {
+                traffic.notify_one();
+                to_peer.send(datagram.into()).await?;
             }
+            Ok(())
+        };
+        let receive = async {
+            while let Some(reply) = from_peer.next().await {
+                traffic.notify_one();
+                socket.send_to(&reply?, sender).await?;
+            }
+            Ok(())
+        };
+        let silence = async { while timeout(UDP_SESSION_LIFE, traffic.notified()).await.is_ok() {} };
+        tokio::select! {
+            outcome = send => outcome,
+            outcome = receive => outcome,
+            () = silence => Ok(()),
         }
     }
+}
+
+type Frames = Framed<StreamHandle, LengthDelimitedCodec>;
+
+/// Both halves must be driven at once: a stream learns that it may send more only while it is being read.
+fn frames(stream: StreamHandle) -> (SplitSink<Frames, Bytes>, SplitStream<Frames>) {
+    Framed::new(stream, LengthDelimitedCodec::new()).split()
 }
 
 /// An empty frame ends one direction. A stream that was itself half closed would stall the other.
 async fn join(stream: StreamHandle, mut connection: TcpStream) -> Result<()> {
     connection.set_nodelay(true)?;
-    let (mut to_peer, mut from_peer) = Framed::new(stream, LengthDelimitedCodec::new()).split();
+    let (mut to_peer, mut from_peer) = frames(stream);
     let (mut input, mut output) = connection.split();
     let (sent, all_is_sent) = oneshot::channel();
     let send = async {
@@ -181,7 +203,6 @@ async fn join(stream: StreamHandle, mut connection: TcpStream) -> Result<()> {
                 frame => output.write_all(&frame).await?,
             }
         }
-        // A stream learns that it may send more only while it is being read.
         tokio::select! {
             biased;
             _ = all_is_sent => Ok(()),
@@ -213,15 +234,22 @@ async fn connect(mut stream: StreamHandle, allows: impl Fn(&SocketAddr) -> bool)
     }
     let (socket, mut reply) = (UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).await?, vec![0; LARGEST_DATAGRAM]);
     socket.connect(target).await?;
-    let mut stream = Framed::new(stream, LengthDelimitedCodec::new());
-    loop {
-        tokio::select! {
-            datagram = stream.next() => match datagram {
-                Some(datagram) => drop(socket.send(&datagram?).await?),
-                None => return Ok(()),
-            },
-            length = socket.recv(&mut reply) => stream.send(&reply[..length?]).await?,
+    let (mut to_peer, mut from_peer) = frames(stream);
+    let send = async {
+        loop {
+            let length = socket.recv(&mut reply).await?;
+            to_peer.send(Bytes::copy_from_slice(&reply[..length])).await?;
         }
+    };
+    let receive = async {
+        while let Some(datagram) = from_peer.next().await {
+            socket.send(&datagram?).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        outcome = send => outcome,
+        outcome = receive => outcome,
     }
 }
 
@@ -268,7 +296,7 @@ mod tests {
     async fn a_half_closed_connection_gets_all_of_its_answer() {
         let data = Vec::from_iter((0..20_000_000_u32).map(|number| (number % 251) as u8));
         let (tunnel, server) = (pair(Vec::new()).0, echo().await);
-        assert!(tokio::time::timeout(Duration::from_mins(2), through(&tunnel, server, &data)).await.unwrap() == data);
+        assert!(timeout(Duration::from_mins(2), through(&tunnel, server, &data)).await.unwrap() == data);
     }
 
     #[tokio::test]
@@ -277,6 +305,24 @@ mod tests {
         let (_outer, inner) = pair(vec![shared]);
         assert_eq!(through(&inner, shared, b"hello").await, b"hello");
         assert_eq!(through(&inner, private, b"hello").await, b"");
+    }
+
+    #[tokio::test]
+    async fn datagrams_flow_again_after_a_burst_that_fills_the_window() {
+        let (server, client) = (UdpSocket::bind(ANY).await.unwrap(), UdpSocket::bind(ANY).await.unwrap());
+        let listener = Listener::bind(Protocol::Udp, ANY, false).await.unwrap();
+        client.connect(listener.address().unwrap()).await.unwrap();
+        let _task = pair(Vec::new()).0.carry(listener, server.local_addr().unwrap());
+        for _ in 0..1000 {
+            client.send(&vec![0; 60_000]).await.unwrap();
+            tokio::task::yield_now().await;
+        }
+        let until_a_short_one_arrives = async {
+            while timeout(Duration::from_millis(50), server.recv(&mut [0; 2])).await.map(Result::unwrap) != Ok(1) {
+                client.send(b"!").await.unwrap();
+            }
+        };
+        timeout(UDP_SESSION_LIFE / 2, until_a_short_one_arrives).await.unwrap();
     }
 
     #[tokio::test]

@@ -106,24 +106,3 @@ class Contenders:
 
     def clone(self) -> Run:
         return self.up(1, "--snapshot", "bench")
-
-    def from_pool(self) -> tuple[float, float]:
-        """The seconds until the command starts, and until it has found the cluster usable, beside the pool's refill."""
-        self.run("pool", "set", "bench", "--size", "1", "--snapshot", "bench", "--wait")
-        time.sleep(SETTLING_SECONDS)
-        script = 'echo "$EPOCHREALTIME"; "$0" "$KUBECONFIG" >/dev/null; echo "$EPOCHREALTIME"'
-        start = time.time()
-        began, usable = self.run("run", "--pool", "bench", "--", "bash", "-ec", script, LAB / "usable").split()
-        self.run("pool", "delete", "bench")
-        return float(began) - start, float(usable) - start
-
-    def idle_spare(self) -> tuple[float, float]:
-        """Its share of one core and its memory, from 20 to 40 seconds after it was made."""
-        self.run("pool", "set", "bench", "--size", "1", "--wait")
-        time.sleep(20)
-        before = in_cgroup("/careen-bench-")
-        time.sleep(20)
-        after = in_cgroup("/careen-bench-")
-        self.run("pool", "delete", "bench")
-        used = sum(one.cpu_seconds for one in after) - sum(one.cpu_seconds for one in before)
-        return used / 20, sum(one.pss_mb for one in after)

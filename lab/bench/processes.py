@@ -1,11 +1,13 @@
 """What the kernel knows of a cluster's processes. Asking afterwards costs the run that is timed nothing."""
 
+import ctypes
 import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 TICKS = os.sysconf("SC_CLK_TCK")
+PROCESS_MADVISE, MADV_PAGEOUT = 440, 21
 
 
 def now() -> float:
@@ -15,6 +17,7 @@ def now() -> float:
 
 @dataclass
 class Process:
+    pid: int
     name: str
     started: float
     cpu_seconds: float
@@ -34,5 +37,16 @@ def in_cgroup(part: str) -> list[Process]:
         except OSError:
             continue
         pss = sum(int(line.split()[1]) for line in memory if line.startswith("Pss:"))
-        found.append(Process(name, int(stat[19]) / TICKS, (int(stat[11]) + int(stat[12])) / TICKS, pss / 1000))
+        used = (int(stat[11]) + int(stat[12])) / TICKS
+        found.append(Process(int(folder.name), name, int(stat[19]) / TICKS, used, pss / 1000))
     return found
+
+
+def page_out(pid: int) -> None:
+    """Has the kernel reclaim the pages that only this process maps, as it would under pressure."""
+    handle = os.pidfd_open(pid)
+    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+        start, end = (int(address, 16) for address in line.split()[0].split("-"))
+        # The kernel's own mappings are refused.
+        ctypes.CDLL(None).syscall(PROCESS_MADVISE, handle, (ctypes.c_size_t * 2)(start, end - start), 1, MADV_PAGEOUT, 0)
+    os.close(handle)

@@ -29,16 +29,6 @@ def race(contenders: Contenders, nodes: int, rounds: int) -> Results:
     return results
 
 
-def pools(contenders: Contenders, rounds: int, kubeadm: float) -> str:
-    began, usable = map(median, zip(*(contenders.from_pool() for _ in range(rounds)), strict=True))
-    share, memory = contenders.idle_spare()
-    return (
-        f"From a warm pool, `careen run` starts its command after {began:.2f} s, which is {began / kubeadm:.3f} of "
-        f"kubeadm's time.\nThat cluster has proved usable after {usable:.1f} s, while the pool refills beside it.\n"
-        f"An idle spare takes {share:.0%} of one core and {memory:,.0f} MB.\n"
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench-up", description=__doc__)
     parser.add_argument("--careen", type=Path, required=True, help=argparse.SUPPRESS)
@@ -54,8 +44,6 @@ def main() -> None:
     contenders.save_snapshot()
     results = {key: runs for size in rounds.items() for key, runs in race(contenders, *size).items()}
     text = table(results)
-    if 1 in rounds:
-        text += "\n" + pools(contenders, rounds[1], middle(results[1, KUBEADM], lambda run: run.usable))
     print(text)
     if options.write:
         page = Path("docs/benchmarks.md")

@@ -62,6 +62,11 @@ pub trait ClusterProvider {
         Ok(())
     }
 
+    /// Has a throwaway cluster use no processor time until its API is next called. It may just as well run on.
+    async fn freeze_until_used(&self, _reporter: &Reporter) -> Result<()> {
+        Ok(())
+    }
+
     /// What `up` would do.
     async fn plan(&self, _options: &UpOptions, _reporter: &Reporter) -> Result<Preview> {
         Err(self.unsupported())

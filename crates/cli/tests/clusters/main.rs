@@ -15,6 +15,7 @@ mod dumps;
 mod durability;
 mod environment;
 mod faults;
+mod frozen_spares;
 mod harness;
 mod hosted;
 mod images;

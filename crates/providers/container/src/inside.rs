@@ -67,6 +67,9 @@ pub async fn answer(cluster: &str, provider_for: ProviderFor, reporter: &Reporte
             reply(&describe()?)
         }
         Request::Describe => reply(&describe()?),
+        // On cgroup v1 a frozen process does not die, so the engine could no longer kill its container.
+        Request::Freeze if !Path::new("/sys/fs/cgroup/cgroup.controllers").exists() => Ok(()),
+        Request::Freeze => stored(folder, provider_for)?.freeze_until_used(reporter).await,
         Request::Dump => {
             let scratch = tempfile::tempdir()?;
             stored(folder, provider_for)?.dump(scratch.path(), reporter).await?;

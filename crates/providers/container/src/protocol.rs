@@ -23,6 +23,7 @@ pub(crate) enum Request {
     Describe,
     /// Answered with a `.tar.gz`.
     Dump,
+    Freeze,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

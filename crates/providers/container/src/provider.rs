@@ -119,6 +119,15 @@ impl ClusterProvider for ContainerProvider {
         kubeconfig::refresh(&self.folder, reporter).await
     }
 
+    async fn freeze_until_used(&self, reporter: &Reporter) -> Result<()> {
+        let placement = Placement::of(&self.folder)?;
+        // A relay watches the API for load balancers, and so would thaw it at once.
+        if !placement.engine.shares_network {
+            return Ok(());
+        }
+        self.running(&placement)?.ask_for_bytes(&Request::Freeze, reporter).await.map(drop)
+    }
+
     async fn stop(&self, reporter: &Reporter) -> Result<()> {
         let folder = &self.folder;
         let stop = async |step| {

@@ -166,6 +166,21 @@ impl Cgroup {
         Ok(())
     }
 
+    /// The groups at the ends of the tree below this one, but for those in which one of `programs` runs.
+    pub(crate) fn innermost_without(&self, programs: &[&str]) -> Result<Vec<Self>> {
+        let freezer = self.freezer()?;
+        let groups = WalkDir::new(&freezer.path).into_iter().flatten().filter(|entry| entry.file_type().is_dir());
+        let groups = Vec::from_iter(groups.map(walkdir::DirEntry::into_path));
+        let is_innermost = |group: &&PathBuf| groups.iter().all(|other| other.parent() != Some(group));
+        let runs_others = |group: &&PathBuf| {
+            let members = std::fs::read_to_string(group.join("cgroup.procs")).unwrap_or_default();
+            let mut names = members.lines().flat_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/comm")));
+            !members.is_empty() && names.all(|name| !programs.contains(&name.trim_end()))
+        };
+        let alone = |path: &PathBuf| Self { hierarchies: vec![Hierarchy { path: path.clone(), ..freezer.clone() }] };
+        Ok(groups.iter().filter(is_innermost).filter(runs_others).map(alone).collect())
+    }
+
     fn freezer(&self) -> Result<&Hierarchy> {
         let with = |wanted| self.hierarchies.iter().find(|one| one.controllers.split(',').any(|name| name == wanted));
         with("freezer").or_else(|| with("")).context("no cgroup freezer is mounted")
@@ -190,9 +205,7 @@ fn kill_and_remove(top: &Path) -> io::Result<()> {
             let _ = kill_process(pid, Signal::KILL);
         }
         // On v1 a frozen process does not die. Most hierarchies have no such file.
-        if !members.is_empty() {
-            let _ = std::fs::write(group.path().join("freezer.state"), "THAWED");
-        }
+        let _ = std::fs::write(group.path().join("freezer.state"), "THAWED");
         outcome = outcome.and(if_found(fs_err::remove_dir(group.path())).map(drop));
     }
     outcome

@@ -103,6 +103,7 @@ impl<'a> LocalMachines<'a> {
         let resolver = if offline || gateway.is_ipv6() { gateway } else { daemon::RESOLVER.into() };
         let search = settings.dns_search.as_deref().or(offline.then_some(&[]));
         disk::set_resolver(&self.paths, name, resolver, search, &self.spec.cluster.networking.dns_domain)?;
+        disk::copy_os_release(&self.paths, name)?;
         let pod_ranges = self.pod_ranges(name);
         if !pod_ranges.is_empty() {
             disk::set_pod_network(&self.paths, name, &pod_ranges)?;

@@ -26,6 +26,8 @@ use crate::{disk_image, root_helper, snapshot};
 pub(crate) enum Operation {
     Converge(Box<Convergence>),
     AwaitPodNetwork(Box<Convergence>),
+    Freeze,
+    Thaw,
     Stop,
     Down,
     LoadImage { archive: Archive, nodes: Vec<String>, is_for_all: bool },
@@ -162,7 +164,12 @@ async fn perform(folder: &ClusterFolder, operation: Operation, reporter: &Report
     // The nodes' folders must be open to their unprivileged services, whatever the user's own habit is.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let paths = Paths::new(folder.path());
+    if !matches!(operation, Operation::Down) {
+        Daemon::of(folder).thaw().await;
+    }
     match operation {
+        Operation::Freeze => Daemon::of(folder).freeze().await?,
+        Operation::Thaw => {}
         Operation::Converge(convergence) => {
             let Convergence { change, supplies, timeout } = *convergence;
             let _lock = folder.lock(reporter).await?;

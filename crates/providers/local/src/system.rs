@@ -1,7 +1,7 @@
 //! Helpers for namespaces, processes and file trees, with the few system calls that need `unsafe`.
 #![expect(
     unsafe_code,
-    reason = "namespaces, loop devices, SCTP, memory advice, and code that runs between fork and exec"
+    reason = "namespaces, loop devices, file leases, SCTP, memory advice, and code that runs between fork and exec"
 )]
 
 use std::ffi::OsStr;
@@ -83,6 +83,21 @@ pub(crate) fn detach_loop(device: &std::fs::File) -> io::Result<()> {
     } else {
         Err(io::Error::last_os_error())
     }
+}
+
+/// Whoever opens the file waits until the result is dropped, or until the kernel gives up after 45 seconds.
+pub(crate) fn block_openers(path: &Path) -> io::Result<OwnedFd> {
+    use rustix::fs::{Mode, OFlags, open};
+    const F_SETSIG: i32 = 10;
+    let file = open(path, OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK, Mode::empty())?;
+    // An opener is announced by a signal, and the usual one would end this process.
+    for (command, value) in [(F_SETSIG, libc::SIGURG), (libc::F_SETLEASE, libc::F_WRLCK)] {
+        // SAFETY: both commands take a number.
+        if unsafe { libc::fcntl(file.as_raw_fd(), command, value) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    Ok(file)
 }
 
 /// Has an SCTP socket offer 1,024 streams, send without delay, and tell each message's stream and payload protocol.

@@ -6,6 +6,7 @@ use careen_cluster::State;
 use careen_components::Settings;
 use careen_core::files::{Lock, if_found, write_atomically};
 use careen_core::{Failure, Reporter, Result};
+use careen_lifecycle::Cluster;
 use futures::future::join_all;
 
 use super::{Definition, Pool};
@@ -143,6 +144,9 @@ async fn create_spare(pool: &Pool, definition: &Definition, digest: &str, report
     };
     let outcome = match created {
         Some(Ok(())) if careen_lifecycle::status(&ticket.cluster).state == State::Running => {
+            if let Err(failure) = Cluster::stored(&ticket.cluster)?.provider.freeze_until_used(&step).await {
+                step.warn(format!("{} will not be frozen: {failure}", ticket.cluster.name()));
+            }
             step.finish();
             return ticket.hand_to(&pool.spares_folder());
         }

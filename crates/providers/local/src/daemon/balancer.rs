@@ -30,28 +30,45 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
 type Backends = BTreeMap<SocketAddr, Option<Client>>;
 
 #[derive(Clone, Default)]
-pub(super) struct Balancer(watch::Sender<Backends>);
+pub(super) struct Balancer {
+    backends: watch::Sender<Backends>,
+    is_paused: watch::Sender<bool>,
+}
 
 impl Balancer {
     pub(super) async fn listen_inside(gateway: IpAddr) -> Result<TcpListener> {
         TcpListener::bind((gateway, PORT)).await.context("could not open the API endpoint")
     }
 
-    pub(super) async fn serve(self, listener: TcpListener) {
-        forward::streams(Protocol::Tcp, listener, move || self.clone().dial()).await;
+    pub(super) async fn serve(self, listener: TcpListener, on_connection: impl Fn()) {
+        let dial = move || {
+            on_connection();
+            self.clone().dial()
+        };
+        forward::streams(Protocol::Tcp, listener, dial).await;
+    }
+
+    /// Frozen servers are not called: the connections would pile up for them.
+    pub(super) fn set_paused(&self, is_paused: bool) {
+        self.is_paused.send_replace(is_paused);
+    }
+
+    async fn until_resumed(&self) {
+        let _ = self.is_paused.subscribe().wait_for(|is_paused| !is_paused).await;
     }
 
     /// A client to some API server, once one is ready.
     pub(super) async fn client(&self) -> Option<Client> {
+        self.until_resumed().await;
         let ready = |backends: &Backends| backends.values().flatten().next().cloned();
-        ready(&*self.0.subscribe().wait_for(|backends| ready(backends).is_some()).await.ok()?)
+        ready(&*self.backends.subscribe().wait_for(|backends| ready(backends).is_some()).await.ok()?)
     }
 
     /// Servers that are not ready come last, so that a sick cluster can still be looked into.
     async fn dial(self) -> Option<TcpStream> {
         let _ = timeout(LONGEST_HOLD, self.client()).await;
         let mut candidates: Vec<_> =
-            self.0.borrow().iter().map(|(address, ready)| (ready.is_none(), *address)).collect();
+            self.backends.borrow().iter().map(|(address, ready)| (ready.is_none(), *address)).collect();
         fastrand::shuffle(&mut candidates);
         candidates.sort_by_key(|(unready, _)| *unready);
         forward::connect_to_first(Protocol::Tcp, candidates.into_iter().map(|(_, address)| address).collect()).await
@@ -63,12 +80,13 @@ impl Balancer {
         let path = if credentials.exists() { READY_AGAIN } else { "/readyz" };
         let (mut client, mut last_ready) = (None, Instant::now());
         loop {
+            self.until_resumed().await;
             let outcome = timeout(CHECK_LIMIT, check(&mut client, address, path, &credentials)).await;
             let ready = matches!(outcome, Ok(Ok(true)));
             if !matches!(outcome, Ok(Ok(_))) {
                 client = None;
             }
-            self.0.send_modify(|backends| drop(backends.insert(address, client.clone().filter(|_| ready))));
+            self.backends.send_modify(|backends| drop(backends.insert(address, client.clone().filter(|_| ready))));
             if ready {
                 last_ready = Instant::now();
             }
@@ -103,6 +121,6 @@ struct Membership(Balancer, SocketAddr);
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        self.0.0.send_modify(|backends| drop(backends.remove(&self.1)));
+        self.0.backends.send_modify(|backends| drop(backends.remove(&self.1)));
     }
 }

@@ -8,6 +8,7 @@ mod balancer;
 mod egress;
 mod firewall;
 mod forward;
+mod freezer;
 mod load_balancers;
 mod mirror;
 mod network;
@@ -82,6 +83,9 @@ enum Request {
     },
     /// The cluster has started, and the daemon will be idle.
     Rest,
+    /// Freeze the nodes once they have settled, until the API is called from the host or `Thaw` is asked.
+    Freeze,
+    Thaw,
     /// Thaw these groups once the pause lock is free.
     ThawLater(Vec<Cgroup>),
 }
@@ -230,6 +234,15 @@ impl Daemon {
     /// This only saves memory, so a failure is of no account.
     pub(crate) async fn rest(&self) {
         let _ = self.ask::<()>(Request::Rest).await;
+    }
+
+    pub(crate) async fn freeze(&self) -> Result<()> {
+        self.ask(Request::Freeze).await
+    }
+
+    /// A daemon that is stopped, stuck or older has frozen nothing that could be thawed.
+    pub(crate) async fn thaw(&self) {
+        let _ = tokio::time::timeout(Duration::from_secs(5), self.ask::<()>(Request::Thaw)).await;
     }
 
     async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {

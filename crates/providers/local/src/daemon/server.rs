@@ -21,6 +21,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::balancer::Balancer;
+use super::freezer::Freezer;
 use super::load_balancers::LoadBalancers;
 use super::network::Network;
 use super::startup_order::HeldBack;
@@ -80,6 +81,7 @@ struct Server {
     network: Network,
     egress: Option<std::process::Child>,
     balancer: Balancer,
+    freezer: Freezer,
     /// Unknown until the command that started the daemon says.
     load_balancer_is_on: watch::Sender<Option<bool>>,
     nodes: watch::Sender<BTreeMap<String, RunningNode>>,
@@ -112,7 +114,7 @@ impl Server {
         let balancer = Balancer::default();
         let (nodes, load_balancer_is_on) = (watch::Sender::default(), watch::Sender::default());
         tokio::spawn(storage::provision(paths.clone(), balancer.clone(), nodes.subscribe()));
-        tokio::spawn(balancer.clone().serve(Balancer::listen_inside(gateway).await?));
+        tokio::spawn(balancer.clone().serve(Balancer::listen_inside(gateway).await?, || ()));
         let load_balancers = LoadBalancers::new(
             settings.folder.path(),
             host.clone(),
@@ -129,6 +131,7 @@ impl Server {
         if_found(fs_err::remove_file(&socket))?;
         let control = UnixListener::bind(&socket)?;
         set_mode(&socket, 0o600)?;
+        let freezer = Freezer::new(paths.clone(), cgroup.clone(), nodes.subscribe(), balancer.clone());
         let (node_tasks, ports) = Default::default();
         Ok((
             Self {
@@ -139,6 +142,7 @@ impl Server {
                 network,
                 egress,
                 balancer,
+                freezer,
                 load_balancer_is_on,
                 nodes,
                 exits,
@@ -182,6 +186,14 @@ impl Server {
             }
             Ok(Request::Rest) => {
                 crate::system::release_start_up_pages();
+                Ok(json!(null))
+            }
+            Ok(Request::Freeze) => {
+                self.freezer.freeze_once_settled();
+                Ok(json!(null))
+            }
+            Ok(Request::Thaw) => {
+                self.freezer.thaw();
                 Ok(json!(null))
             }
             Ok(Request::ThawLater(groups)) => {
@@ -249,7 +261,8 @@ impl Server {
         let listener =
             listener.map_err(|failure| taken(failure, wanted, "choose another provider.local.apiServer.port"))?;
         let (address, mut tasks) = (listener.local_addr()?, JoinSet::new());
-        tasks.spawn(self.balancer.clone().serve(listener));
+        let freezer = self.freezer.clone();
+        tasks.spawn(self.balancer.clone().serve(listener, move || freezer.thaw()));
         self.api = Some((address, tasks));
         Ok(address)
     }

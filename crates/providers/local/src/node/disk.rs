@@ -11,6 +11,7 @@ use crate::paths::Paths;
 use crate::system::{link_tree, set_mode};
 
 pub(crate) const CONTAINERD_ROOT: &str = "/var/lib/containerd";
+pub(crate) const OS_RELEASE: &str = "/etc/os-release";
 
 /// Lays out a new disk. Without `image_store`, its containerd starts empty.
 pub(crate) fn create(paths: &Paths, node: &str, address: IpAddr, image_store: Option<&Path>) -> Result<()> {
@@ -76,6 +77,11 @@ fn search_line(resolv_conf: &str, cluster_domain: &str) -> String {
         |domain: &&str| !domain.is_empty() && !format!(".{domain}").ends_with(&format!(".{cluster_domain}"));
     let domains: Vec<_> = domains.map(|domain| domain.trim_end_matches('.')).filter(is_outside).collect();
     if domains.is_empty() { String::new() } else { format!("search {}\n", domains.join(" ")) }
+}
+
+/// A copy and not a mount, because the daemon's freezer keeps the kubelet from opening it for a while.
+pub(crate) fn copy_os_release(paths: &Paths, node: &str) -> Result<()> {
+    write(paths, node, OS_RELEASE, &std::fs::read_to_string(OS_RELEASE).unwrap_or_default(), 0o644)
 }
 
 /// The built-in pod network: each pod is a routed neighbour of its node, and the gateway routes between nodes.

@@ -24,11 +24,10 @@ const HOST: &str = "/.host";
 const MASKS: &str = "/run/masks";
 
 /// What the host's programs need beside `/usr`, and the host's trusted CAs. Lent read-only, where present.
-const LENT: [&str; 9] = [
+const LENT: [&str; 8] = [
     "/etc/alternatives",
     "/etc/ca-certificates",
     "/etc/ld.so.cache",
-    "/etc/os-release",
     "/etc/pki",
     "/etc/protocols",
     "/etc/services",

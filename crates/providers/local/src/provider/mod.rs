@@ -81,6 +81,10 @@ impl ClusterProvider for LocalProvider {
         kubeconfig::refresh(&self.folder, reporter).await
     }
 
+    async fn freeze_until_used(&self, reporter: &Reporter) -> Result<()> {
+        Root::obtain(reporter).await?.perform(&self.folder, Operation::Freeze, reporter).await.map(drop)
+    }
+
     async fn stop(&self, reporter: &Reporter) -> Result<()> {
         let folder = &self.folder;
         let root = Root::obtain(reporter).await?;
@@ -109,7 +113,11 @@ impl ClusterProvider for LocalProvider {
         let folder = &self.folder;
         running_nodes(folder, &[node.to_owned()])?;
         let arguments = enter_arguments(&Paths::new(folder.path()), node)?;
-        Err(Root::obtain(reporter).await?.careen()?.args(arguments).args(command).exec().into())
+        let root = Root::obtain(reporter).await?;
+        if folder.record()?.is_some_and(|record| record.resolved.skips_sync) {
+            root.perform(folder, Operation::Thaw, reporter).await?;
+        }
+        Err(root.careen()?.args(arguments).args(command).exec().into())
     }
 
     async fn load_image(&self, source: &Path, nodes: &[String], reporter: &Reporter) -> Result<Vec<String>> {

@@ -6,11 +6,12 @@ import re
 import shutil
 import subprocess
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from processes import in_cgroup, now
+from processes import busy_seconds, in_cgroup, now
 
 LAB = Path(__file__).resolve().parent.parent
 # In the order in which kubeadm's cluster starts them. Not the kubelet: kubeadm restarts it, so its age misleads.
@@ -27,6 +28,15 @@ class Run:
     started: dict[str, float]
     memory_mb: float
     careen_memory_mb: float
+    # Of the whole machine until the cluster was usable, and the share of each program that still runs.
+    cpu_seconds: float
+    cpu_seconds_of: dict[str, float]
+
+
+@dataclass
+class Start:
+    time: float = field(default_factory=now)
+    busy_seconds: float = field(default_factory=busy_seconds)
 
 
 def call(*command: str | Path, feed: str = "") -> str:
@@ -36,16 +46,19 @@ def call(*command: str | Path, feed: str = "") -> str:
     return done.stdout
 
 
-def finish(start: float, check: list[str | Path], cgroup: str) -> Run:
+def finish(start: Start, check: list[str | Path], cgroup: str) -> Run:
     """Call this when the tool has returned."""
-    returned = now() - start
+    returned = now() - start.time
     call(*check, "--timeout", "300")
-    usable = now() - start
+    usable, busy = now() - start.time, busy_seconds() - start.busy_seconds
+    shares: dict[str, float] = defaultdict(float)
+    for process in in_cgroup(cgroup):
+        shares[process.name] += process.cpu_seconds
     time.sleep(SETTLING_SECONDS)
     processes = in_cgroup(cgroup)
-    started = {name: min(one.started for one in processes if one.name == name) - start for name in MILESTONES}
+    started = {name: min(one.started for one in processes if one.name == name) - start.time for name in MILESTONES}
     own = sum(one.pss_mb for one in processes if one.name.startswith("careen"))
-    return Run(returned, usable, started, sum(one.pss_mb for one in processes), own)
+    return Run(returned, usable, started, sum(one.pss_mb for one in processes), own, busy, shares)
 
 
 @dataclass
@@ -69,7 +82,7 @@ class Contenders:
             root = Path(call(host, "root", "1").strip())
             shutil.copy(LAB / "kubeadm.yaml", root / "root/config.yaml")
             os.sync()
-            start = now()
+            start = Start()
             output = call(host, "exec", "1", tool, "init", "--config", "/root/config.yaml")
             join = re.findall(r"join \S+ --token \S+ \\\s+\S+ \S+", output)[-1].replace("\\", "").split()
             with ThreadPoolExecutor(nodes) as pool:
@@ -89,7 +102,7 @@ class Contenders:
         check += ["--node", f"worker-{nodes - 1}"] if nodes > 1 else []
         try:
             os.sync()
-            start = now()
+            start = Start()
             self.run("up", "bench", *arguments, feed=feed)
             return finish(start, check, "/careen-bench-")
         finally:

@@ -15,6 +15,12 @@ def now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
+def busy_seconds() -> float:
+    """Of all processors together, since the machine booted."""
+    user, nice, system, _idle, _waiting, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + hard + soft) / TICKS
+
+
 @dataclass
 class Process:
     pid: int

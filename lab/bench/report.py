@@ -1,5 +1,6 @@
 """The table and the timeline that the docs show."""
 
+import os
 from collections.abc import Callable
 from itertools import pairwise
 from statistics import median
@@ -16,6 +17,12 @@ STAGES = {
     "kube-proxy": "#2f6fab",
     "CoreDNS": "#f0b04f",
     "a pod has used DNS": "#4ca772",
+}
+PROGRAMS = {
+    "API server": ["kube-apiserver"],
+    "etcd": ["etcd"],
+    "Controllers, scheduler": ["kube-controller-manager", "kube-scheduler"],
+    "kubelet, containerd": ["kubelet", "containerd"],
 }
 LEFT, WIDTH, ROW = 230, 560, 24
 
@@ -39,7 +46,18 @@ def table(results: Results) -> str:
             f"{own:.0f} MB" if own else "",
         ]
         lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "", *processor_table(results)]) + "\n"
+
+
+def processor_table(results: Results) -> list[str]:
+    lines = [f"| Nodes | Command | Processor time | {' | '.join(PROGRAMS)} | Floor |", "|---" * (len(PROGRAMS) + 4) + "|"]
+    for (nodes, command), runs in results.items():
+        total = middle(runs, lambda run: run.cpu_seconds)
+        shares = [median(sum(run.cpu_seconds_of[it] for it in names) for run in runs) for names in PROGRAMS.values()]
+        floor = total / os.sysconf("SC_NPROCESSORS_ONLN") / middle(results[nodes, KUBEADM], lambda run: run.usable)
+        cells = " | ".join(f"{seconds:.1f} s" for seconds in [total, *shares])
+        lines.append(f"| {nodes} | `{command}` | {cells} | {floor:.2f} |")
+    return lines
 
 
 def stage_ends(runs: list[Run]) -> list[float]:

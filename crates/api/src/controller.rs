@@ -27,7 +27,7 @@ pub struct ControllerConfiguration {
     pub metrics: Listener,
     /// How many resources of one kind are worked on at once. One that takes long stops counting.
     #[schemars(range(min = 1, max = 256))]
-    #[default(8)]
+    #[default(12)]
     pub concurrency: u16,
     pub addons: Addons,
     pub test_clusters: TestClusters,

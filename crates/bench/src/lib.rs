@@ -13,7 +13,7 @@ use careen_cluster::{ClusterFolder, Home};
 use careen_core::files::{read_versioned, versioned, write_atomically};
 use careen_core::{Context, Event, Failure, Reporter, Result};
 use careen_lifecycle::Cluster;
-use careen_pool::standalone::with_cluster;
+use careen_pool::standalone::{check_spare, with_cluster};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -34,7 +34,7 @@ rules: [{level: None, nonResourceURLs: [/healthz*, /livez*, /readyz*]}, {level: 
 #[serde(rename_all = "camelCase")]
 pub struct Boot {
     pub kubernetes_version: String,
-    /// By the path of each step of `up`.
+    /// By the path of each step of `up`, and `thaw`.
     pub seconds: BTreeMap<String, f64>,
     /// By the program that sent them.
     pub requests: BTreeMap<String, f64>,
@@ -66,14 +66,27 @@ impl Boot {
         Self { kubernetes_version, seconds: of(|it| &it.seconds), requests: of(|it| &it.requests) }
     }
 
-    /// Starts one cluster, and removes it.
-    pub async fn measure(home: &Home, file: &ClusterFile, timeout: Duration, reporter: &Reporter) -> Result<Self> {
+    /// Starts one cluster, and removes it. With `as_spare`, it is frozen and claimed in between.
+    pub async fn measure(
+        home: &Home,
+        file: &ClusterFile,
+        as_spare: bool,
+        timeout: Duration,
+        reporter: &Reporter,
+    ) -> Result<Self> {
         let scratch = tempfile::tempdir()?;
         write_atomically(&scratch.path().join("policy"), POLICY, 0o644)?;
         let (file, (timed, seconds)) = (audited(file, &scratch.path().join("policy"))?, timing(reporter));
         let read = async |folder: &ClusterFolder| {
             tokio::time::sleep(SETTLING).await;
-            Cluster::stored(folder)?.provider.dump(scratch.path(), &Reporter::silent()).await?;
+            let provider = Cluster::stored(folder)?.provider;
+            provider.dump(scratch.path(), &Reporter::silent()).await?;
+            if as_spare {
+                provider.freeze_until_used(reporter).await?;
+                if provider.await_freeze(timeout).await? {
+                    timed.step("thaw", "Thawing and checking it, as a claim does", |_| check_spare(folder)).await?;
+                }
+            }
             let seconds = seconds.lock().unwrap_or_else(PoisonError::into_inner).clone();
             let kubernetes_version = careen_lifecycle::status(folder).kubernetes_version.unwrap_or_default();
             Ok(Self { kubernetes_version, seconds, requests: count_requests(scratch.path())? })

@@ -67,6 +67,11 @@ pub trait ClusterProvider {
         Ok(())
     }
 
+    /// Follows [`Self::freeze_until_used`]. `false` where there is no telling.
+    async fn await_freeze(&self, _limit: Duration) -> Result<bool> {
+        Ok(false)
+    }
+
     /// What `up` would do.
     async fn plan(&self, _options: &UpOptions, _reporter: &Reporter) -> Result<Preview> {
         Err(self.unsupported())

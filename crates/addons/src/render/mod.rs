@@ -9,11 +9,13 @@ mod repeats;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
 use careen_api::addon::{Addon, Manifest, is_manifest_name, read_manifest_files};
 use careen_components::{Cache, Program, blocking, run_program};
 use careen_core::{Failure, Reporter, Result};
 use tokio::process::Command;
+use tokio::sync::Semaphore;
 
 pub(crate) use self::lookups::Lookups;
 use crate::api::Api;
@@ -157,6 +159,9 @@ async fn read_plain(files: Files) -> Result<Vec<Rendered>> {
 
 /// A renderer that fails has been given bad files.
 async fn output_of(command: &mut Command) -> Result<String> {
+    // Each can take hundreds of megabytes. Some that hang must not keep all others waiting.
+    static RENDERERS: Semaphore = Semaphore::const_new(8);
+    let _turn = tokio::time::timeout(Duration::from_secs(10), RENDERERS.acquire()).await;
     match run_program(command.stdin(Stdio::null()).kill_on_drop(true)).await {
         Ok(output) if output.len() > MAX_BYTES => Err(tree::too_large()),
         Ok(output) => Ok(output),

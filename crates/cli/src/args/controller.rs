@@ -37,7 +37,7 @@ pub(crate) struct Controller {
     /// For /metrics; 0 is none [default: 127.0.0.1:10291]
     #[arg(long, value_name = "IP:PORT")]
     pub(crate) metrics_address: Option<String>,
-    /// How many resources of one kind are worked on at once [default: 8]
+    /// How many resources of one kind are worked on at once [default: 12]
     #[arg(long, alias = "concurrent-service-syncs", value_name = "N")]
     pub(crate) concurrency: Option<u16>,
 }

@@ -25,7 +25,7 @@ pub(super) async fn run(Command::Boot(flags): Command, reporter: &Reporter) -> R
     for round in 1..=flags.rounds {
         for (file, results) in [Some(&subject), other.as_ref()].into_iter().flatten().zip(&mut rounds) {
             let step = reporter.start("round", format!("Round {round} of {}", flags.rounds));
-            results.push(Boot::measure(&home, file, flags.timeout.0, &step).await?);
+            results.push(Boot::measure(&home, file, !flags.requests_only, flags.timeout.0, &step).await?);
             step.finish();
         }
     }

@@ -26,6 +26,7 @@ fn no_client_sends_many_more_requests_than_it_did_and_one_that_polls_is_named() 
 fn the_stage_of_a_component_that_was_slowed_is_named() {
     let sandbox = Sandbox::new();
     sandbox.careen("bench boot --rounds 1 --save baseline.json");
+    assert!(sandbox.read("baseline.json").contains(r#""thaw":"#));
     let mount = json!({"name": "sleep", "mountPath": "/sleep"});
     let delay = json!({"name": "delay", "image": "registry.k8s.io/kube-scheduler:v1.34.3", "command": ["/sleep", "20"], "volumeMounts": [mount]});
     let spec =

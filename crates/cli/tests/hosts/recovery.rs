@@ -30,6 +30,7 @@ fn failures_name_their_cause_reruns_finish_and_reset_restores_the_hosts() {
     let refusal = first.fails(1, "careen init --config /root/other.yaml");
     assert_says(&refusal, &["[ERROR Port-6443]", "[ERROR DirAvailable--srv-etcd]", "manifests-etcd.yaml]"]);
     patches_are_remembered(&first);
+    the_address_of_a_service_that_was_never_stored_is_freed(&first);
 
     let join = format!("careen {}", join_arguments(&output));
     refused_and_dry_joins_change_nothing(&first, &second, &join, word_after(&output, "--certificate-key"));
@@ -45,6 +46,17 @@ fn failures_name_their_cause_reruns_finish_and_reset_restores_the_hosts() {
     blank[0].assert_unchanged(&first);
     first.run("careen reset -f");
     blank[0].assert_unchanged(&first);
+}
+
+fn the_address_of_a_service_that_was_never_stored_is_freed(host: &Host<'_>) {
+    host.run(
+        "export KUBECONFIG=/etc/kubernetes/admin.conf
+         kubectl get ipaddress 10.96.0.10 -o yaml | grep -v resourceVersion >/root/address.yaml
+         kubectl -n kube-system delete service kube-dns
+         kubectl create -f /root/address.yaml
+         careen init phase addon coredns --config /root/init.yaml
+         kubectl -n kube-system get service kube-dns",
+    );
 }
 
 fn preflight_names_each_problem(host: &Host<'_>) {

@@ -139,13 +139,33 @@ impl Init {
         Ok(RunningCoreDns { replicas, has_corefile: config.is_some() })
     }
 
+    /// A request for a Service that is cut off can leave its address allocated, for a minute or more.
+    async fn free_orphaned_address(&self, objects: &[Value]) -> Result<bool> {
+        let Some(service) = objects.iter().find(|object| object["kind"] == "Service") else { return Ok(false) };
+        let [namespace, name, address] = ["/metadata/namespace", "/metadata/name", "/spec/clusterIP"]
+            .map(|field| service.pointer(field).and_then(Value::as_str).unwrap_or_default());
+        let (client, path) = (self.client().await?, format!("/apis/networking.k8s.io/v1/ipaddresses/{address}"));
+        let holder = &client.find(&path).await?.unwrap_or_default()["spec"]["parentRef"];
+        let is_orphaned = [&holder["resource"], &holder["namespace"], &holder["name"]] == ["services", namespace, name]
+            && client.find(&format!("/api/v1/namespaces/{namespace}/services/{name}")).await?.is_none();
+        if is_orphaned {
+            client.delete(&path).await?;
+        }
+        Ok(is_orphaned)
+    }
+
     async fn install(&self, addon: Addon, step: &Reporter) -> Result<()> {
         if self.options.print_manifest {
             let objects = addon.support.into_iter().chain([addon.workload]);
             step.detail(format!("---\n{}", yaml::stream(objects).trim_end()));
             return Ok(());
         }
-        self.apply(&addon.support, step).await?;
+        if let Err(failure) = self.apply(&addon.support, step).await {
+            if self.options.init.dry_run || !self.free_orphaned_address(&addon.support).await.unwrap_or(false) {
+                return Err(failure);
+            }
+            self.apply(&addon.support, step).await?;
+        }
         self.apply(&[addon.workload], step).await?;
         if !self.options.init.dry_run {
             addon.lines.into_iter().for_each(|line| step.detail(line));

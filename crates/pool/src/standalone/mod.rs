@@ -9,6 +9,7 @@ mod ticket;
 mod warm;
 
 pub use background::watchdog;
+pub use health::check_spare;
 pub use run::{RunOptions, run, with_cluster};
 pub use template::TemplateChanges;
 pub use warm::{Pool, PoolSettings, PoolStatus, refill};

@@ -144,18 +144,22 @@ impl Cgroup {
 
     /// Returns once no process in or below this group runs. They cannot tell, but for the time that passes.
     pub(crate) async fn freeze(&self) -> Result<()> {
-        let freezer = self.freezer()?;
-        let (control, order, report, frozen) = match freezer.controllers.as_str() {
-            "" => ("cgroup.freeze", "1", "cgroup.events", "frozen 1"),
-            _ => ("freezer.state", "FROZEN", "freezer.state", "FROZEN"),
-        };
+        let Hierarchy { controllers, path, .. } = self.freezer()?;
+        let (control, order) =
+            if controllers.is_empty() { ("cgroup.freeze", "1") } else { ("freezer.state", "FROZEN") };
         let attempt = async || {
             // On v1, each write tries again those that were in the middle of something.
-            fs_err::write(freezer.path.join(control), order)?;
-            let state = fs_err::read_to_string(freezer.path.join(report))?;
-            Ok(Check::when(state.contains(frozen), "a process still runs"))
+            if_found(fs_err::write(path.join(control), order))?;
+            Ok(Check::when(!path.exists() || self.is_frozen()?, "a process still runs"))
         };
         Wait::new("the node to pause", Duration::from_secs(20)).poll(attempt).await
+    }
+
+    pub(crate) fn is_frozen(&self) -> Result<bool> {
+        let Hierarchy { controllers, path, .. } = self.freezer()?;
+        let (report, frozen) =
+            if controllers.is_empty() { ("cgroup.events", "frozen 1") } else { ("freezer.state", "FROZEN") };
+        Ok(fs_err::read_to_string(path.join(report))?.contains(frozen))
     }
 
     pub(crate) fn thaw(&self) -> Result<()> {

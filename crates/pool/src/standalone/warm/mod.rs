@@ -178,7 +178,7 @@ impl Pool {
         let digest = definition.digest(&self.home)?;
         for spare in self.spares()?.iter().filter(|spare| spare.template == digest) {
             let Some(ticket) = Ticket::take(&self.home, &spare.path)? else { continue };
-            match health::check(&ticket.cluster).await {
+            match health::check_spare(&ticket.cluster).await {
                 Ok(()) => return Ok(Some(ticket)),
                 Err(failure) => reporter.warn(format!("discarding the spare {}: {failure}", ticket.cluster.name())),
             }

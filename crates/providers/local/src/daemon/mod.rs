@@ -203,9 +203,7 @@ impl Daemon {
             Self::end(folder).await?;
             return work();
         }
-        let owned: OwnedCgroups = folder.read(CGROUPS_FILE)?.context("the cluster's cgroups are not on record")?;
-        let groups = Inventory::load(folder)?.machines.into_keys().map(|node| node_cgroup(&owned.cluster, &node));
-        let groups: Vec<_> = groups.filter(|group| group.hierarchies.iter().all(|one| one.path.exists())).collect();
+        let groups = node_cgroups(folder)?;
         fs_err::write(daemon.paths.pause_lock(), "")?;
         let _lock = Lock::acquire(&daemon.paths.pause_lock(), || ()).await?;
         daemon.ask::<()>(Request::ThawLater(groups.clone())).await?;
@@ -240,6 +238,12 @@ impl Daemon {
         self.ask(Request::Freeze).await
     }
 
+    pub(crate) async fn until_frozen(folder: &ClusterFolder, limit: Duration) -> Result<()> {
+        let groups = node_cgroups(folder)?;
+        let check = async || Ok(Check::when(groups.iter().all(|it| it.is_frozen() == Ok(true)), "a node still runs"));
+        Wait::new("the cluster to be frozen", limit).poll(check).await
+    }
+
     /// A daemon that is stopped, stuck or older has frozen nothing that could be thawed.
     pub(crate) async fn thaw(&self) {
         let _ = tokio::time::timeout(Duration::from_secs(5), self.ask::<()>(Request::Thaw)).await;
@@ -259,6 +263,13 @@ impl Daemon {
             format!("the cluster's daemon did not answer; see {}", self.paths.daemon_log().display())
         })?
     }
+}
+
+/// Those that exist.
+fn node_cgroups(folder: &ClusterFolder) -> Result<Vec<Cgroup>> {
+    let owned: OwnedCgroups = folder.read(CGROUPS_FILE)?.context("the cluster's cgroups are not on record")?;
+    let groups = Inventory::load(folder)?.machines.into_keys().map(|node| node_cgroup(&owned.cluster, &node));
+    Ok(groups.filter(|group| group.hierarchies.iter().all(|one| one.path.exists())).collect())
 }
 
 fn node_cgroup(cluster: &Cgroup, node: &str) -> Cgroup {

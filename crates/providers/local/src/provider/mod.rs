@@ -19,6 +19,7 @@ use careen_components::Settings;
 use careen_core::{Failure, Reporter, Result};
 
 pub use self::snapshots::{delete_snapshot, forget_changed_images};
+use crate::daemon::Daemon;
 use crate::images::Archive;
 use crate::inventory::{self, running_nodes};
 use crate::node::enter_arguments;
@@ -83,6 +84,10 @@ impl ClusterProvider for LocalProvider {
 
     async fn freeze_until_used(&self, reporter: &Reporter) -> Result<()> {
         Root::obtain(reporter).await?.perform(&self.folder, Operation::Freeze, reporter).await.map(drop)
+    }
+
+    async fn await_freeze(&self, limit: Duration) -> Result<bool> {
+        Daemon::until_frozen(&self.folder, limit).await.map(|()| true)
     }
 
     async fn stop(&self, reporter: &Reporter) -> Result<()> {

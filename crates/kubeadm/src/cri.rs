@@ -1,6 +1,7 @@
 //! The few calls of the Container Runtime Interface that the phases make. Messages hold only the fields in use.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use careen_core::{Context, Failure, Result, Wait};
@@ -60,6 +61,13 @@ impl Runtime {
     pub(crate) async fn kubelet_pods(&self) -> Result<Vec<Sandbox>> {
         let answer: ListSandboxesResponse = self.call("/runtime.v1.RuntimeService/ListPodSandbox", Nothing {}).await?;
         Ok(answer.sandboxes.into_iter().filter(|pod| pod.labels.contains_key("io.kubernetes.pod.uid")).collect())
+    }
+
+    pub(crate) async fn address_of(&self, pod: &str) -> Result<IpAddr> {
+        let found = self.kubelet_pods().await?.into_iter().find(|sandbox| sandbox.name() == pod);
+        let request = IdRequest { id: found.context("it has not started")?.id };
+        let answer: SandboxStatusResponse = self.call("/runtime.v1.RuntimeService/PodSandboxStatus", request).await?;
+        Ok(answer.status.and_then(|status| status.network).context("it has no address")?.ip.parse()?)
     }
 
     /// Kills its containers, releases its network, and removes it.
@@ -171,6 +179,24 @@ impl Sandbox {
 struct ListSandboxesResponse {
     #[prost(message, repeated, tag = "1")]
     sandboxes: Vec<Sandbox>,
+}
+
+#[derive(prost::Message)]
+struct SandboxStatusResponse {
+    #[prost(message, optional, tag = "1")]
+    status: Option<SandboxStatus>,
+}
+
+#[derive(prost::Message)]
+struct SandboxStatus {
+    #[prost(message, optional, tag = "5")]
+    network: Option<SandboxNetwork>,
+}
+
+#[derive(prost::Message)]
+struct SandboxNetwork {
+    #[prost(string, tag = "1")]
+    ip: String,
 }
 
 fn naming(image: &str) -> ImageRequest {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Sandbox, busybox_archive};
 use crate::leftovers;
-use crate::support::{eventually, installed, succeeds};
+use crate::support::{eventually, installed};
 
 /// The kubelet gives containerd 30 seconds, and the node controller gives a kubelet 50.
 #[test]
@@ -51,9 +51,10 @@ fn thaws_unharmed(spec: Value, time_frozen: Duration) {
         "$1" get nodes,pods,events --all-namespaces -o json"#;
     let mut run = sandbox.careen_command("run --pool ci -- sh -ec");
     run.arg(script).arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../lab/usable"));
-    let output = succeeds(run.arg(installed("CAREEN_TEST_LAB").join("bin/kubectl")), b"");
-    let (claimed, objects) = output.split_once('\n').unwrap();
-    assert_eq!(claimed, spare);
+    let output = run.arg(installed("CAREEN_TEST_LAB").join("bin/kubectl")).output().unwrap();
+    let (errors, output) = (String::from_utf8(output.stderr).unwrap(), String::from_utf8(output.stdout).unwrap());
+    let (claimed, objects) = output.split_once('\n').unwrap_or_default();
+    assert!(claimed == spare && !objects.is_empty(), "{claimed}: {errors}");
 
     let objects: Value = serde_json::from_str(objects).unwrap();
     let of_kind = |kind: &'static str| objects["items"].as_array().unwrap().iter().filter(move |it| it["kind"] == kind);

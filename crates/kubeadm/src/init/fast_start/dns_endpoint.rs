@@ -15,6 +15,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use tokio::time::timeout;
 
 use super::first_pods::NAMESPACE;
+use crate::cri::Runtime;
 use crate::probe::resolve;
 
 const SERVICE: &str = "kube-dns";
@@ -22,13 +23,12 @@ const SERVICE: &str = "kube-dns";
 const LIMIT: Duration = Duration::from_secs(3);
 const ATTEMPT_LIMIT: Duration = Duration::from_millis(100);
 
-pub(super) async fn publish(client: &Client, pod: &Pod, domain: &str) -> Result<()> {
-    let pods = Api::<Pod>::namespaced(client.clone(), NAMESPACE);
+pub(super) async fn publish(client: &Client, runtime: &Runtime, pod: &Pod, domain: &str) -> Result<()> {
     // The API's own Service may not exist yet, and CoreDNS would remember that.
     let name = format!("{SERVICE}.{NAMESPACE}.svc.{domain}");
     let answering = async || -> Result<IpAddr> {
-        let status = pods.get(&pod.name_any()).await?.status.unwrap_or_default();
-        let address = status.pod_ip.context("it has no address")?.parse()?;
+        // The kubelet reports it up to a second later.
+        let address = runtime.address_of(&pod.name_any()).await?;
         timeout(ATTEMPT_LIMIT, resolve(address, &name)).await.context("no answer")??;
         Ok(address)
     };
@@ -36,7 +36,11 @@ pub(super) async fn publish(client: &Client, pod: &Pod, domain: &str) -> Result<
     let service = Api::<Service>::namespaced(client.clone(), NAMESPACE).get(SERVICE).await?;
     let slices = Api::<EndpointSlice>::namespaced(client.clone(), NAMESPACE);
     slices.create(&PostParams::default(), &slice(&service, pod, address)?).await?;
-    Ok(())
+    // Until then, the controller manager may take the pod out again.
+    let pods = Api::<Pod>::namespaced(client.clone(), NAMESPACE);
+    let reported =
+        async || pods.get(&pod.name_any()).await?.status.and_then(|it| it.pod_ip).context("it has no address");
+    Wait::new("the kubelet to report CoreDNS", LIMIT).retry(reported).await.map(drop)
 }
 
 fn slice(service: &Service, pod: &Pod, address: IpAddr) -> Result<EndpointSlice> {

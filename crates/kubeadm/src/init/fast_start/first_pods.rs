@@ -66,20 +66,34 @@ pub(super) async fn lift_not_ready_taint(client: &Client, name: &str) -> Result<
     Ok(())
 }
 
-pub(super) async fn start_kube_proxy(client: &Client, node: &str, authority: &str) -> Result<()> {
+/// With `api_server`, this one pod calls that address and not the cluster's endpoint.
+pub(super) async fn start_kube_proxy(
+    client: &Client,
+    node: &str,
+    authority: &str,
+    api_server: Option<SocketAddr>,
+) -> Result<()> {
     publish_authority(client, NAMESPACE, authority).await?;
     let set = Api::<DaemonSet>::namespaced(client.clone(), NAMESPACE).get("kube-proxy").await?;
     let mut template = set.spec.clone().unwrap_or_default().template;
     if set.status.as_ref().is_some_and(|status| status.observed_generation.is_some()) || !runs_anywhere(&template) {
         return Ok(());
     }
+    if let Some(command) = template.spec.as_mut().and_then(|pod| pod.containers.first_mut()?.command.as_mut()) {
+        command.extend(api_server.map(|address| format!("--master=https://{address}")));
+    }
     // With this label, a DaemonSet takes a pod to be up to date.
     label(&mut template, "pod-template-generation", &set.metadata.generation.unwrap_or(1).to_string());
     create_pod(client, &set, template, node).await.map(drop)
 }
 
-/// With `api_server`, this one pod calls that address and so need not wait for kube-proxy.
-pub(super) async fn start_coredns(client: &Client, node: &str, api_server: Option<SocketAddr>) -> Result<Option<Pod>> {
+/// With `api_server`, this one pod calls that address and so need not wait for kube-proxy. It `overrides` a patch's.
+pub(super) async fn start_coredns(
+    client: &Client,
+    node: &str,
+    api_server: Option<SocketAddr>,
+    overrides: bool,
+) -> Result<Option<Pod>> {
     let deployment = Api::<Deployment>::namespaced(client.clone(), NAMESPACE).get("coredns").await?;
     let mut spec = deployment.spec.clone().unwrap_or_default();
     let seen = deployment.status.as_ref().is_some_and(|status| status.observed_generation.is_some());
@@ -96,12 +110,12 @@ pub(super) async fn start_coredns(client: &Client, node: &str, api_server: Optio
     let set = ReplicaSet { metadata, spec: Some(own), status: None };
     let set = Api::namespaced(client.clone(), NAMESPACE).create(&PostParams::default(), &set).await?;
     if let Some(container) = spec.template.spec.as_mut().and_then(|pod| pod.containers.first_mut()) {
-        speed_up_readiness(container, api_server);
+        speed_up_readiness(container, api_server, overrides);
     }
     create_pod(client, &set, spec.template, node).await.map(Some)
 }
 
-fn speed_up_readiness(coredns: &mut Container, api_server: Option<SocketAddr>) {
+fn speed_up_readiness(coredns: &mut Container, api_server: Option<SocketAddr>, overrides: bool) {
     // A probe that came a moment too early would be tried again only after ten seconds.
     if let Some(probe) = &mut coredns.readiness_probe {
         probe.period_seconds = Some(1);
@@ -109,8 +123,10 @@ fn speed_up_readiness(coredns: &mut Container, api_server: Option<SocketAddr>) {
     if let Some(address) = api_server {
         let direct = [("HOST", address.ip().to_string()), ("PORT", address.port().to_string())];
         let direct = direct.map(|(part, value)| variable(&format!("KUBERNETES_SERVICE_{part}"), &value));
-        // Of two variables with one name the later holds, so a patch's own still do.
-        coredns.env.get_or_insert_default().splice(..0, direct);
+        let variables = coredns.env.get_or_insert_default();
+        variables.retain(|own| !overrides || direct.iter().all(|new| new.name != own.name));
+        // Of two variables with one name the later holds.
+        variables.splice(..0, direct);
     }
 }
 

@@ -1,9 +1,11 @@
 //! Shortens a new cluster's start by seconds. The cluster ends up the same without any of it, so a reader can skip this
 //! module and every call into it.
 
+mod api_service;
 mod delayed_manifests;
 mod dns_endpoint;
 mod first_pods;
+mod proxy_role;
 mod service_routes;
 
 use std::net::SocketAddr;
@@ -16,6 +18,7 @@ use self::delayed_manifests::Delayed;
 pub(super) use self::delayed_manifests::{delay_manifest, write_manifests, write_manifests_when_due};
 use super::phases::Task;
 use super::{Init, Options};
+use crate::cri::Runtime;
 use crate::plan::controller_accounts;
 use crate::settings::argument;
 
@@ -50,14 +53,18 @@ pub(super) async fn after_kube_proxy(init: &Init, step: &Reporter) -> Result<()>
     if init.fast_start.starts_kube_proxy
         && let Some(authority) = authority_for_pods(init)?
     {
-        let client = init.client().await?.kube();
-        // Otherwise it would start before its role exists, be refused, and back off.
-        if calls_are_held(init) {
-            report(first_pods::create_priority_class(&client, first_pods::NODE_CRITICAL).await, step);
-        }
-        report(first_pods::start_kube_proxy(&client, init.node.registered_name(), &authority).await, step);
+        report(start_first_kube_proxy(init, &authority).await, step);
+        report(proxy_role::revoke_once_replaced(init.client().await?).await, step);
     }
     Ok(())
+}
+
+async fn start_first_kube_proxy(init: &Init, authority: &str) -> Result<()> {
+    let client = init.client().await?;
+    proxy_role::grant(client).await?;
+    first_pods::create_priority_class(&client.kube(), first_pods::NODE_CRITICAL).await?;
+    let direct = only_server(init).filter(|_| calls_are_held(init));
+    first_pods::start_kube_proxy(&client.kube(), init.node.registered_name(), authority, direct).await
 }
 
 /// The CoreDNS pod that is started on this node without the scheduler.
@@ -74,8 +81,7 @@ pub(super) async fn before_coredns(init: &Init, deployment: &Value, step: &Repor
     let fits_here = service_routes::has_pod_network()
         && init.node.control_plane_taints().iter().all(|taint| *taint == Taint::control_plane())
         && argument(&init.node.registration.kubelet_extra_args, "cloud-provider").is_none();
-    // Where every kubelet depends on this one API server, a pod loses nothing by calling it without the Service.
-    let direct = Some(init.address).filter(|address| fits_here && init.plane().endpoint() == address.to_string());
+    let direct = only_server(init).filter(|_| fits_here);
     if direct.is_none() {
         service_routes::wait_if_needed(&init.options.cluster, deployment, step).await?;
     }
@@ -84,19 +90,31 @@ pub(super) async fn before_coredns(init: &Init, deployment: &Value, step: &Repor
 
 pub(super) async fn after_coredns(init: &Init, first: Option<FirstCoreDns>, step: &Reporter) {
     if let Some(first) = first {
-        report(start_first_coredns(init, first.direct).await, step);
+        report(start_first_coredns(init, first.direct, step).await, step);
     }
 }
 
-async fn start_first_coredns(init: &Init, direct: Option<SocketAddr>) -> Result<()> {
+async fn start_first_coredns(init: &Init, direct: Option<SocketAddr>, step: &Reporter) -> Result<()> {
     let (client, node) = (init.client().await?.kube(), init.node.registered_name());
     first_pods::create_priority_class(&client, first_pods::CLUSTER_CRITICAL).await?;
-    let Some(pod) = first_pods::start_coredns(&client, node, direct).await? else { return Ok(()) };
+    let Some(pod) = first_pods::start_coredns(&client, node, direct, calls_are_held(init)).await? else {
+        return Ok(());
+    };
     // Any other would answer too late to be worth the wait.
-    if direct.is_some() {
-        dns_endpoint::publish(&client, &pod, &init.options.cluster.networking.dns_domain).await?;
+    if let Some(server) = direct {
+        let cluster = &init.options.cluster;
+        report(api_service::publish(&client, cluster, server).await, step);
+        let runtime = Runtime::at(&init.node.runtime_endpoint)?;
+        dns_endpoint::publish(&client, &runtime, &pod, &cluster.networking.dns_domain).await?;
     }
     first_pods::lift_not_ready_taint(&client, node).await
+}
+
+/// This host's API server, if the whole cluster depends on it. A pod then loses nothing by calling it directly.
+fn only_server(init: &Init) -> Option<SocketAddr> {
+    let has_no_peer =
+        calls_are_held(init) && argument(&init.options.cluster.scheduler.extra_args, "leader-elect") == Some("false");
+    Some(init.address).filter(|address| has_no_peer || init.plane().endpoint() == address.to_string())
 }
 
 /// Whether the components call a local cluster's gateway, where a call that comes too early waits and is not refused.

@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 from contenders import Contenders, Run
-from report import KUBEADM, Results, middle, table, timeline
+from report import KUBEADM, Results, table, timeline
 
 MARKED = re.compile(r"(<!-- bench-up -->\n).*(<!-- /bench-up -->)", re.DOTALL)
 

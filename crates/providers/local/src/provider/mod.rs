@@ -120,7 +120,8 @@ impl ClusterProvider for LocalProvider {
         let arguments = enter_arguments(&Paths::new(folder.path()), node)?;
         let root = Root::obtain(reporter).await?;
         if folder.record()?.is_some_and(|record| record.resolved.skips_sync) {
-            root.perform(folder, Operation::Thaw, reporter).await?;
+            // The root helper of an earlier careen refuses this, and has frozen nothing.
+            let _ = root.perform(folder, Operation::Thaw, &Reporter::silent()).await;
         }
         Err(root.careen()?.args(arguments).args(command).exec().into())
     }

@@ -10,7 +10,7 @@ use careen_components::{ComponentSet, Source};
 use careen_core::files::if_found;
 use careen_core::{Check, Reporter, Result, Wait};
 use careen_kubeadm::node::{argument, kubelet_config, require_root, write_owned};
-use careen_kubeadm::{init, join};
+use careen_kubeadm::{encryption, init, join};
 use serde_json::json;
 
 use crate::attestation::Prover;
@@ -88,6 +88,7 @@ async fn start_cluster(
         let fields = kubelet.get_or_insert_with(|| json!({})).as_object_mut();
         fields.map(|fields| fields.entry("serverTLSBootstrap").or_insert(true.into()));
     }
+    encryption::create_key(&cluster)?;
     let options = init::Options {
         upload_certs: !init.certificate_key.is_empty(),
         init,

@@ -6,9 +6,9 @@ mod enrol;
 mod etcd_disk;
 mod host;
 mod pod_network;
-mod prepare;
+pub mod prepare;
 mod status;
 mod verifier_service;
 
 pub use self::boot::run;
-pub use self::pod_network::{CNI_CONFIG, cni_config};
+pub use self::pod_network::{CNI_CONFIG, cni_config, cni_config_with_mtu};

@@ -12,12 +12,19 @@ pub const CNI_CONFIG: &str = "/etc/cni/net.d/10-careen.conflist";
 
 /// The content of [`CNI_CONFIG`], for a node whose pods have these ranges, one of each family.
 pub fn cni_config(ranges: &[IpNet]) -> String {
+    cni_config_with_mtu(ranges, None)
+}
+
+pub fn cni_config_with_mtu(ranges: &[IpNet], mtu: Option<u32>) -> String {
     let anywhere = |range: &IpNet| json!({"dst": if range.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" }});
     let (ranges, routes): (Vec<_>, Vec<_>) = ranges.iter().map(|it| (json!([{"subnet": it}]), anywhere(it))).unzip();
     // Leases are kept under /run, so that a restart frees those of the pods that it ended.
     let addresses = json!({"type": "host-local", "dataDir": "/run/cni-leases", "ranges": ranges, "routes": routes});
-    let plugins =
+    let mut plugins =
         json!([{"type": "ptp", "ipam": addresses}, {"type": "portmap", "capabilities": {"portMappings": true}}]);
+    if let Some(mtu) = mtu {
+        plugins[0]["mtu"] = mtu.into();
+    }
     format!("{:#}\n", json!({"cniVersion": "1.0.0", "name": "careen", "plugins": plugins}))
 }
 

@@ -12,6 +12,11 @@ use careen_kubeadm::{containerd, systemd};
 
 use crate::host::{is_node, node_of};
 
+pub const CONTAINERD_UNIT: &str = include_str!("containerd.service");
+pub const KUBELET_UNIT: &str = include_str!("kubelet.service");
+/// The part that reads kubeadm's files.
+pub const KUBELET_DROP_IN: &str = include_str!("kubelet.conf");
+pub const KERNEL_SETTINGS: [&str; 2] = ["/etc/modules-load.d/careen.conf", "/etc/sysctl.d/90-careen.conf"];
 const MODULES: [&str; 2] = ["overlay", "br_netfilter"];
 const SWITCHES: [&str; 3] =
     ["net/ipv4/ip_forward", "net/bridge/bridge-nf-call-iptables", "net/bridge/bridge-nf-call-ip6tables"];
@@ -49,10 +54,10 @@ pub(super) async fn host(file: &AgentFile, step: Reporter) -> Result<Option<Comp
     Ok(components)
 }
 
-async fn kernel(step: &Reporter) -> Result<()> {
+pub async fn kernel(step: &Reporter) -> Result<()> {
     let switches = SWITCHES.map(|name| format!("-{} = 1\n", name.replace('/', ".")));
-    write_atomically(Path::new("/etc/modules-load.d/careen.conf"), MODULES.join("\n") + "\n", 0o644)?;
-    write_atomically(Path::new("/etc/sysctl.d/90-careen.conf"), switches.concat(), 0o644)?;
+    write_atomically(Path::new(KERNEL_SETTINGS[0]), MODULES.join("\n") + "\n", 0o644)?;
+    write_atomically(Path::new(KERNEL_SETTINGS[1]), switches.concat(), 0o644)?;
     for module in MODULES.into_iter().filter(|module| !Path::new("/sys/module").join(module).exists()) {
         if let Err(failure) = run("modprobe", &[module], None).await {
             step.warn(format!("the kernel may lack {module}: {failure}"));
@@ -97,16 +102,18 @@ async fn start_containerd(components: Option<&ComponentSet>) -> Result<()> {
     // A containerd with a unit may be running containers, under the settings that it has.
     if systemd::ctl(&["cat", "containerd"]).await.is_err() {
         if !Path::new(containerd::CONFIG).exists() {
-            write_atomically(Path::new(containerd::CONFIG), containerd_config(components).await?, 0o644)?;
+            let config = containerd_config(components.map(ComponentSet::pause_image)).await?;
+            write_atomically(Path::new(containerd::CONFIG), config, 0o644)?;
         }
-        systemd::install("containerd.service", include_str!("containerd.service")).await?;
+        systemd::install("containerd.service", CONTAINERD_UNIT).await?;
     }
-    systemd::ctl(&["enable", "--now", "containerd"]).await.map(drop)
+    systemd::enable("containerd").await?;
+    systemd::ctl(&["start", "containerd"]).await.map(drop)
 }
 
-async fn containerd_config(components: Option<&ComponentSet>) -> Result<String> {
+pub async fn containerd_config(pause_image: Option<&str>) -> Result<String> {
     let config = containerd::Config {
-        pause_image: components.map(ComponentSet::pause_image),
+        pause_image,
         restricts_oom_score: containerd::must_restrict_oom_score(),
         is_local_node: false,
     };
@@ -117,10 +124,10 @@ async fn containerd_config(components: Option<&ComponentSet>) -> Result<String> 
 async fn enable_kubelet() -> Result<()> {
     let unit = systemd::ctl(&["cat", "kubelet"]).await.ok();
     if unit.is_none() {
-        systemd::install("kubelet.service", include_str!("kubelet.service")).await?;
+        systemd::install("kubelet.service", KUBELET_UNIT).await?;
     }
     if !unit.unwrap_or_default().contains("KUBELET_KUBEADM_ARGS") {
-        systemd::install("kubelet.service.d/10-careen.conf", include_str!("kubelet.conf")).await?;
+        systemd::install("kubelet.service.d/10-careen.conf", KUBELET_DROP_IN).await?;
     }
-    systemd::ctl(&["enable", "kubelet"]).await.map(drop)
+    systemd::enable("kubelet").await
 }

@@ -41,7 +41,7 @@ pub(super) async fn ensure(file: &AgentFile) -> Result<()> {
             systemd::own_program()?
         );
         systemd::install(&format!("{NAME}.service"), &unit).await?;
-        systemd::ctl(&["enable", NAME]).await?;
+        systemd::enable(NAME).await?;
     }
     manager.restart(NAME).await?;
     let listens = async || match manager.breakdown(NAME).await? {

@@ -17,6 +17,7 @@ use crate::args::{Cli, Command, Progress};
 use crate::output::{Printer, log};
 
 fn main() -> ExitCode {
+    careen_provider_ssh::host::end_with_session();
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     match kubeadm::parse(&arguments) {
         Some(parsed) => as_kubeadm(parsed),
@@ -35,7 +36,7 @@ fn as_kubeadm(parsed: Result<ArgMatches, clap::Error>) -> ExitCode {
     };
     let (printer, logging) = start_output(&matches);
     let json = (printer.progress() == Progress::Json).then(|| printer.reporter());
-    match logging.and_then(|()| finish(kubeadm::run(&matches, json))) {
+    match logging.and_then(|()| finish(kubeadm::run(&matches, json, &printer.reporter()))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             printer.failure(&failure);
@@ -69,8 +70,8 @@ fn run(matches: &ArgMatches, printer: &Printer) -> Result<ExitCode> {
     };
     let outcome = match Cli::from_arg_matches(matches).map_err(misplaced)?.command {
         Command::Internal(command) => return commands::internal::run(command, &printer.reporter()),
-        Command::Exec { name, node, command } => {
-            return finish(commands::exec(&name, &node, &command, &printer.reporter())).map(ExitCode::from);
+        Command::Exec { name, node, command, file } => {
+            return finish(commands::exec(&name, &file, &node, &command, &printer.reporter())).map(ExitCode::from);
         }
         Command::Run(arguments) => {
             return finish(commands::pool::run(*arguments, &printer.reporter())).map(ExitCode::from);

@@ -13,8 +13,9 @@ use careen_core::{Context, Reporter, Result, Wait};
 use careen_pki::{BootstrapToken, CertificateKey, ca_cert_hash};
 use itertools::Itertools;
 use kube::Client;
+use tokio::sync::OnceCell;
 
-use crate::{Machines, child};
+use crate::{Action, Machines, Plan, child, kubeconfig};
 
 const CONFIG: &str = "/etc/careen/kubeadm.yaml";
 const UPGRADE_CONFIG: &str = "/etc/careen/upgrade.yaml";
@@ -27,19 +28,23 @@ const TOKEN_LIFE: Duration = Duration::from_secs(3600);
 pub(crate) struct Bootstrap<'a, P> {
     provider: &'a P,
     spec: &'a FullSpec,
-    first: &'a NodeSpec,
+    /// The control plane that has the cluster's files, and is the first to be upgraded.
+    lead: &'a NodeSpec,
+    authority: OnceCell<String>,
     token: BootstrapToken,
     certificate_key: CertificateKey,
     timeout: Duration,
 }
 
 impl<'a, P: Machines> Bootstrap<'a, P> {
-    pub(crate) fn new(provider: &'a P, spec: &'a FullSpec, timeout: Duration) -> Result<Self> {
-        let first = spec.nodes.first().context("the cluster has no control plane")?;
+    pub(crate) fn new(provider: &'a P, spec: &'a FullSpec, plan: &Plan, timeout: Duration) -> Result<Self> {
+        let is_there = |node: &&NodeSpec| !plan.actions.contains(&Action::JoinControlPlane(node.name.clone()));
+        let lead = spec.nodes.iter().find(is_there).context("the cluster has no control plane")?;
         Ok(Self {
             provider,
             spec,
-            first,
+            lead,
+            authority: OnceCell::new(),
             token: BootstrapToken::generate()?,
             certificate_key: CertificateKey::generate()?,
             timeout,
@@ -54,7 +59,7 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
         if self.is_attested() {
             return self.run_agent(node, Vec::new(), documents(init), reporter).await;
         }
-        init.patches = self.write_patches(node)?;
+        init.patches = self.write_patches(node).await?;
         init.bootstrap_tokens.push(kubeadm::BootstrapToken {
             token: self.token.to_string(),
             ttl: kubeadm::Duration(TOKEN_LIFE),
@@ -75,14 +80,24 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
         if self.is_attested() {
             return Ok(());
         }
-        careen_kubeadm::tokens::publish_authority(client, &self.authority()?).await?;
+        careen_kubeadm::tokens::publish_authority(client, self.authority().await?).await?;
         careen_kubeadm::tokens::create(client, &self.token, TOKEN_LIFE).await
     }
 
+    /// Lets control planes that join with this run's token fetch the cluster's keys.
+    pub(crate) async fn share_keys(&self, reporter: &Reporter) -> Result<()> {
+        if self.is_attested() {
+            return Ok(());
+        }
+        let init =
+            kubeadm::InitConfiguration { certificate_key: self.certificate_key.to_string(), ..self.spec.init.clone() };
+        let documents = Documents { init: Some(init), ..self.shared_documents() };
+        let arguments = ["init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print"];
+        self.run(self.lead, &arguments, CONFIG, &documents.to_yaml()?, reporter).await
+    }
+
     pub(crate) async fn join(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
-        // The first control plane may only just be starting.
-        let authority = Wait::new("the cluster's CA", self.timeout).retry(async || self.authority()).await?;
-        let (mut join, pins) = (self.spec.join.clone(), vec![ca_cert_hash(&authority)?]);
+        let (mut join, pins) = (self.spec.join.clone(), vec![ca_cert_hash(self.authority().await?)?]);
         let advertise_address = self.register(&mut join.node_registration, node);
         lengthen(&mut join.timeouts, self.timeout);
         join.control_plane = (node.role == Role::ControlPlane).then(|| kubeadm::JoinControlPlane {
@@ -94,10 +109,10 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
             return self.run_agent(node, pins, documents(join), reporter).await;
         }
         self.provider.certify_kubelet(&node.name)?;
-        join.patches = self.write_patches(node)?;
+        join.patches = self.write_patches(node).await?;
         join.discovery.bootstrap_token = Some(kubeadm::BootstrapTokenDiscovery {
             token: self.token.to_string(),
-            api_server_endpoint: self.spec.cluster.control_plane_endpoint.clone(),
+            api_server_endpoint: self.endpoint().await?,
             ca_cert_hashes: pins,
             ..Default::default()
         });
@@ -106,7 +121,7 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
 
     /// With `is_its_turn`, the first control plane gives the cluster its new documents. Every other call follows those.
     pub(crate) async fn upgrade(&self, node: &NodeSpec, is_its_turn: bool, reporter: &Reporter) -> Result<()> {
-        let leads = is_its_turn && node.name == self.first.name;
+        let leads = is_its_turn && node.name == self.lead.name;
         let arguments = if leads { &["upgrade", "apply", "--yes", "--reconfigure"][..] } else { &["upgrade", "node"] };
         self.run_upgrade(node, arguments, reporter).await
     }
@@ -118,7 +133,7 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
 
     /// An upgrade that was killed may have left a component that cannot start. Resuming it puts that one back.
     pub(crate) async fn resume_upgrade(&self, node: &NodeSpec, reporter: &Reporter) {
-        if self.provider.read_file(&node.name, Path::new(careen_kubeadm::upgrade::JOURNAL)).is_ok()
+        if self.provider.read_file(&node.name, Path::new(careen_kubeadm::upgrade::JOURNAL)).await.is_ok()
             && let Err(failure) = self.run_upgrade(node, &["upgrade", "node", "phase", "preflight"], reporter).await
         {
             reporter.detail(failure.to_string());
@@ -129,9 +144,9 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
         let mut upgrade =
             kubeadm::UpgradeConfiguration { timeouts: self.spec.init.timeouts.clone(), ..Default::default() };
         lengthen(&mut upgrade.timeouts, self.timeout);
-        let patches = self.write_patches(node)?.or(Some(kubeadm::Patches::default()));
+        let patches = self.write_patches(node).await?.or(Some(kubeadm::Patches::default()));
         // The release's images are loaded, but not that of the patch by which etcd leaves its minor.
-        let image_pull_policy = match self.etcd_is_behind(node) {
+        let image_pull_policy = match self.etcd_is_behind(node).await {
             true => kubeadm::PullPolicy::IfNotPresent,
             false => self.spec.init.node_registration.image_pull_policy,
         };
@@ -149,8 +164,8 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
     }
 
     /// Whether the node has an etcd member on an older minor than the spec's.
-    pub(crate) fn etcd_is_behind(&self, node: &NodeSpec) -> bool {
-        let manifest = self.provider.read_file(&node.name, Path::new(ETCD_MANIFEST));
+    pub(crate) async fn etcd_is_behind(&self, node: &NodeSpec) -> bool {
+        let manifest = self.provider.read_file(&node.name, Path::new(ETCD_MANIFEST)).await;
         manifest.is_ok_and(|manifest| careen_kubeadm::upgrade::etcd_is_behind(manifest, &self.spec.cluster))
     }
 
@@ -179,20 +194,32 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
         self.spec.join_method == JoinMethod::Attested
     }
 
-    pub(crate) fn admin_kubeconfig(&self) -> Result<String> {
-        self.provider.read_file(&self.first.name, Path::new(ADMIN_KUBECONFIG))
+    pub(crate) async fn admin_kubeconfig(&self) -> Result<String> {
+        self.provider.read_file(&self.lead.name, Path::new(ADMIN_KUBECONFIG)).await
     }
 
-    fn authority(&self) -> Result<String> {
-        self.provider.read_file(&self.first.name, &self.spec.cluster.certificates_dir.join("ca.crt"))
+    /// kubeadm lets a cluster with one control plane do without a `controlPlaneEndpoint`.
+    async fn endpoint(&self) -> Result<String> {
+        if !self.spec.cluster.control_plane_endpoint.is_empty() {
+            return Ok(self.spec.cluster.control_plane_endpoint.clone());
+        }
+        let server = kubeconfig::server(&self.admin_kubeconfig().await?).context("admin.conf names no server")?;
+        Ok(server.trim_start_matches("https://").to_owned())
+    }
+
+    /// The first control plane may only just be starting.
+    async fn authority(&self) -> Result<&str> {
+        let (path, wait) =
+            (self.spec.cluster.certificates_dir.join("ca.crt"), Wait::new("the cluster's CA", self.timeout));
+        Ok(self.authority.get_or_try_init(|| wait.retry(|| self.provider.read_file(&self.lead.name, &path))).await?)
     }
 
     /// Each list has a folder of its own, so that no file of an earlier one is among them.
-    fn write_patches(&self, node: &NodeSpec) -> Result<Option<kubeadm::Patches>> {
+    async fn write_patches(&self, node: &NodeSpec) -> Result<Option<kubeadm::Patches>> {
         let files = patches::to_files(&self.spec.patches);
         let directory = Path::new(PATCHES).join(&sha256(format!("{files:?}").as_bytes())[..12]);
         for (name, content) in &files {
-            self.provider.write_file(&node.name, &directory.join(name), content)?;
+            self.provider.write_file(&node.name, &directory.join(name), content).await?;
         }
         Ok((!files.is_empty()).then_some(kubeadm::Patches { directory }))
     }
@@ -204,7 +231,7 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
         documents: Documents,
         reporter: &Reporter,
     ) -> Result<()> {
-        let attestation = Some(Attestation { ca_cert_hashes: pins, ..self.provider.attest(node)? });
+        let attestation = Some(Attestation { ca_cert_hashes: pins, ..self.provider.attest(node).await? });
         let agent = AgentConfiguration { attestation, patches: self.spec.patches.clone(), ..Default::default() };
         self.run(node, &["agent"], AGENT_CONFIG, &AgentFile { agent, documents }.to_yaml()?, reporter).await
     }
@@ -217,9 +244,8 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
         config: &str,
         reporter: &Reporter,
     ) -> Result<()> {
-        self.provider.write_file(&node.name, Path::new(path), config)?;
-        let mut command = self.provider.careen_on(&node.name)?;
-        command.args(arguments).args(["--config", path]);
+        self.provider.write_file(&node.name, Path::new(path), config).await?;
+        let command = self.provider.careen_on(&node.name, &[arguments, &["--config", path]].concat())?;
         child::run(command, None, reporter).await.map(drop).with_context(|| format!("could not set up {}", node.name))
     }
 }

@@ -46,11 +46,12 @@ pub async fn converge(
         Record { applied: record.applied()?, ..record }
     };
     folder.save(&record)?;
+    provider.store(&record).await?;
     if let Some(origin) = origin {
         let title = format!("Cloning the snapshot {}", origin.snapshot.name);
         reporter.step("clone", title, async |step| provider.restore(origin, &step).await).await?;
     }
-    let bootstrap = Bootstrap::new(provider, &goal.spec, timeout)?;
+    let bootstrap = Bootstrap::new(provider, &goal.spec, &plan, timeout)?;
     let run =
         Run { provider, folder, spec: &goal.spec, plan: &plan, bootstrap, record: RefCell::new(record), reporter };
 
@@ -77,7 +78,8 @@ pub async fn converge(
     run.update_record(|record| {
         (record.finished, record.file, record.resolved, record.roll) =
             (true, goal.file.clone(), goal.resolved.clone(), None);
-    })?;
+    })
+    .await?;
     Ok(plan)
 }
 
@@ -111,9 +113,11 @@ impl<P: Machines> Run<'_, P> {
         self.spec.nodes.iter().filter(|node| self.plan.actions.contains(&action(node.name.clone()))).collect()
     }
 
-    fn update_record(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
+    async fn update_record(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
         change(&mut self.record.borrow_mut());
-        self.folder.save(&self.record.borrow())
+        let record = self.record.borrow().clone();
+        self.folder.save(&record)?;
+        self.provider.store(&record).await
     }
 
     async fn start_existing_nodes(&self) -> Result<()> {
@@ -152,9 +156,13 @@ impl<P: Machines> Run<'_, P> {
         self.remove_nodes(&client, goal, timeout).await?;
         self.roll_nodes(goal, timeout).await?;
         drain::uncordon_all(&client).await?;
-        let workers = self.planned(Action::JoinWorker);
-        if !workers.is_empty() {
+        let (workers, adds_control_plane) =
+            (self.planned(Action::JoinWorker), !self.planned(Action::JoinControlPlane).is_empty());
+        if adds_control_plane || !workers.is_empty() {
             self.bootstrap.publish_token(&client).await?;
+        }
+        if adds_control_plane {
+            self.bootstrap.share_keys(self.reporter).await?;
         }
         try_join!(self.join_control_planes(), each(workers, |node| self.join(node)))?;
         Ok(client)
@@ -171,7 +179,8 @@ impl<P: Machines> Run<'_, P> {
     }
 
     async fn connect(&self, server: &str) -> Result<Client> {
-        let kubeconfig = kubeconfig::for_user(&self.bootstrap.admin_kubeconfig()?, self.folder.name(), server)?;
+        let (admin, name) = (self.bootstrap.admin_kubeconfig().await?, self.provider.server_name());
+        let kubeconfig = kubeconfig::for_user_by_name(&admin, self.folder.name(), server, name)?;
         self.folder.save_kubeconfig(&kubeconfig)?;
         direct_client(&kubeconfig).await
     }
@@ -193,7 +202,8 @@ impl<P: Machines> Run<'_, P> {
             self.update_record(|record| {
                 record.nodes.retain(|node| node.name != *name);
                 record.applied.remove(name);
-            })?;
+            })
+            .await?;
             removal.remove(name, &held).await
         };
         each(nodes, remove).await
@@ -208,24 +218,25 @@ impl<P: Machines> Run<'_, P> {
         let client = direct_client_without_retries(&self.folder.kubeconfig()?).await?;
         let Self { provider, spec, bootstrap, reporter, .. } = self;
         let roller = Roller { provider: *provider, spec, bootstrap, client, timeout };
-        let note = |node: &NodeSpec, change: &dyn Fn(&mut Applied)| {
+        let note = async |node: &NodeSpec, change: &dyn Fn(&mut Applied)| {
             self.update_record(|record| {
                 record.roll = Some(Roll { file: goal.file.clone() });
                 change(record.applied.entry(node.name.clone()).or_default());
             })
+            .await
         };
         let Record { nodes: joined, applied, .. } = self.record.borrow().clone();
         if !planes.is_empty() && !applied.values().all(|it| it.runs_only(&spec.kubernetes_version)) {
             roller.load_images(&joined, reporter).await?;
         }
         for (index, node) in planes.iter().enumerate() {
-            note(node, &|has| has.settings = None)?;
+            note(node, &|has| has.settings = None).await?;
             roller.upgrade_control_plane(node, reporter).await?;
-            note(node, &|has| has.control_plane = Some(spec.kubernetes_version.clone()))?;
+            note(node, &|has| has.control_plane = Some(spec.kubernetes_version.clone())).await?;
             if index + 1 == planes.len() {
                 roller.finish_etcd(reporter).await?;
             }
-            note(node, &|has| has.settings = Applied::matching(spec, node.role).settings)?;
+            note(node, &|has| has.settings = Applied::matching(spec, node.role).settings).await?;
         }
         for node in nodes {
             let is_new_version = !applied.get(&node.name).is_some_and(|it| it.runs_only(&spec.kubernetes_version));
@@ -233,8 +244,8 @@ impl<P: Machines> Run<'_, P> {
                 has.kubelet.take_if(|_| is_new_version);
                 has.settings.take_if(|_| has.control_plane.is_none());
             };
-            roller.roll(node, is_new_version, || note(node, &forget), reporter).await?;
-            note(node, &|has| *has = Applied::matching(spec, node.role))?;
+            roller.roll(node, is_new_version, async || note(node, &forget).await, reporter).await?;
+            note(node, &|has| *has = Applied::matching(spec, node.role)).await?;
         }
         Ok(())
     }
@@ -266,6 +277,7 @@ impl<P: Machines> Run<'_, P> {
                 record.nodes.push(node.clone());
                 record.applied.entry(node.name.clone()).or_insert_with(|| Applied::matching(self.spec, node.role));
             })
+            .await
         };
         try_join_all(self.spec.nodes.iter().map(finish)).await.map(drop)
     }

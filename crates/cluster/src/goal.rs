@@ -36,18 +36,22 @@ impl Goal {
 
 /// What `converge` would do.
 pub fn plan_for(folder: &ClusterFolder, machines: &[Machine], goal: &Goal) -> Result<Plan> {
-    match (folder.record()?, &goal.origin) {
+    plan_from(folder.name(), folder.record()?, machines, goal)
+}
+
+/// As [`plan_for`], for a record that is not in the cluster's folder.
+pub fn plan_from(name: &str, record: Option<Record>, machines: &[Machine], goal: &Goal) -> Result<Plan> {
+    match (record, &goal.origin) {
         (Some(record), origin) if record.finished => {
-            origin.as_ref().map_or(Ok(()), |origin| check_descent(folder.name(), &record, origin))?;
+            origin.as_ref().map_or(Ok(()), |origin| check_descent(name, &record, origin))?;
             if goal.only_starts {
-                let existing =
-                    Existing { name: folder.name(), spec: &goal.spec, joined: &record.nodes, applied: &[].into() };
+                let existing = Existing { name, spec: &goal.spec, joined: &record.nodes, applied: &[].into() };
                 let mut plan = plan_change(&existing, machines, &goal.spec)?;
                 plan.actions.retain(|action| !matches!(action, Action::Remove(_)));
                 return Ok(plan);
             }
             let (spec, applied) = (&record.spec()?, &record.applied()?);
-            plan_change(&Existing { name: folder.name(), spec, joined: &record.nodes, applied }, machines, &goal.spec)
+            plan_change(&Existing { name, spec, joined: &record.nodes, applied }, machines, &goal.spec)
         }
         (unfinished, origin) => {
             let has_remains = unfinished.is_some() || !machines.is_empty();

@@ -6,6 +6,7 @@
 
 mod access;
 mod applied;
+pub mod backups;
 mod bootstrap;
 pub mod child;
 mod consent;
@@ -17,6 +18,7 @@ mod goal;
 pub mod kubeconfig;
 pub mod loopback;
 mod machines;
+mod maintenance;
 pub mod nodes;
 mod pending;
 mod plan;
@@ -36,8 +38,9 @@ pub use applied::Applied;
 pub use consent::Consent;
 pub use converge::{await_pod_network, converge};
 pub use finding::{Finding, Verdict};
-pub use goal::{Goal, plan_for};
+pub use goal::{Goal, plan_for, plan_from};
 pub use machines::{Machine, MachineState, Machines};
+pub use maintenance::{Maintenance, Restore, StoredBackup};
 pub use pending::Pending;
 pub use plan::{Action, Plan, fixed_changes};
 pub use provider::{ClusterProvider, Deletion, Output, Preview, Progress, UpOptions};

@@ -11,7 +11,7 @@ use kube::Client;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use crate::Origin;
+use crate::{Origin, Record};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
@@ -25,6 +25,14 @@ pub enum MachineState {
     /// Running, with settings that differ from the spec and that take a restart to change.
     Outdated,
     Stopped,
+    /// It is dead or has been wiped, and the cluster may still count on it.
+    Lost,
+}
+
+impl MachineState {
+    pub fn is_running(self) -> bool {
+        matches!(self, Self::Running | Self::Outdated)
+    }
 }
 
 /// Makes, lists, reaches and destroys the machines of one cluster, to one spec. It knows nothing of
@@ -52,12 +60,22 @@ pub trait Machines {
     async fn destroy_all(&self) -> Result<()>;
 
     /// A command that runs careen on the machine, as root.
-    fn careen_on(&self, machine: &str) -> Result<Command>;
+    fn careen_on(&self, machine: &str, arguments: &[&str]) -> Result<Command>;
 
     /// Writes a file that only root can read.
-    fn write_file(&self, machine: &str, path: &Path, content: &str) -> Result<()>;
+    async fn write_file(&self, machine: &str, path: &Path, content: &str) -> Result<()>;
 
-    fn read_file(&self, machine: &str, path: &Path) -> Result<String>;
+    async fn read_file(&self, machine: &str, path: &Path) -> Result<String>;
+
+    /// Follows each change to the record, for a provider that keeps it where other machines can find it.
+    async fn store(&self, _record: &Record) -> Result<()> {
+        Ok(())
+    }
+
+    /// The name to check the API server's certificate for, if not that in the URL from [`Self::prepare`].
+    fn server_name(&self) -> Option<&str> {
+        None
+    }
 
     /// Gives a cluster that has no machines a stopped copy of each of the snapshot's.
     async fn restore(&self, _origin: &Origin, _reporter: &Reporter) -> Result<()> {
@@ -65,7 +83,7 @@ pub trait Machines {
     }
 
     /// Enters a booted machine in the records that verifiers read, and tells how it proves who it is, and where.
-    fn attest(&self, _node: &NodeSpec) -> Result<Attestation> {
+    async fn attest(&self, _node: &NodeSpec) -> Result<Attestation> {
         Err(Failure::bad_input("this cluster's provider cannot attest its machines"))
     }
 

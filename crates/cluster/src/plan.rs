@@ -118,19 +118,24 @@ pub(crate) fn plan_change(existing: &Existing<'_>, machines: &[Machine], wanted:
     actions.extend((old.images() != new.images()).then_some(Action::SetImages));
 
     // A machine that is not on record was being added or removed when careen was interrupted.
-    let kept = |name: &str| find(existing.joined, name).zip(find(&wanted.nodes, name));
+    let is_lost = |name: &str| machines.iter().any(|it| it.name == name && it.state == MachineState::Lost);
+    let kept = |name: &str| {
+        let both = find(existing.joined, name).zip(find(&wanted.nodes, name));
+        both.filter(|(old, new)| old.role == new.role && !is_lost(name))
+    };
     for machine in machines.iter().filter(|machine| kept(&machine.name).is_some()) {
         match machine.state {
-            MachineState::Running => {}
+            MachineState::Running | MachineState::Lost => {}
             MachineState::Outdated => actions.push(Action::Restart(machine.name.clone())),
             MachineState::Stopped => actions.push(Action::Start(machine.name.clone())),
         }
     }
     let unwanted = machines.iter().filter(|machine| kept(&machine.name).is_none());
     actions.extend(unwanted.map(|machine| Action::Remove(machine.name.clone())));
-    actions.extend(plan_roll(existing, wanted));
+    actions.extend(plan_roll(existing, wanted, |name| kept(name).is_some()));
     for node in &wanted.nodes {
-        match find(existing.joined, &node.name) {
+        match kept(&node.name).map(|(old, _)| old) {
+            None if node.role == Role::ControlPlane => actions.push(Action::JoinControlPlane(node.name.clone())),
             None => actions.push(Action::JoinWorker(node.name.clone())),
             Some(old) if (&old.labels, &old.taints) != (&node.labels, &node.taints) => {
                 actions.push(Action::Relabel(node.name.clone()))
@@ -152,9 +157,10 @@ fn refuse_downgrade(Existing { name, applied, .. }: &Existing<'_>, wanted: &Full
 }
 
 /// No kubelet may be newer than any API server, so all of those go first.
-fn plan_roll(Existing { applied, .. }: &Existing<'_>, new: &FullSpec) -> Vec<Action> {
+fn plan_roll(Existing { applied, .. }: &Existing<'_>, new: &FullSpec, is_kept: impl Fn(&str) -> bool) -> Vec<Action> {
     let (mut upgrades, mut rolls) = (Vec::new(), Vec::new());
-    for (node, has) in new.nodes.iter().filter_map(|node| Some((node, applied.get(&node.name)?))) {
+    let kept = new.nodes.iter().filter(|node| is_kept(&node.name));
+    for (node, has) in kept.filter_map(|node| Some((node, applied.get(&node.name)?))) {
         let wanted = Applied::matching(new, node.role);
         let (is_worker, has_other_settings) = (node.role == Role::Worker, has.settings != wanted.settings);
         // A control plane's kubelet takes a new configuration together with its components.
@@ -180,7 +186,9 @@ pub fn fixed_changes(old: &FullSpec, new: &FullSpec) -> Option<String> {
     if to < from || to.minor > from.minor + 1 {
         compare("the Kubernetes version, which moves forward by one minor at most", from.to_string(), to.to_string());
     }
-    compare("the number of control planes", control_planes(old).to_string(), control_planes(new).to_string());
+    if !new.provider.abilities().changes_control_planes {
+        compare("the number of control planes", control_planes(old).to_string(), control_planes(new).to_string());
+    }
     compare("the pod network", format!("{:?}", old.pod_network), format!("{:?}", new.pod_network));
     compare("the way to join", format!("{:?}", old.join_method), format!("{:?}", new.join_method));
     compare("the pod subnet", old.pod_subnets.to_string(), new.pod_subnets.to_string());
@@ -311,6 +319,31 @@ mod tests {
     fn a_worker_whose_join_was_interrupted_is_made_again() {
         let actions = change(&workers(0), &machines(&workers(1), MachineState::Running), &workers(1)).unwrap();
         assert_eq!(actions, ["remove worker-1", "create worker-1 and join it as a worker"]);
+    }
+
+    #[test]
+    fn a_host_that_is_lost_or_changes_its_role_leaves_before_it_joins() {
+        let hosts = |version: &str, roles: &[&str]| {
+            let host = |(role, name)| format!("{{address: {name}, name: {name}, role: {role}}}");
+            let hosts = Vec::from_iter(roles.iter().zip('a'..).map(host)).join(", ");
+            spec(&format!("{{kubernetesVersion: '{version}', provider: {{ssh: {{hosts: [{hosts}]}}}}}}"))
+        };
+        let (plane, worker) = ("control-plane", "worker");
+        let old = hosts("1.33", &[plane, plane, plane, worker]);
+        let mut found = machines(&old, MachineState::Running);
+        found[0].state = MachineState::Lost;
+        assert_eq!(
+            change(&old, &found, &hosts("1.34", &[plane, plane, worker, worker])).unwrap(),
+            [
+                "remove a",
+                "remove c",
+                "upgrade the control plane on b",
+                "drain b, and upgrade its kubelet",
+                "drain d, and upgrade its kubelet",
+                "create a and join it as a control plane",
+                "create c and join it as a worker",
+            ]
+        );
     }
 
     #[test]

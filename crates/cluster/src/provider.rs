@@ -11,7 +11,7 @@ use careen_core::{Failure, Reporter, Result};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Access, Consent, Home, Machine, Origin, Runner, dump};
+use crate::{Access, Consent, Home, Machine, Maintenance, Origin, Runner, dump};
 
 /// One cluster at its provider, which need not exist yet.
 ///
@@ -45,6 +45,15 @@ pub trait ClusterProvider {
     /// How long a dump may take before whoever waits for it gives up.
     fn dump_limit(&self) -> Duration {
         Duration::from_mins(1)
+    }
+
+    /// Brings this machine's record and kubeconfig up to date, where the cluster keeps its own.
+    async fn attach(&self, _reporter: &Reporter) -> Result<()> {
+        Ok(())
+    }
+
+    fn maintenance(&self) -> Option<&dyn Maintenance> {
+        None
     }
 
     /// Those that can be told without asking the cluster or a cloud.

@@ -1,4 +1,4 @@
-//! Taking workers out of a cluster for good.
+//! Taking nodes out of a cluster for good.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
 
 use crate::volumes::{self, NodeVolume};
-use crate::{MachineState, Machines, drain, nodes};
+use crate::{Machines, drain, nodes};
 
 pub(crate) struct Removal<'a, P> {
     pub provider: &'a P,
@@ -25,7 +25,7 @@ impl<P: Machines> Removal<'_, P> {
         let (client, mut running) = (&self.client, Vec::new());
         let machines = self.provider.list()?;
         for name in self.nodes {
-            let runs = machines.iter().any(|it| it.name == *name && it.state != MachineState::Stopped);
+            let runs = machines.iter().any(|it| it.name == *name && it.state.is_running());
             if runs && Api::<Node>::all(client.clone()).get_opt(name).await?.is_some() {
                 running.push(name);
             }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use careen_api::cluster::{FullSpec, NodeSpec, Role};
 use careen_core::{Check, Context, Reporter, Result, Wait};
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
 
@@ -38,7 +39,9 @@ impl<P: Machines> Roller<'_, P> {
     /// No member of etcd leaves its minor until all are at a late patch of it, so that takes a second round.
     pub(crate) async fn finish_etcd(&self, reporter: &Reporter) -> Result<()> {
         let planes = Vec::from_iter(self.spec.nodes.iter().filter(|node| node.role == Role::ControlPlane));
-        if planes.len() == 1 || !planes.iter().any(|node| self.bootstrap.etcd_is_behind(node)) {
+        if planes.len() == 1
+            || !join_all(planes.iter().map(|it| self.bootstrap.etcd_is_behind(it))).await.contains(&true)
+        {
             return Ok(());
         }
         for node in planes {
@@ -54,7 +57,7 @@ impl<P: Machines> Roller<'_, P> {
         &self,
         node: &NodeSpec,
         is_new_version: bool,
-        before_change: impl FnOnce() -> Result<()>,
+        before_change: impl AsyncFnOnce() -> Result<()>,
         reporter: &Reporter,
     ) -> Result<()> {
         let (name, step) =
@@ -63,7 +66,7 @@ impl<P: Machines> Roller<'_, P> {
         if self.spec.nodes.len() > 1 {
             drain::drain(&self.client, name, self.timeout).await?;
         }
-        before_change()?;
+        before_change().await?;
         // A new kubelet may not start with the old one's flags and configuration. A control plane has its new ones.
         if is_new_version && node.role == Role::Worker {
             self.bootstrap.configure_kubelet(node, &step).await?;

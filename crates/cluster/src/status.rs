@@ -12,9 +12,10 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 
+use crate::backups::{self, LastBackup};
 use crate::requests::within;
 use crate::usable::{is_control_plane, not_ready_because, pod_trouble};
-use crate::{ClusterFolder, Machine, MachineState, Runner, kubeconfig};
+use crate::{ClusterFolder, Machine, Runner, kubeconfig};
 
 const EXPIRY_NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(30 * 24);
 const API_PATIENCE: Duration = Duration::from_secs(5);
@@ -45,6 +46,9 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     /// Forwarded ports, as `ADDRESS:PORT -> PORT/PROTOCOL`.
     pub ports: Vec<String>,
+    /// The newest good one, where backups are scheduled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<LastBackup>,
     pub problems: Vec<String>,
     /// What will become a problem.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -52,6 +56,8 @@ pub struct Status {
     /// How many nodes there should be, where only the API server knows their names.
     #[serde(skip)]
     least_nodes: Option<usize>,
+    #[serde(skip)]
+    backup_interval: Option<Duration>,
 }
 
 #[derive(Debug, Serialize)]
@@ -93,12 +99,15 @@ impl Status {
         let spec = record.spec()?;
         self.kubernetes_version = Some(spec.kubernetes_version.to_string());
         self.created = Some(record.created);
+        self.backup_interval = record.file.spec.backups.as_ref().map(|backups| backups.every.0);
         if record.roll.is_some() {
             self.warnings.push("a roll has stopped half-way; run `up` again, with the new file or the old".into());
         }
         let (name, replaces_machines) = (folder.name(), spec.provider.abilities().replaces_machines);
         let remedy = if replaces_machines {
             format!("`careen up {name}`")
+        } else if !spec.provider.abilities().needs_root {
+            "`careen certs renew all --restart` on each control plane".to_owned()
         } else {
             format!("`careen stop {name}` and `careen start {name}`")
         };
@@ -110,8 +119,7 @@ impl Status {
             return Ok(());
         }
         for node in spec.nodes {
-            let running =
-                machines.iter().any(|machine| machine.name == node.name && machine.state != MachineState::Stopped);
+            let running = machines.iter().any(|machine| machine.name == node.name && machine.state.is_running());
             self.nodes.push(NodeStatus { name: node.name, role: node.role, running, ready: None });
         }
         self.state = match self.nodes.iter().filter(|node| node.running).count() {
@@ -157,6 +165,11 @@ impl Status {
             let obstacle = node.map_or(Some("it has not registered".to_owned()), not_ready_because);
             status.ready = Some(obstacle.is_none());
             self.problems.extend(obstacle.map(|reason| format!("{}: {reason}", status.name)));
+        }
+        if let Some(interval) = self.backup_interval {
+            let log = backups::read(&client).await?;
+            self.problems.extend(log.problem(interval, Timestamp::now()));
+            self.backup = log.last_good;
         }
         for pod in Api::<Pod>::namespaced(client, "kube-system").list(&ListParams::default()).await? {
             // The kubelet first probes a control-plane pod ten seconds after it starts to serve.

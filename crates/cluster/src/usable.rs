@@ -100,13 +100,15 @@ async fn probe(
     reporter: &Reporter,
 ) -> Result<()> {
     let step = reporter.start(&format!("dns-from-{}", node.name), format!("DNS and Services from {}", node.name));
-    let mut command = provider.careen_on(&node.name)?;
-    command.args(["internal", "probe", "--seconds", &timeout.as_secs().to_string()]);
+    let seconds = timeout.as_secs().to_string();
+    let mut arguments = vec!["internal", "probe", "--seconds", &seconds];
     // The tenth address. Only in IPv4 is the range's own not among its hosts.
     let dns = spec.service_subnets.first().and_then(|range| range.hosts().filter(|it| *it != range.network()).nth(9));
-    if let Some(server) = dns.filter(|_| has_dns(spec)) {
-        command.args(["--dns", &server.to_string(), "--domain", &spec.cluster.networking.dns_domain]);
+    let dns = dns.filter(|_| has_dns(spec)).map(|server| server.to_string());
+    if let Some(server) = &dns {
+        arguments.extend(["--dns", server, "--domain", &spec.cluster.networking.dns_domain]);
     }
+    let command = provider.careen_on(&node.name, &arguments)?;
     child::run(command, None, &step).await.with_context(|| format!("{} is not usable", node.name))?;
     step.finish();
     Ok(())

@@ -10,6 +10,7 @@ use careen_api::yaml;
 use careen_core::{Context, Failure, Result};
 use serde_json::Value;
 
+use crate::encryption;
 use crate::host::Host;
 use crate::layout::{Component, KUBELET_CONFIG, KUBELET_FLAGS};
 use crate::plan::Disk;
@@ -74,6 +75,7 @@ pub(crate) fn layout_of(api_server: &PodFile, etcd: Option<&PodFile>) -> Result<
     let serving = api_server.flag("tls-cert-file").and_then(|path| Path::new(path).parent());
     cluster.certificates_dir = serving.context("the API server's manifest has no --tls-cert-file")?.to_owned();
     cluster.feature_gates.insert("RootlessControlPlane".into(), api_server.user().is_some());
+    cluster.api_server.extra_args.extend(api_server.flag(encryption::FLAG).map(|it| Arg::new(encryption::FLAG, it)));
     let data_dir = etcd.map(|etcd| etcd.host_path("etcd-data").context("etcd's manifest has no volume etcd-data"));
     cluster.etcd.local = data_dir.transpose()?.map(|path| LocalEtcd { data_dir: path.into(), ..LocalEtcd::default() });
     cluster.etcd.external = etcd.is_none().then(ExternalEtcd::default);

@@ -10,6 +10,7 @@ pub mod containerd;
 pub mod crashes;
 mod cri;
 mod dry_run;
+pub mod encryption;
 mod etcd;
 mod grpc;
 mod health;
@@ -40,4 +41,5 @@ pub mod upgrade;
 mod usable;
 mod users;
 
-pub use self::etcd::remove_dead_member;
+pub use self::certs::restart::stop_control_plane;
+pub use self::etcd::{remove_dead_member, remove_member_at};

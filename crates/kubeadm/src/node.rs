@@ -12,6 +12,7 @@ use careen_pki::{Authority, PrivateKey};
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::etcd::LocalMember;
 pub use crate::host::{has_systemd, is_in_path, run};
 use crate::installed::Installed;
 pub use crate::plan::bootstrap::AUTOMATIC_APPROVALS;
@@ -73,6 +74,11 @@ pub fn require_own_cluster(ca_path: &Path, authority: &str) -> Result<()> {
 
 pub async fn stored_cluster(client: &RetryingClient) -> Result<ClusterConfiguration> {
     stored_config::CLUSTER.read(client).await
+}
+
+/// `None` unless this host has a member.
+pub fn etcd_data_folder() -> Result<Option<PathBuf>> {
+    Ok(LocalMember::find()?.map(|member| member.data_dir))
 }
 
 /// The cluster's CA, with its key from this host.

@@ -11,7 +11,7 @@ pub async fn ctl(arguments: &[&str]) -> Result<String> {
     run("systemctl", arguments, None).await
 }
 
-pub(crate) fn path_of(name: &str) -> PathBuf {
+pub fn path_of(name: &str) -> PathBuf {
     Path::new("/etc/systemd/system").join(name)
 }
 
@@ -20,7 +20,12 @@ pub async fn install(name: &str, content: &str) -> Result<()> {
     ctl(&["daemon-reload"]).await.map(drop)
 }
 
-pub(crate) async fn uninstall(names: &[&str]) -> Result<()> {
+/// For the next boot. That needs no reload, which takes a good part of a second.
+pub async fn enable(name: &str) -> Result<()> {
+    ctl(&["enable", "--no-reload", name]).await.map(drop)
+}
+
+pub async fn uninstall(names: &[&str]) -> Result<()> {
     for name in names.iter().filter(|name| path_of(name).exists()) {
         ctl(&["disable", "--now", name]).await?;
         if_found(fs_err::remove_file(path_of(name)))?;

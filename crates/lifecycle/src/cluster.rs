@@ -28,7 +28,7 @@ impl Cluster<'_> {
     }
 
     /// It refuses a file that would make careen forget where the cluster of this name is.
-    fn declared(folder: &ClusterFolder, file: ClusterFile) -> Result<Self> {
+    pub fn declared(folder: &ClusterFolder, file: ClusterFile) -> Result<Self> {
         let (name, new) = (folder.name(), file.spec.provider.location());
         match folder.record()?.map(|record| record.file.spec.provider.location()).filter(|old| *old != new) {
             Some(old) => Err(Failure::bad_input(format!("the cluster {name} is {old}, not {new}"))

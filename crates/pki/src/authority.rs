@@ -157,7 +157,9 @@ impl Authority {
             Some(if found.critical { critical(oid, value) } else { optional(oid, value) })
         };
         let usages = [KEY_USAGE, EXTENDED_KEY_USAGE, BASIC_CONSTRAINTS].into_iter().filter_map(kept);
-        let extensions: Vec<_> = usages.chain(self.key_identifier()).chain(kept(SUBJECT_ALT_NAME)).collect();
+        let own_identifier = kept(SUBJECT_KEY_IDENTIFIER).filter(|_| old.belongs_to(key));
+        let extensions: Vec<_> =
+            usages.chain(own_identifier).chain(self.key_identifier()).chain(kept(SUBJECT_ALT_NAME)).collect();
         Draft {
             issuer: &self.certificate.subject,
             subject: &old.subject,

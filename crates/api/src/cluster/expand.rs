@@ -33,6 +33,9 @@ pub struct Resolved {
     /// Its data need not survive a power cut. So it was for every cluster whose record lacks this field.
     #[serde(default = "always")]
     pub skips_sync: bool,
+    /// It was made without a key for its Secrets, as was every cluster whose record lacks this field.
+    #[serde(default = "always")]
+    pub has_plain_secrets: bool,
 }
 
 fn always() -> bool {
@@ -175,9 +178,10 @@ fn decided_by_careen(FullSpec { init, join, cluster, provider, file, .. }: &Full
     const DRY_RUN: &str = "`careen spec --full` shows what would be made";
     const ADDRESS: &str = "careen gives each node its address; spec.provider says where the API is reached";
     let endpoint = &init.local_api_endpoint;
-    let shared_endpoint = provider.control_plane_endpoint(file);
+    let has_other_endpoint =
+        provider.control_plane_endpoint(file).is_some_and(|it| it != cluster.control_plane_endpoint);
     let fields = [
-        (Cluster, "controlPlaneEndpoint", cluster.control_plane_endpoint != shared_endpoint, ADDRESS),
+        (Cluster, "controlPlaneEndpoint", has_other_endpoint, ADDRESS),
         (Init, "nodeRegistration.name", !init.node_registration.name.is_empty(), NAMES),
         (Join, "nodeRegistration.name", !join.node_registration.name.is_empty(), NAMES),
         (

@@ -54,6 +54,10 @@ impl UserDocuments {
         }
     }
 
+    pub(super) fn remove(&mut self, kind: Kind) {
+        self.0.remove(&kind);
+    }
+
     /// Adds fields that hold only where the document says nothing.
     pub(super) fn underlay(&mut self, kind: Kind, mut fields: Value) {
         if let Some(own) = self.0.remove(&kind) {
@@ -177,7 +181,7 @@ impl ClusterFile {
     pub(super) fn cluster_document(&self) -> Result<Value, yaml::Error> {
         let document = Document { metadata: Metadata { name: self.name.clone() }, spec: self.spec.clone() };
         let mut fields = yaml::to_value(&document)?;
-        if let Some(providers) = fields["spec"]["provider"].as_object_mut().filter(|all| all.contains_key("aws")) {
+        if let Some(providers) = fields["spec"]["provider"].as_object_mut().filter(|all| all.len() > 1) {
             providers.shift_remove("local");
         }
         Ok(Kind::Cluster.document(fields))

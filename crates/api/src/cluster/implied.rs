@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ClusterFile, JoinMethod, Resolved};
+use super::{ClusterFile, ENCRYPTION_CONFIG, JoinMethod, Resolved};
 use crate::check::Kind::{self, ClusterConfiguration as Cluster, KubeletConfiguration as Kubelet};
 
 /// The field that implies a row. `None` if, in this file, it does not.
@@ -39,9 +39,11 @@ pub(super) fn values(file: &ClusterFile, resolved: &Resolved) -> Vec<Row> {
         (Cluster, "dns/imageTag", json!(resolved.coredns_tag), provider, "the CoreDNS that was fetched"),
     ];
     rows.extend(spec.provider.implied_values(file, resolved));
+    let encrypted = provider.filter(|_| spec.provider.local().is_none() && !resolved.has_plain_secrets);
     rows.extend([
         (Cluster, "apiServer/extraArgs/kubelet-certificate-authority", json!(format!("{certificates}/ca.crt")), attested, "kubelets have certificates from the cluster's CA"),
         (Kubelet, "serverTLSBootstrap", json!(true), attested, "the verifier approves a machine's own addresses"),
+        (Cluster, "apiServer/extraArgs/encryption-provider-config", json!(format!("{certificates}/{ENCRYPTION_CONFIG}")), encrypted, "Secrets are encrypted in etcd"),
     ]);
     rows
 }

@@ -36,9 +36,9 @@ fn remove_unset_args(value: &mut Value) {
 }
 
 pub(super) fn documents(file: &ClusterFile, resolved: &Resolved, used: &mut Vec<Implied>) -> BTreeMap<Kind, Value> {
-    if file.spec.provider.aws().is_some() {
+    if let Some(reason) = file.spec.provider.reason_to_attest() {
         let path = vec!["spec".into(), "join".into()];
-        used.push(Implied { kind: Kind::Cluster, path, by: "provider.aws", reason: "user-data may hold no token" });
+        used.push(Implied { kind: Kind::Cluster, path, by: file.spec.provider.field(), reason });
     }
     let mut documents = BTreeMap::from(UserDocuments::KINDS.map(|kind| (kind, stated(file, kind))));
     for (kind, path, value, cause, reason) in implied::values(file, resolved) {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Either;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::spec::DEFAULT_GROUP;
@@ -24,7 +26,7 @@ pub struct NodeSpec {
     pub size: NodeSize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     ControlPlane,
@@ -51,17 +53,22 @@ type Group<'a> = (&'a BTreeMap<String, String>, &'a Vec<Taint>, &'a Resources);
 /// Each node's name and what its group gives it, control planes first. A count that is far too high costs nothing.
 fn of_groups(spec: &ClusterSpec) -> impl Iterator<Item = (String, Role, Group<'_>)> {
     let planes = &spec.control_plane;
-    let planes = (
-        Role::ControlPlane,
-        Role::ControlPlane.name_prefix(),
-        planes.count,
-        (&planes.labels, &planes.taints, &planes.resources),
-    );
+    let planes =
+        (None, Role::ControlPlane.name_prefix(), planes.count, (&planes.labels, &planes.taints, &planes.resources));
     let workers =
-        spec.workers.iter().map(|g| (Role::Worker, g.name_prefix(), g.count, (&g.labels, &g.taints, &g.resources)));
-    let nodes = std::iter::once(planes).chain(workers).flat_map(|(role, prefix, count, group)| {
+        spec.workers.iter().map(|g| (Some(&*g.name), g.name_prefix(), g.count, (&g.labels, &g.taints, &g.resources)));
+    let nodes = std::iter::once(planes).chain(workers).flat_map(|(name, prefix, count, group)| {
         // A prefix that is cut here is refused anyway.
-        (1..=count).map(move |number| (format!("{prefix:.63}-{number}"), role, group))
+        let numbered = move |number| format!("{prefix:.63}-{number}");
+        let names = match spec.provider.ssh() {
+            None => Either::Left((1..=count).map(numbered)),
+            Some(ssh) => {
+                let hosts = ssh.hosts.iter().filter(move |host| host.group() == name).zip(1..);
+                Either::Right(hosts.map(move |(host, number)| host.name.clone().unwrap_or_else(|| numbered(number))))
+            }
+        };
+        let role = if name.is_some() { Role::Worker } else { Role::ControlPlane };
+        names.map(move |name| (name, role, group))
     });
     nodes.take(MAX_NODES)
 }
@@ -77,9 +84,15 @@ pub(super) fn count(spec: &ClusterSpec) -> usize {
 /// Taints come from the node's own settings, else from its group, else from the kubeadm document that registers it.
 pub(super) fn list(spec: &ClusterSpec, init: &InitConfiguration, join: &JoinConfiguration) -> Vec<NodeSpec> {
     let complete = |(index, mut node): (usize, NodeSpec)| {
-        let registration = if index == 0 { &init.node_registration } else { &join.node_registration };
+        // Over SSH, which of them comes first has no meaning.
+        let is_host_of_control_plane = spec.provider.ssh().is_some() && node.role == Role::ControlPlane;
+        let is_first = index == 0 || is_host_of_control_plane;
+        let registration = if is_first { &init.node_registration } else { &join.node_registration };
         if node.taints.is_empty() {
-            node.taints = registration.taints.clone().unwrap_or_default();
+            // A pod that breaks out on a control plane has the cluster's keys.
+            let keeps_pods_away = is_host_of_control_plane && spec.workers.iter().any(|group| group.count > 0);
+            let usual = || Vec::from_iter(keeps_pods_away.then(Taint::control_plane));
+            node.taints = registration.taints.clone().unwrap_or_else(usual);
         }
         if let Some(own) = spec.nodes.iter().find(|own| own.name == node.name) {
             node.labels.extend(own.labels.clone());

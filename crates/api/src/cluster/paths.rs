@@ -14,6 +14,9 @@ pub(super) fn resolve(provider: &mut Provider, folders: &[PathBuf], findings: &m
     };
     let local = match provider {
         Provider::Local(local) => local,
+        Provider::Ssh(ssh) => {
+            return ssh.config_file.iter_mut().for_each(|file| resolve(file, "ssh.configFile".into(), false));
+        }
         Provider::Aws(aws) => {
             let images = aws.images.iter_mut().enumerate();
             return images.for_each(|(index, image)| resolve(image, format!("aws.images[{index}]"), false));

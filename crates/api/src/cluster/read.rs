@@ -42,20 +42,30 @@ pub(super) fn read(documents: Vec<Node>, report: &mut Report) -> Option<Draft> {
         report.error(cluster.key_position("apiVersion"), format!("Cluster needs apiVersion: {API_VERSION}"));
     }
     if let Some(entry) = cluster.get_mut(&["spec", "provider"]).and_then(|provider| provider.remove("external")) {
-        report.error(entry.at, "spec.provider.external is for a ClusterTemplate, as spec.external; use local or aws");
+        report.error(
+            entry.at,
+            "spec.provider.external is for a ClusterTemplate, as spec.external; use local, ssh or aws",
+        );
     }
     let source = Source::check(Kind::Cluster, cluster, schema_for!(Document).as_value(), Blanks::Plain, report);
     let Document { metadata, mut spec } =
         Document::deserialize(&source.value).map_err(|error| report.error(None, error)).ok()?;
-    if spec.provider.aws().is_some() {
-        if Fields::deserialize(&source.value["spec"]["provider"]).is_ok_and(|fields| !is_unset(&fields.local)) {
-            report.error(source.locate("spec.provider.local").at, "spec.provider.local: cannot go with aws");
+    let Fields { local, ssh, aws } = Fields::deserialize(&source.value["spec"]["provider"]).unwrap_or_default();
+    let stated = [("local", !is_unset(&local)), ("ssh", ssh.is_some()), ("aws", aws.is_some())];
+    if let [others @ .., (chosen, _)] = &Vec::from_iter(stated.into_iter().filter(|it| it.1))[..] {
+        for path in others.iter().map(|(name, _)| format!("spec.provider.{name}")) {
+            report.error(source.locate(&path).at, format!("{path}: cannot go with {chosen}"));
         }
-        let place = source.locate("spec.join");
+    }
+    if let Some(reason) = spec.provider.reason_to_attest() {
+        let (place, provider) = (source.locate("spec.join"), spec.provider.field());
         if place.node.text() == Some("Token") {
-            report.error(place.at, "spec.join: on AWS nodes join by attestation, since user-data may hold no token");
+            report.error(place.at, format!("spec.join: with {provider} nodes join by attestation, since {reason}"));
         }
         spec.join = JoinMethod::Attested;
+    }
+    if let Some(ssh) = ssh {
+        ssh.count_into(&mut spec, &source.value["spec"]);
     }
     let patches = std::mem::take(&mut spec.patches).into_iter().enumerate();
     spec.patches = patches.flat_map(|(index, patch)| unpack(patch, index, &source, report)).collect();

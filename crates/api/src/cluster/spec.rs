@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
-use super::{Network, Provider, Resources};
+use super::{Backups, Network, Provider, Resources};
 use crate::kubeadm::{Arg, Taint};
 use crate::patches::Patch;
 use crate::{KubernetesVersion, is_unset};
@@ -29,6 +29,9 @@ pub struct ClusterSpec {
     pub join: JoinMethod,
     #[serde(skip_serializing_if = "is_unset")]
     pub patches: Vec<Patch>,
+    /// For provider.ssh.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub backups: Option<Backups>,
     pub provider: Provider,
 }
 
@@ -78,7 +81,7 @@ pub struct NodeSettings {
     pub resources: Resources,
 }
 
-/// How a new node proves that it may join. On AWS it is always Attested.
+/// How a new node proves that it may join. On AWS and over SSH it is always Attested.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum JoinMethod {
     #[default]

@@ -28,7 +28,13 @@ pub(super) fn short_fields(ClusterFile { name, spec, .. }: &ClusterFile, finding
     groups(spec, findings);
     let nodes = nodes::names(spec);
     node_settings(spec, &nodes, findings);
+    match (&spec.backups, spec.provider.ssh()) {
+        (Some(backups), Some(_)) => backups.check(findings),
+        (Some(_), None) => findings.error("spec.backups", "is for provider.ssh"),
+        (None, _) => {}
+    }
     match &spec.provider {
+        Provider::Ssh(ssh) => ssh.check(spec, findings),
         Provider::Aws(aws) => aws.check(spec, findings),
         Provider::Local(local) => {
             ports(local, &nodes, findings);
@@ -52,7 +58,7 @@ pub(super) fn short_fields(ClusterFile { name, spec, .. }: &ClusterFile, finding
 
 fn groups(spec: &ClusterSpec, findings: &mut Findings) {
     let planes = &spec.control_plane;
-    if ![1, 3, 5].contains(&planes.count) {
+    if ![1, 3, 5].contains(&planes.count) && !spec.provider.abilities().changes_control_planes {
         let is_even = planes.count > 0 && planes.count.is_multiple_of(2);
         let why = if is_even { "; etcd needs a majority, so an even number survives no more failures" } else { "" };
         findings
@@ -99,9 +105,11 @@ fn known_node(name: Option<&String>, nodes: &BTreeSet<String>) -> Result<(), Str
 
 fn node_settings(spec: &ClusterSpec, nodes: &BTreeSet<String>, findings: &mut Findings) {
     let mut seen = HashSet::new();
+    // A host's own name is known only once it has been asked.
+    let are_named = spec.provider.ssh().is_none_or(|ssh| ssh.hosts.iter().all(|host| host.name.is_some()));
     for (index, node) in spec.nodes.iter().enumerate() {
         let path = format!("spec.nodes[{index}]");
-        findings.check(format!("{path}.name"), known_node(Some(&node.name), nodes));
+        findings.check(format!("{path}.name"), known_node(are_named.then_some(&node.name), nodes));
         if !seen.insert(&node.name) {
             findings.error(format!("{path}.name"), format!("{:?} is already listed", node.name));
         }

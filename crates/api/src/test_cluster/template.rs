@@ -96,6 +96,12 @@ impl ClusterTemplateSpec {
                 }));
                 match file.spec.provider {
                     Provider::Local(_) => Blueprint::Hosted(file.into()),
+                    Provider::Ssh(_) => {
+                        return Err(Problem::new(
+                            "spec.cluster: provider.ssh cannot be in a template, since its hosts hold one cluster only",
+                        )
+                        .into());
+                    }
                     Provider::Aws(_) => Blueprint::OnAws(file.into()),
                 }
             }

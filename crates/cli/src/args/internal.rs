@@ -13,6 +13,8 @@ pub(crate) enum Internal {
     Native(Native),
     #[command(subcommand)]
     Runner(Runner),
+    #[command(subcommand)]
+    Ssh(Ssh),
     Refill {
         pool: String,
     },
@@ -72,4 +74,13 @@ pub(crate) enum Runner {
     Receive { path: PathBuf, size: u64 },
     Relay { settings: String },
     RelayPeer { shared_loopback: Vec<SocketAddr> },
+}
+
+/// Those of a cluster over SSH. All but the balancer run on its hosts.
+#[derive(Subcommand)]
+pub(crate) enum Ssh {
+    Answer,
+    Serve,
+    Backup,
+    Balancer { folder: PathBuf },
 }

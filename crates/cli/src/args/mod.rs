@@ -86,7 +86,7 @@ pub(crate) enum Command {
     /// Show a cluster's nodes, ports and problems
     Status {
         #[command(flatten)]
-        cluster: Named,
+        cluster: Located,
         #[command(flatten)]
         output: Output,
     },
@@ -99,6 +99,8 @@ pub(crate) enum Command {
         /// The command, whose exit code careen returns
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
+        #[command(flatten)]
+        file: FileFlag,
     },
     /// Run a command with a cluster of its own, and remove the cluster afterwards
     Run(Box<pool::Run>),
@@ -125,6 +127,9 @@ pub(crate) enum Command {
     },
     /// Sweep an AWS account, run the cloud controller, or print IAM policies
     Aws(Box<aws::Arguments>),
+    /// Replace the key that a cluster stores its Secrets under
+    #[command(subcommand)]
+    Secrets(Secrets),
     /// Print kubeconfigs
     #[command(subcommand)]
     Kubeconfig(Kubeconfig),
@@ -134,7 +139,7 @@ pub(crate) enum Command {
     /// Collect a cluster's logs and objects, even if it is broken
     Dump {
         #[command(flatten)]
-        cluster: Named,
+        cluster: Located,
         /// The folder to write to
         #[arg(long, value_name = "DIR")]
         to: PathBuf,
@@ -205,7 +210,7 @@ pub(crate) struct Up {
     /// On AWS, replace the instances that run another build of careen
     #[arg(long)]
     pub(crate) update_careen: bool,
-    /// On AWS, replace and terminate instances without asking
+    /// Adopt, remove and replace hosts and instances without asking
     #[arg(short, long)]
     pub(crate) yes: bool,
     /// For a pod that hosts a test's cluster.
@@ -221,10 +226,10 @@ pub(crate) struct Up {
 pub(crate) struct Down {
     /// The cluster's name [default: the file's, or "default"]
     pub(crate) name: Option<String>,
-    /// The cluster's file, for one on AWS that another machine made; - is standard input
+    /// The cluster's file, for one on AWS or over SSH that another machine made; - is standard input
     #[arg(short, long)]
     pub(crate) file: Option<PathBuf>,
-    /// On AWS, do not ask
+    /// On AWS and over SSH, do not ask
     #[arg(short, long)]
     pub(crate) yes: bool,
 }
@@ -241,6 +246,38 @@ pub(crate) struct Named {
     /// The cluster's name
     #[arg(default_value = DEFAULT_CLUSTER)]
     pub(crate) name: String,
+}
+
+#[derive(Args)]
+pub(crate) struct FileFlag {
+    /// The cluster's file, for one over SSH that another machine made
+    #[arg(short, long)]
+    pub(crate) file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Located {
+    /// The cluster's name [default: the file's, or "default"]
+    pub(crate) name: Option<String>,
+    #[command(flatten)]
+    pub(crate) file: FileFlag,
+}
+
+// A doc comment here would replace the help of the commands that have it.
+#[derive(Args)]
+pub(crate) struct Target {
+    /// The cluster's name [default: the file's]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) cluster: Option<String>,
+    /// The cluster's file, in place of the one that this machine remembers
+    #[arg(short, long, value_name = "CLUSTER_FILE")]
+    pub(crate) file: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Secrets {
+    /// Store every Secret under a new key, and retire the old one
+    RotateKey(Target),
 }
 
 #[derive(Args)]
@@ -296,7 +333,7 @@ pub(crate) enum Kubeconfig {
     /// Print a cluster's kubeconfig
     Get {
         #[command(flatten)]
-        cluster: Named,
+        cluster: Located,
         #[command(flatten)]
         output: Output,
     },
@@ -329,6 +366,8 @@ pub(crate) enum Image {
         /// Only this node; may be repeated
         #[arg(long = "node", value_name = "NODE")]
         nodes: Vec<String>,
+        #[command(flatten)]
+        file: FileFlag,
     },
 }
 

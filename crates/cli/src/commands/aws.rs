@@ -6,7 +6,7 @@ use std::sync::Arc;
 use careen_api::agent::AwsAttestation;
 use careen_aws_controllers::CloudManifests;
 use careen_aws_janitor::{SweepOptions, SweptResource};
-use careen_aws_sdk::{Aws, AwsOptions, S3Logs, own_region};
+use careen_aws_sdk::{Aws, AwsOptions, S3Folder, own_region};
 use careen_core::{Failure, Reporter, Result};
 use careen_kube::Connection;
 use careen_kube::controller::Controller;
@@ -73,7 +73,7 @@ async fn sweep(aws: &AwsOptions, options: &SweepOptions, output: &Output, report
     report.verdict()
 }
 
-struct S3Store(S3Logs);
+struct S3Store(S3Folder);
 
 impl LogStore for S3Store {
     fn put<'a>(&'a self, key: &'a str, content: Vec<u8>) -> Pin<Box<dyn Future<Output = Result<String>> + Send + 'a>> {
@@ -82,7 +82,7 @@ impl LogStore for S3Store {
 }
 
 pub(super) async fn log_store(location: &str, flags: &ClientFlags) -> Result<Arc<dyn LogStore>> {
-    Ok(Arc::new(S3Store(S3Logs::open(location, flags).await?)))
+    Ok(Arc::new(S3Store(S3Folder::open(location, flags).await?)))
 }
 
 pub(super) async fn prover() -> Result<InstanceProver> {

@@ -21,6 +21,9 @@ pub(super) async fn run(Down { name, file, yes }: Down, reporter: &Reporter) -> 
     match cluster.file.spec.provider.aws() {
         _ if deletion != Deletion::NothingThere => {}
         Some(aws) => reporter.note(format!("There is no cluster named {name} in {}, so nothing to remove", aws.state)),
+        None if cluster.file.spec.provider.ssh().is_some() => {
+            reporter.note(format!("There is no cluster named {name} on these hosts, so nothing to remove"));
+        }
         None => {
             refuse_if_it_lives_elsewhere(&name, &home)?;
             reporter.note(format!("There is no cluster named {name} on this machine, so nothing to remove"));
@@ -37,7 +40,7 @@ fn refuse_if_it_lives_elsewhere(name: &str, home: &Home) -> Result<()> {
         Some(address) if TcpStream::connect(address).is_err() => return Ok(()),
         Some(_) => "run `down` as the user, and with the CAREEN_HOME, that made it".to_owned(),
         None => format!(
-            "for one on AWS, run `careen down -f FILE`; if it is gone, run `kubectl config delete-context {}`",
+            "for one on AWS or over SSH, run `careen down -f FILE`; if it is gone, run `kubectl config delete-context {}`",
             kubeconfig::context_name(name)
         ),
     };

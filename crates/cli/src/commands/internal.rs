@@ -10,14 +10,19 @@ use careen_kubeadm::probe::{DnsCheck, probe_this_node};
 use careen_lifecycle::provider_for;
 use careen_pool::standalone::{Pool, refill, watchdog};
 use careen_provider_container::internal as container;
+use careen_provider_ssh as ssh;
 
-use crate::args::internal::{Internal, Native, Runner};
+use crate::args::internal::{Internal, Native, Runner, Ssh};
 use crate::finish;
 
 pub(crate) fn run(command: Internal, reporter: &Reporter) -> Result<ExitCode> {
     let outcome = match command {
         Internal::Native(command) => return native(command, reporter),
         Internal::Runner(command) => finish(runner(command, reporter)),
+        Internal::Ssh(Ssh::Answer) => finish(ssh::host::answer(reporter)),
+        Internal::Ssh(Ssh::Serve) => finish(ssh::host::serve(reporter)),
+        Internal::Ssh(Ssh::Backup) => finish(ssh::host::back_up(reporter)),
+        Internal::Ssh(Ssh::Balancer { folder }) => finish(ssh::serve_balancer(&folder)),
         Internal::HostAgent { address, timeout } => {
             let provider = |folder: &_| provider_for(folder, &ClusterFile::default());
             finish(careen_provider_hosted::serve(address, timeout.0, provider, reporter))

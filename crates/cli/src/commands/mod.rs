@@ -9,6 +9,7 @@ mod components;
 mod controller;
 mod down;
 pub(crate) mod internal;
+pub(crate) mod maintenance;
 mod operator;
 pub(crate) mod pool;
 mod question;
@@ -22,13 +23,13 @@ use std::path::Path;
 
 use careen_api::cluster::{ClusterFile, VersionOf};
 use careen_api::{KubernetesVersion, Problem, Problems};
-use careen_cluster::{Home, kubeconfig};
+use careen_cluster::{ClusterFolder, Home, kubeconfig};
 use careen_components::{Cache, Settings, build_own_image};
 use careen_core::{Context, Failure, Reporter, Result};
 use careen_lifecycle::Cluster;
 use clap::CommandFactory;
 
-use crate::args::{Cli, Command, Image, Kubeconfig};
+use crate::args::{Cli, Command, DEFAULT_CLUSTER, FileFlag, Image, Kubeconfig, Located, Secrets};
 use crate::output::{self, Printer};
 
 pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
@@ -51,14 +52,16 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
             })
         }
         Command::List(output) => report::list(&Home::from_env()?, &output),
-        Command::Status { cluster, output } => report::status(&existing(&cluster.name)?, &output).await,
+        Command::Status { cluster, output } => report::status(&up_to_date(&cluster, reporter).await?, &output).await,
+        Command::Secrets(Secrets::RotateKey(target)) => maintenance::rotate_secrets_key(&target, reporter).await,
         Command::Kubeconfig(Kubeconfig::Get { cluster, output }) => {
-            let text = existing(&cluster.name)?.kubeconfig()?;
+            let text = up_to_date(&cluster, reporter).await?.kubeconfig()?;
             output::data(&output, &careen_api::yaml::from_str::<serde_json::Value>(&text)?, || text)
         }
-        Command::Image(Image::Load { name, images, nodes }) => {
+        Command::Image(Image::Load { name, images, nodes, file }) => {
+            let provider = Cluster::stored(&folder_of(Some(&name), &file, reporter).await?)?.provider;
             for source in images {
-                let loaded = provider(&name)?.load_image(&source, &nodes, reporter).await?;
+                let loaded = provider.load_image(&source, &nodes, reporter).await?;
                 for image in loaded.iter().filter(|image| image.ends_with(":latest")) {
                     reporter
                         .note(format!("Pods pull {image} again unless their imagePullPolicy is IfNotPresent or Never"));
@@ -66,7 +69,9 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
             }
             Ok(())
         }
-        Command::Dump { cluster, to } => provider(&cluster.name)?.dump(&to, reporter).await,
+        Command::Dump { cluster: Located { name, file }, to } => {
+            Cluster::stored(&folder_of(name.as_deref(), &file, reporter).await?)?.provider.dump(&to, reporter).await
+        }
         Command::Spec { file, full, output } => {
             let file = file.map(|path| read_cluster_file(&path, reporter)).transpose()?;
             report::spec(file.unwrap_or_default(), full, &output)
@@ -109,9 +114,48 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
     }
 }
 
+/// The cluster that a file describes, or else one that this machine knows.
+fn locate(name: Option<&str>, file: Option<&Path>, reporter: &Reporter) -> Result<Cluster<'static>> {
+    let home = Home::from_env()?;
+    let Some(path) = file else { return Cluster::stored(&home.existing_cluster(name.unwrap_or(DEFAULT_CLUSTER))?) };
+    let mut file = read_cluster_file(path, reporter)?;
+    let folder = home.cluster(name.or(file.name.as_deref()).unwrap_or(DEFAULT_CLUSTER))?;
+    file.name = Some(folder.name().into());
+    Cluster::declared(&folder, file)
+}
+
+/// With a file, the folder of a cluster that keeps its own record is filled from there first.
+async fn folder_of(name: Option<&str>, FileFlag { file }: &FileFlag, reporter: &Reporter) -> Result<ClusterFolder> {
+    let home = Home::from_env()?;
+    if file.is_none() {
+        return home.existing_cluster(name.unwrap_or(DEFAULT_CLUSTER));
+    }
+    let cluster = locate(name, file.as_deref(), reporter)?;
+    home.create()?;
+    cluster.provider.attach(reporter).await?;
+    home.existing_cluster(cluster.folder.name())
+}
+
+/// As [`folder_of`], and also without a file, as far as the cluster can be reached.
+async fn up_to_date(Located { name, file }: &Located, reporter: &Reporter) -> Result<ClusterFolder> {
+    let folder = folder_of(name.as_deref(), file, reporter).await?;
+    if let (None, Ok(cluster)) = (&file.file, Cluster::stored(&folder))
+        && let Err(failure) = cluster.provider.attach(reporter).await
+    {
+        reporter.warn(format!("this is what was last known: {failure}"));
+    }
+    Ok(folder)
+}
+
 /// Gives the command's exit code.
-pub(crate) async fn exec(cluster: &str, node: &str, command: &[OsString], reporter: &Reporter) -> Result<u8> {
-    let folder = Home::from_env()?.existing_cluster(cluster)?;
+pub(crate) async fn exec(
+    cluster: &str,
+    file: &FileFlag,
+    node: &str,
+    command: &[OsString],
+    reporter: &Reporter,
+) -> Result<u8> {
+    let folder = folder_of(Some(cluster), file, reporter).await?;
     let output = Cluster::stored(&folder)?.provider.exec(node, command, reporter).await?;
     // Whoever reads these may have had enough.
     drop(std::io::stdout().write_all(&output.stdout).and_then(|()| std::io::stdout().flush()));

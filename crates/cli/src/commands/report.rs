@@ -4,8 +4,10 @@ use careen_api::cluster::{ClusterFile, Resolved, Role};
 use careen_cluster::{ClusterFolder, Finding, Goal, Home, NodeStatus, Status, Verdict};
 use careen_core::{Failure, Result};
 use console::style;
+use jiff::Timestamp;
 
 use crate::args::{DEFAULT_CLUSTER, Format, Output};
+use crate::kubeadm::short_duration;
 use crate::output;
 
 pub(super) fn list(home: &Home, output: &Output) -> Result<()> {
@@ -40,6 +42,10 @@ pub(super) async fn status(folder: &ClusterFolder, output: &Output) -> Result<()
             &(field("Kubernetes", &or_dash(&status.kubernetes_version)) + &field("Server", &or_dash(&status.server)));
         text.extend(status.runner.map(|runner| field("Runner", &runner.to_string())));
         text.extend(status.ports.iter().map(|port| field("Port", port)));
+        text.extend(status.backup.iter().map(|backup| {
+            let age = short_duration(Timestamp::now().duration_since(backup.created).as_secs().max(0));
+            field("Backup", &format!("{age} ago, {}", backup.location))
+        }));
         text.extend(status.problems.iter().map(|problem| field("Problem", problem)));
         text.extend(status.warnings.iter().map(|warning| field("Warning", warning)));
         text + "\n" + &output::table(["NODE", "ROLE", "STATE"], status.nodes.iter().map(row))

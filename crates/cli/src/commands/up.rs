@@ -30,7 +30,13 @@ pub(super) async fn run(mut arguments: Up, printer: &Printer) -> Result<()> {
     let folder = home.cluster(&name)?;
     let (base, snapshot) = match given {
         Some(file) => (file, arguments.snapshot),
-        None => remembered(&home, &folder, arguments.snapshot, reporter)?,
+        None => {
+            // Another machine may have changed it since.
+            if let (Ok(_), Ok(cluster)) = (folder.finished_record(), Cluster::stored(&folder)) {
+                cluster.provider.attach(&Reporter::silent()).await?;
+            }
+            remembered(&home, &folder, arguments.snapshot, reporter)?
+        }
     };
     // A file has been read for this version, and so has warned of it.
     if let Some(warning) = version.as_ref().filter(|_| !has_file).and_then(KubernetesVersion::untested_warning) {
@@ -92,7 +98,7 @@ pub(super) async fn run(mut arguments: Up, printer: &Printer) -> Result<()> {
         kubeconfig::context_name(&name),
         path.display()
     ));
-    reporter.note(format!("Try: {}", first_command(&name, arguments.kubeconfig.as_deref())));
+    reporter.note(format!("Try: {}", first_command(&folder, arguments.kubeconfig.as_deref())));
     output::data(&arguments.output, &status(&folder), String::new)
 }
 
@@ -171,10 +177,19 @@ async fn show_plan(
     output::data(format, &plan, || plan.lines.iter().map(|line| format!("{line}\n")).collect())
 }
 
-fn first_command(cluster: &str, own_kubeconfig: Option<&std::path::Path>) -> String {
+fn first_command(folder: &ClusterFolder, own_kubeconfig: Option<&std::path::Path>) -> String {
+    let cluster = folder.name();
     match own_kubeconfig {
         _ if which::which("kubectl").is_err() => {
-            format!("careen exec {cluster} control-plane-1 -- kubectl get pods -A")
+            let first = folder
+                .finished_record()
+                .and_then(|record| record.spec())
+                .ok()
+                .and_then(|it| it.nodes.into_iter().next());
+            format!(
+                "careen exec {cluster} {} -- kubectl get pods -A",
+                first.map_or("control-plane-1".into(), |node| node.name)
+            )
         }
         Some(path) => format!("kubectl --kubeconfig {} get pods -A", path.display()),
         None => format!("kubectl --context {} get pods -A", kubeconfig::context_name(cluster)),

@@ -11,6 +11,8 @@ use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 use super::common::group;
 use super::files::{ConfigFlag, warn_if_overruled};
 use super::formats::{OutputFlags, columns, short_duration};
+use crate::args::Target;
+use crate::commands::maintenance;
 use crate::output;
 
 pub(super) const NAME: &str = "certs";
@@ -32,6 +34,14 @@ enum Action {
         /// On a worker: a bootstrap token, such as the one that this command prints on a control plane
         #[arg(long)]
         token: Option<String>,
+    },
+    /// Replace a whole cluster's CAs and its service account key, in stages and with no outage
+    RotateCa {
+        #[command(flatten)]
+        target: Target,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
     },
     /// Have systemd renew this control plane's certificates ahead of their end
     #[command(subcommand)]
@@ -94,7 +104,7 @@ pub(super) fn command() -> Command {
         .subcommand(renew)
 }
 
-pub(super) async fn run(matches: &ArgMatches, reporter: &Reporter) -> Result<()> {
+pub(super) async fn run(matches: &ArgMatches, reporter: &Reporter, own: &Reporter) -> Result<()> {
     if let Some((name, matches)) = matches.subcommand_matches(RENEW).and_then(ArgMatches::subcommand) {
         let only = Renewable::ALL.into_iter().find(|one| one.name == name);
         let cluster = Source::from_arg_matches(matches)?.cluster(Some(RENEW), reporter).await?;
@@ -119,6 +129,7 @@ pub(super) async fn run(matches: &ArgMatches, reporter: &Reporter) -> Result<()>
             format.print("CertificateExpirationInfo", &[&expirations], || tables(&expirations))
         }
         Action::Recover { token } => Box::pin(certs::recover(token.as_deref(), reporter)).await,
+        Action::RotateCa { target, yes } => maintenance::rotate_ca(&target, yes, own).await,
         Action::Timer(Timer::Enable { ahead }) => certs::timer::enable(ahead).await,
         Action::Timer(Timer::Disable) => certs::timer::disable().await,
         Action::GenerateCsr { config, cert_dir, kubeconfig_dir } => {

@@ -26,6 +26,7 @@ use std::path::{Path, PathBuf};
 use careen_core::{Context, Failure, Reporter, Result};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
+pub(crate) use self::formats::short_duration;
 pub(crate) use self::init::install_bootstrap_addons;
 use crate::args::ProgressFlag;
 
@@ -100,8 +101,9 @@ pub(crate) fn parse(arguments: &[OsString]) -> Option<Result<ArgMatches, clap::E
     is_ours.then(|| root.try_get_matches_from([program().into()].into_iter().chain(line.into_words())))
 }
 
-/// Events go to `json` if it is given, and are otherwise printed as kubeadm prints.
-pub(crate) async fn run(matches: &ArgMatches, json: Option<Reporter>) -> Result<()> {
+/// Events go to `json` if it is given, and are otherwise printed as kubeadm prints. Those of a command on a whole
+/// cluster go to `own`.
+pub(crate) async fn run(matches: &ArgMatches, json: Option<Reporter>, own: &Reporter) -> Result<()> {
     let Globals { rootfs, .. } = Globals::from_arg_matches(matches)?;
     if let Some(folder) = rootfs {
         std::os::unix::fs::chroot(&folder)
@@ -110,12 +112,12 @@ pub(crate) async fn run(matches: &ArgMatches, json: Option<Reporter>) -> Result<
     }
     let reporter = json.unwrap_or_else(render::reporter);
     let (name, matches) = matches.subcommand().context("a command is needed")?;
-    if ![token::NAME, certs::NAME, config::NAME, kubeconfig::NAME, version::NAME].contains(&name) {
+    if ![token::NAME, certs::NAME, config::NAME, kubeconfig::NAME, version::NAME, backup::NAME].contains(&name) {
         crate::commands::require_linux(name)?;
     }
     match name {
         token::NAME => token::run(matches, &reporter).await,
-        certs::NAME => certs::run(matches, &reporter).await,
+        certs::NAME => Box::pin(certs::run(matches, &reporter, own)).await,
         config::NAME => config::run(matches, &reporter).await,
         kubeconfig::NAME => kubeconfig::run(matches, &reporter),
         version::NAME => version::run(matches),
@@ -123,7 +125,7 @@ pub(crate) async fn run(matches: &ArgMatches, json: Option<Reporter>) -> Result<
         join::NAME => careen_kubeadm::join::run(join::options(matches, &reporter)?, &reporter).await,
         reset::NAME => careen_kubeadm::reset::run(reset::options(matches, &reporter)?, &reporter).await,
         upgrade::NAME => Box::pin(upgrade::run(matches, &reporter)).await,
-        backup::NAME => Box::pin(backup::run(matches, &reporter)).await,
+        backup::NAME => Box::pin(backup::run(matches, &reporter, own)).await,
         maintenance::SUPERVISE => maintenance::supervise(matches).await,
         maintenance::REMOVE_ETCD_MEMBER => maintenance::remove_etcd_member(matches, &reporter).await,
         _ => Err(Failure::bad_input(format!("there is no command {name:?}"))),

@@ -67,18 +67,18 @@ impl Machines for LabHosts<'_> {
         Ok(())
     }
 
-    fn careen_on(&self, machine: &str) -> Result<tokio::process::Command> {
+    fn careen_on(&self, machine: &str, arguments: &[&str]) -> Result<tokio::process::Command> {
         let mut command = self.hosts.borrow()[machine].command(r#"exec careen "$@""#);
-        command.arg("careen");
+        command.arg("careen").args(arguments);
         Ok(command.into())
     }
 
-    fn write_file(&self, machine: &str, path: &Path, content: &str) -> Result<()> {
+    async fn write_file(&self, machine: &str, path: &Path, content: &str) -> Result<()> {
         self.hosts.borrow()[machine].write(path.to_str().unwrap(), content);
         Ok(())
     }
 
-    fn read_file(&self, machine: &str, path: &Path) -> Result<String> {
+    async fn read_file(&self, machine: &str, path: &Path) -> Result<String> {
         let path = self.hosts.borrow().get(machine).map(|host| host.path(path.to_str().unwrap()));
         Ok(std::fs::read_to_string(path.unwrap_or_default())?)
     }

@@ -18,6 +18,9 @@ pub use self::objects::object_lists;
 use self::redact::Redactor;
 use crate::ClusterFolder;
 
+/// A shell script that fills its working folder with the logs of a systemd host.
+pub const HOST_SCRIPT: &str = include_str!("host.sh");
+
 /// A `.tar.gz` of what is in `folder`.
 pub fn pack(folder: &Path) -> Result<Vec<u8>> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));

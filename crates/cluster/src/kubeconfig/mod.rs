@@ -35,10 +35,18 @@ pub fn default_path() -> Result<PathBuf> {
 
 /// Renames a node's `admin.conf`, and points it at the server's address on this machine.
 pub fn for_user(admin: &str, cluster: &str, server: &str) -> Result<String> {
+    for_user_by_name(admin, cluster, server, None)
+}
+
+/// As [`for_user`], for a server whose certificate may have only `server_name`.
+pub fn for_user_by_name(admin: &str, cluster: &str, server: &str, server_name: Option<&str>) -> Result<String> {
     let mut admin: Value = yaml::from_str(admin).context("could not read the node's admin.conf")?;
     let name = context_name(cluster);
     let ca = admin["clusters"][0]["cluster"]["certificate-authority-data"].take();
-    let place = json!({"certificate-authority-data": ca, "server": server});
+    let mut place = json!({"certificate-authority-data": ca, "server": server});
+    if let Some(server_name) = server_name {
+        place["tls-server-name"] = server_name.into();
+    }
     single((&name, &place), (&name, &admin["users"][0]["user"]))
 }
 

@@ -5,8 +5,9 @@ mod etcd_data;
 mod files;
 mod restore;
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use careen_api::kubeadm::Timeouts;
 use careen_core::{Context, Failure, OutputFile, Reporter, Result};
@@ -56,6 +57,21 @@ pub async fn save(path: &Path, passphrase: Option<&str>, reporter: &Reporter) ->
         reporter.detail(format!("[backup] Saved and checked {}", path.display()));
     }
     Ok(())
+}
+
+/// What a backup says of itself.
+pub struct Summary {
+    pub created: Timestamp,
+    pub node_name: String,
+    /// By absolute path.
+    pub files: BTreeMap<PathBuf, Vec<u8>>,
+}
+
+/// Reads and checks all of it, and changes nothing.
+pub fn inspect(path: &Path, passphrase: Option<&str>) -> Result<Summary> {
+    let Backup { description, files, .. } = archive::read(path, passphrase, &std::env::temp_dir())?;
+    let files = files.into_iter().map(|(path, file)| (path, file.content)).collect();
+    Ok(Summary { created: description.created, node_name: description.node_name, files })
 }
 
 fn own_files(installed: &Installed) -> Result<Selection> {

@@ -1,12 +1,14 @@
 //! A control plane's credentials after `init`: their expiry, their renewal, and new ones for others.
 
 mod recover;
-mod restart;
+pub(crate) mod restart;
+pub mod rotation;
 pub mod timer;
 
 use std::path::Path;
 use std::time::Duration;
 
+use careen_api::cluster::ENCRYPTION_CONFIG;
 use careen_api::kubeadm::{ClusterConfiguration, InitConfiguration};
 use careen_api::yaml;
 use careen_core::{Context, Reporter, Result};
@@ -17,6 +19,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 
 pub use self::recover::recover;
 pub use self::restart::restart_readers;
+use crate::encryption::{self, Keyring};
 use crate::host::Host;
 use crate::layout;
 use crate::plan::certificates::{ADMINS_GROUP, Ca, Issuer, KeyPair};
@@ -41,6 +44,9 @@ pub fn shared_keys(cluster: &ClusterConfiguration) -> Result<Vec<(String, String
     }
     let key = keys.take()?;
     files.extend([("sa.key".into(), key.pem().to_owned()), ("sa.pub".into(), key.public_pem())]);
+    if encryption::own_config(cluster).is_some() {
+        files.push((ENCRYPTION_CONFIG.into(), Keyring::generate()?.to_yaml()?));
+    }
     Ok(files)
 }
 

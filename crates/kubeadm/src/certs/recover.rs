@@ -10,17 +10,15 @@ use careen_kube::RetryingClient;
 use careen_pki::{BootstrapToken, Certificate};
 use jiff::Timestamp;
 
-use super::restart::stop;
+use super::restart::with_kubelet;
 use crate::installed::{Installed, own_layout};
 use crate::layout::Component;
-use crate::node::start_kubelet;
 use crate::plan::certificates::Ca;
 use crate::plan::kubeconfigs::{self, ClusterAccess, User};
 use crate::plan::renewal::Inventory;
 use crate::plan::{Disk, Keys};
-use crate::services::Manager;
 use crate::settings::key_algorithm;
-use crate::{health, join, kubelet, preflight, registration, tokens};
+use crate::{health, join, preflight, registration, tokens};
 
 const TOKEN_LIFE: Duration = Duration::from_hours(2);
 const QUORUM_LIMIT: Duration = Duration::from_secs(40);
@@ -108,7 +106,6 @@ async fn worker(installed: &Installed, old: ClusterAccess, token: Option<&str>, 
     Ok(())
 }
 
-/// A new kubelet has forgotten how long it meant to wait before starting a container that kept failing.
 async fn restart(
     installed: &Installed,
     access: &ClusterAccess,
@@ -116,22 +113,19 @@ async fn restart(
     reporter: &Reporter,
 ) -> Result<()> {
     let (node, disk) = (&installed.node, Disk::at("/"));
-    if let Some(manager) = Manager::find() {
-        manager.stop(kubelet::NAME).await?;
-    }
-    disk.apply(kubeconfigs::for_joined_kubelet(node, &ClusterConfiguration::default(), access, &[], &disk)?, reporter)?;
-    // The kubelet signs this one itself, and only when it has none.
-    let serving = node.kubelet_certificate().with_file_name("kubelet.crt");
-    if disk.certificate(&serving)?.is_some_and(|own| !own.validity.contains(Timestamp::now())) {
-        for path in [serving.with_extension("key"), serving] {
-            if_found(fs_err::remove_file(path))?;
+    let change = || {
+        let cluster = &ClusterConfiguration::default();
+        disk.apply(kubeconfigs::for_joined_kubelet(node, cluster, access, &[], &disk)?, reporter)?;
+        // The kubelet signs this one itself, and only when it has none.
+        let serving = node.kubelet_certificate().with_file_name("kubelet.crt");
+        if disk.certificate(&serving)?.is_some_and(|own| !own.validity.contains(Timestamp::now())) {
+            for path in [serving.with_extension("key"), serving] {
+                if_found(fs_err::remove_file(path))?;
+            }
         }
-    }
-    for &component in components.iter().rev() {
-        stop(component, installed).await?;
-    }
-    start_kubelet(node, reporter).await?;
-    health::wait_for_kubelet(node, &disk, reporter).await
+        Ok(())
+    };
+    with_kubelet(components, installed, change, reporter).await
 }
 
 /// They read the CA when they start, and their tokens have long expired.

@@ -7,9 +7,12 @@ use careen_core::{Reporter, Result};
 
 use super::Renewable;
 use crate::cri::Runtime;
-use crate::health;
 use crate::installed::Installed;
 use crate::layout::Component;
+use crate::node::start_kubelet;
+use crate::plan::Disk;
+use crate::services::Manager;
+use crate::{health, kubelet};
 
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -26,8 +29,40 @@ pub async fn restart_readers(renewed: &[Renewable], reporter: &Reporter) -> Resu
     Ok(())
 }
 
+/// Runs `change` while the kubelet is stopped, and then restarts it and those of `components` that this node has. A new
+/// kubelet has forgotten how long it meant to wait before starting a container that has ended several times.
+pub(crate) async fn with_kubelet(
+    components: &[Component],
+    installed: &Installed,
+    change: impl FnOnce() -> Result<()>,
+    reporter: &Reporter,
+) -> Result<()> {
+    if let Some(manager) = Manager::find() {
+        manager.stop(kubelet::NAME).await?;
+    }
+    let changed = change();
+    for &component in components.iter().rev().filter(|_| changed.is_ok()) {
+        stop(component, installed).await?;
+    }
+    start_kubelet(&installed.node, reporter).await?;
+    changed?;
+    health::wait_for_kubelet(&installed.node, &Disk::at("/"), reporter).await
+}
+
+/// Until the kubelet is started again.
+pub async fn stop_control_plane() -> Result<()> {
+    let installed = Installed::observe(Timeouts::default())?;
+    if let Some(manager) = Manager::find() {
+        manager.stop(kubelet::NAME).await?;
+    }
+    for component in Component::ALL.into_iter().rev() {
+        stop(component, &installed).await?;
+    }
+    Ok(())
+}
+
 /// The kubelet starts it again.
-pub(super) async fn stop(component: Component, installed: &Installed) -> Result<()> {
+async fn stop(component: Component, installed: &Installed) -> Result<()> {
     let runtime = Runtime::at(&installed.node.runtime_endpoint)?;
     for container in runtime.system_containers().await?.iter().filter(|it| it.runs(component)) {
         runtime.stop(container, GRACE).await?;

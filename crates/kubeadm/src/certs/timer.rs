@@ -27,6 +27,10 @@ pub async fn enable(ahead: Duration) -> Result<()> {
     systemd::ctl(&["enable", "--now", TIMER]).await.map(drop)
 }
 
+pub fn is_enabled() -> bool {
+    systemd::path_of(TIMER).exists()
+}
+
 pub async fn disable() -> Result<()> {
     if has_systemd() { systemd::uninstall(&[TIMER, SERVICE]).await } else { Ok(()) }
 }

@@ -1,5 +1,6 @@
 //! Finding the members of a stacked etcd, and removing those that are gone.
 
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use serde_json::Value;
 
 use super::{Etcd, Member};
 use crate::cri::Runtime;
-use crate::layout::{Component, ETCD_CLIENT_PORT};
+use crate::layout::{Component, ETCD_CLIENT_PORT, ETCD_PEER_PORT};
 use crate::plan::Disk;
 use crate::plan::manifests::CLIENT_URLS_ANNOTATION;
 use crate::pod_file::PodFile;
@@ -118,6 +119,13 @@ pub async fn remove_dead_member(wanted: &str) -> Result<String> {
     }
     etcd.remove(&format!("{:x}", member.id), LIMIT).await?;
     Ok(member.label())
+}
+
+/// Removes another host's member, dead or alive, if there is one. etcd refuses if the rest would have no quorum.
+pub async fn remove_member_at(address: IpAddr) -> Result<()> {
+    let Some(local) = LocalMember::find()? else { return Ok(()) };
+    let peer_url = format!("https://{}", SocketAddr::new(address, ETCD_PEER_PORT));
+    local.connect(&local.client_urls[..1])?.remove(&peer_url, LIMIT).await
 }
 
 pub(crate) fn describe(members: &[Member]) -> String {

@@ -10,8 +10,8 @@ use careen_core::{Context, Failure, Result, Wait};
 use tokio::time::timeout;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
-pub use self::members::remove_dead_member;
 pub(crate) use self::members::{LocalMember, describe, discard_member, likely_members, removal_command};
+pub use self::members::{remove_dead_member, remove_member_at};
 use crate::grpc::{self, Nothing};
 use crate::plan::Disk;
 

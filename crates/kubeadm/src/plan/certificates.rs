@@ -314,6 +314,13 @@ pub(super) fn leads_to(chain: &[Certificate], roots: &[Certificate]) -> bool {
         || (rest.first().is_some_and(|next| first.is_signed_by(next)) && leads_to(rest, roots))
 }
 
+/// PEM of `new`, and of what followed the certificate that it replaces, if that vouches for it too. A client that knows
+/// only the far end of the chain needs those.
+pub(super) fn with_intermediates(new: &Certificate, old_chain: &[Certificate]) -> String {
+    let rest = old_chain.get(1..).filter(|rest| rest.first().is_some_and(|next| new.is_signed_by(next)));
+    std::iter::once(new).chain(rest.unwrap_or_default()).map(Certificate::pem).collect()
+}
+
 fn invalid(pair: KeyPair) -> String {
     format!("certificate {} is invalid", pair.stem())
 }

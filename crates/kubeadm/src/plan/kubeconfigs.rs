@@ -155,10 +155,15 @@ pub(crate) fn kubelet_is_certified(node: &Node, authority: &str, disk: &Disk, no
 
 /// Fills the kubelet's store as the kubelet itself would.
 pub(crate) fn kubelet_store(node: &Node, certificate: &str, key: &str, now: Timestamp) -> Plan {
-    let current = node.kubelet_certificate();
-    let dated = current.with_file_name(now.strftime("kubelet-client-%Y-%m-%d-%H-%M-%S.pem").to_string());
+    fill_store(node.kubelet_certificate(), format!("{}\n{key}", certificate.trim_end()), now)
+}
+
+/// `current` is the link of either of the kubelet's stores, and `pair` a certificate with its key.
+pub(super) fn fill_store(current: PathBuf, pair: String, now: Timestamp) -> Plan {
+    let name = current.file_name().unwrap_or_default().to_string_lossy();
+    let dated = current.with_file_name(name.replace("current", &now.strftime("%Y-%m-%d-%H-%M-%S").to_string()));
     let mut plan = Plan::default();
-    plan.write(&dated, format!("{}\n{key}", certificate.trim_end()), PRIVATE);
+    plan.write(&dated, pair, PRIVATE);
     plan.0.push(Action::Link { path: current, target: dated });
     plan
 }

@@ -22,6 +22,7 @@ pub(crate) mod non_root;
 mod objects;
 pub(crate) mod reissue;
 pub(crate) mod renewal;
+pub(crate) mod rotation;
 pub(crate) mod shared_certificates;
 pub(crate) mod stored_config;
 

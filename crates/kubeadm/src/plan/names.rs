@@ -6,7 +6,7 @@ use careen_api::kubeadm::ClusterConfiguration;
 use careen_core::{Context, Result};
 use careen_pki::{AltName, Profile};
 
-use super::certificates::{Issuer, KeyPair, Leaf};
+use super::certificates::{Issuer, KeyPair, Leaf, with_intermediates};
 use super::{PUBLIC, Plan, bracketed};
 use crate::settings::ControlPlane;
 
@@ -53,7 +53,8 @@ impl Issuer<'_> {
             }
             let key = self.disk.key(&pair.key_path(cluster))?.with_context(|| format!("{stem} has no key"))?;
             let profile = Profile { alt_names, ..leaf.profile(self.plane)? };
-            plan.write(path, self.issue(leaf.authority(), &profile, &key)?.pem(), PUBLIC);
+            let new = self.issue(leaf.authority(), &profile, &key)?;
+            plan.write(&path, with_intermediates(&new, &self.disk.certificates(&path)?), PUBLIC);
             plan.say(format!("[certs] {stem} serving cert is now signed for {names}"));
         }
         Ok(plan)

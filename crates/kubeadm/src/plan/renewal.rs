@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::certificates::{Ca, KeyPair, Leaf};
+use super::certificates::{Ca, KeyPair, Leaf, with_intermediates};
 use super::kubeconfigs::{User, kubelet_store};
 use super::{Disk, Keys, PRIVATE, PUBLIC, Plan};
 use crate::layout::Component;
@@ -167,7 +167,8 @@ impl Inventory<'_> {
             Place::Files(leaf) => {
                 // The certificate is last, so that whoever renews by expiry date tries again after a kill.
                 plan.write(KeyPair::Leaf(leaf).key_path(self.cluster), key.pem(), PRIVATE);
-                plan.write(KeyPair::Leaf(leaf).public_path(self.cluster), new.pem(), PUBLIC);
+                let path = KeyPair::Leaf(leaf).public_path(self.cluster);
+                plan.write(&path, with_intermediates(&new, &self.disk.certificates(&path)?), PUBLIC);
             }
             Place::Kubeconfig(user) => plan.write(user.kubeconfig(), self.embed(user, &new, &key)?, PRIVATE),
         }

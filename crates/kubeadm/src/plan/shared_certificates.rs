@@ -13,6 +13,7 @@ use serde_json::{Value, to_value};
 use super::bootstrap::Token;
 use super::objects::{JOINING_GROUP, group, readable_by, secret};
 use super::{Disk, PRIVATE, PUBLIC, Plan};
+use crate::encryption;
 use crate::settings::ControlPlane;
 
 pub(crate) const SECRET: &str = "kubeadm-certs";
@@ -30,6 +31,7 @@ pub(crate) fn files(cluster: &ClusterConfiguration) -> Vec<(&'static str, PathBu
             ("external-etcd.crt", external.cert_file.clone().into()),
         ]),
     }
+    files.extend(encryption::own_config(cluster).map(|path| ("encryption.key", path)));
     files
 }
 

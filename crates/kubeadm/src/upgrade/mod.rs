@@ -34,6 +34,7 @@ use self::journal::Journal;
 use self::phases::{Task, workflow};
 pub use self::report::{ComponentUpgrade, diff, plan};
 pub use self::rules::unsafe_changes;
+pub(crate) use self::survey::other_etcds;
 use self::survey::{Pin, Survey};
 use crate::installed::Installed;
 use crate::layout::KUBERNETES;

@@ -104,7 +104,7 @@ pub(super) fn version_in(file: &PodFile) -> Option<KubernetesVersion> {
 }
 
 /// Every member must answer: with one away, restarting another could cost the quorum.
-async fn other_etcds(installed: &Installed) -> Result<Option<[u32; 3]>> {
+pub(crate) async fn other_etcds(installed: &Installed) -> Result<Option<[u32; 3]>> {
     let Some(local) = LocalMember::find()? else { return Ok(None) };
     let etcd = local.connect(&local.client_urls)?;
     let ask = async || {

@@ -15,6 +15,7 @@ use careen_core::{Failure, Reporter, Result};
 use careen_provider_container::{ContainerProvider, engine_of, is_placed};
 use careen_provider_external::ExternalCluster;
 use careen_provider_hosted::{HostedCluster, HostedProvider};
+use careen_provider_ssh::SshProvider;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Client;
@@ -31,6 +32,7 @@ pub fn provider_for(folder: &ClusterFolder, file: &ClusterFile) -> Result<Box<dy
             Some(engine) => Box::new(ContainerProvider { folder, file, engine }),
             None => native::provider(folder, file),
         }),
+        Provider::Ssh(_) => Ok(Box::new(SshProvider { folder, file })),
         #[cfg(feature = "aws")]
         Provider::Aws(_) => Ok(Box::new(careen_provider_aws::AwsProvider { folder, file })),
         #[cfg(not(feature = "aws"))]

@@ -40,7 +40,7 @@ pub(super) async fn dump(aws: &Aws, cluster: &Identity, target: &Path, reporter:
             (target.join(&id), reporter.start(&id, format!("Collecting the logs of {id}, of {group}")));
         fs_err::create_dir_all(&folder)?;
         let unpack = |logs: Vec<u8>| archive::unpack(&logs, &folder, &mut { LARGEST_DUMP });
-        if let Err(failure) = ssm::collect(aws, &id, include_str!("dump.sh")).await.and_then(unpack) {
+        if let Err(failure) = ssm::collect(aws, &id, careen_cluster::dump::HOST_SCRIPT).await.and_then(unpack) {
             let hint = failure.hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default();
             step.warn(format!("the dump has only the console of {id}: {failure}{hint}"));
             fs_err::write(folder.join("errors.txt"), format!("{failure}\n"))?;

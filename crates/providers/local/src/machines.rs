@@ -236,7 +236,7 @@ impl Machines for LocalMachines<'_> {
         Ok(())
     }
 
-    fn attest(&self, node: &NodeSpec) -> Result<Attestation> {
+    async fn attest(&self, node: &NodeSpec) -> Result<Attestation> {
         let slot = self.slot(&node.name)?;
         let ipv6 = self.spec.service_subnets.has_ipv6().then(|| slot.address_in(true));
         records::enter(&self.paths, node, [slot.address().into()].into_iter().chain(ipv6).collect())
@@ -341,15 +341,17 @@ impl Machines for LocalMachines<'_> {
         slot.map(|slot| slot.node_addresses(self.spec)).unwrap_or_default()
     }
 
-    fn careen_on(&self, machine: &str) -> Result<tokio::process::Command> {
-        node::command_on(&self.paths, machine, CAREEN_ON_NODE)
+    fn careen_on(&self, machine: &str, arguments: &[&str]) -> Result<tokio::process::Command> {
+        let mut command = node::command_on(&self.paths, machine, CAREEN_ON_NODE)?;
+        command.args(arguments);
+        Ok(command)
     }
 
-    fn write_file(&self, machine: &str, path: &Path, content: &str) -> Result<()> {
+    async fn write_file(&self, machine: &str, path: &Path, content: &str) -> Result<()> {
         disk::write(&self.paths, machine, path, content, 0o600)
     }
 
-    fn read_file(&self, machine: &str, path: &Path) -> Result<String> {
+    async fn read_file(&self, machine: &str, path: &Path) -> Result<String> {
         Ok(fs_err::read_to_string(self.paths.on_node(machine, path))?)
     }
 }

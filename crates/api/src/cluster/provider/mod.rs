@@ -2,6 +2,7 @@
 
 mod aws;
 pub(super) mod local;
+mod ssh;
 
 use std::path::PathBuf;
 
@@ -12,6 +13,7 @@ use smart_default::SmartDefault;
 
 pub use self::aws::{AwsSpec, MOST_ZONES};
 pub use self::local::{ApiServer, LoadBalancer, LocalSpec, Mount, Port, Protocol, Registry};
+pub use self::ssh::{HOST_BALANCER, SshHost, SshSpec, node_name};
 use super::implied::Row;
 use super::{ClusterFile, NODE_SUBNET, NODE_SUBNET_V6, Resolved};
 use crate::is_unset;
@@ -23,16 +25,19 @@ use crate::patches::Patch;
 pub enum Provider {
     #[default]
     Local(LocalSpec),
+    Ssh(SshSpec),
     Aws(Box<AwsSpec>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Abilities {
     /// Its machines are processes of this one, which only root can make.
     pub needs_root: bool,
     /// Its machines have no fixed names, and one with other settings is replaced rather than changed.
     pub replaces_machines: bool,
     pub has_snapshots: bool,
+    /// Control planes can come and go while the cluster runs.
+    pub changes_control_planes: bool,
 }
 
 // As files and records have it.
@@ -42,12 +47,15 @@ pub(super) struct Fields {
     pub(super) local: LocalSpec,
     /// In place of local.
     #[serde(skip_serializing_if = "is_unset")]
-    aws: Option<Box<AwsSpec>>,
+    pub(super) ssh: Option<SshSpec>,
+    /// In place of local.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub(super) aws: Option<Box<AwsSpec>>,
 }
 
 impl From<Fields> for Provider {
-    fn from(Fields { local, aws }: Fields) -> Self {
-        aws.map_or(Self::Local(local), Self::Aws)
+    fn from(Fields { local, ssh, aws }: Fields) -> Self {
+        aws.map(Self::Aws).or(ssh.map(Self::Ssh)).unwrap_or(Self::Local(local))
     }
 }
 
@@ -55,6 +63,7 @@ impl From<Provider> for Fields {
     fn from(provider: Provider) -> Self {
         match provider {
             Provider::Local(local) => Self { local, ..Self::default() },
+            Provider::Ssh(ssh) => Self { ssh: Some(ssh), ..Self::default() },
             Provider::Aws(aws) => Self { aws: Some(aws), ..Self::default() },
         }
     }
@@ -69,14 +78,20 @@ impl Provider {
         if let Self::Local(local) = self { Some(local) } else { None }
     }
 
+    pub fn ssh(&self) -> Option<&SshSpec> {
+        if let Self::Ssh(ssh) = self { Some(ssh) } else { None }
+    }
+
     pub fn aws(&self) -> Option<&AwsSpec> {
         if let Self::Aws(aws) = self { Some(aws) } else { None }
     }
 
     pub fn abilities(&self) -> Abilities {
+        let none = Abilities::default();
         match self {
-            Self::Local(_) => Abilities { needs_root: true, replaces_machines: false, has_snapshots: true },
-            Self::Aws(_) => Abilities { needs_root: false, replaces_machines: true, has_snapshots: false },
+            Self::Local(_) => Abilities { needs_root: true, has_snapshots: true, ..none },
+            Self::Ssh(_) => Abilities { changes_control_planes: true, ..none },
+            Self::Aws(_) => Abilities { replaces_machines: true, ..none },
         }
     }
 
@@ -84,6 +99,7 @@ impl Provider {
     pub fn location(&self) -> String {
         match self {
             Self::Local(_) => "on this machine".into(),
+            Self::Ssh(_) => "on hosts that are reached over SSH".into(),
             Self::Aws(aws) => format!("in {}, with its state in {}", aws.region, aws.state.trim_end_matches('/')),
         }
     }
@@ -106,6 +122,7 @@ impl Provider {
     pub fn images(&self) -> &[PathBuf] {
         match self {
             Self::Local(local) => &local.images,
+            Self::Ssh(_) => &[],
             Self::Aws(aws) => &aws.images,
         }
     }
@@ -131,7 +148,17 @@ impl Provider {
     pub(super) fn field(&self) -> &'static str {
         match self {
             Self::Local(_) => "provider.local",
+            Self::Ssh(_) => "provider.ssh",
             Self::Aws(_) => "provider.aws",
+        }
+    }
+
+    /// Why its nodes can join only by attestation, if that is so.
+    pub(super) fn reason_to_attest(&self) -> Option<&'static str> {
+        match self {
+            Self::Local(_) => None,
+            Self::Ssh(_) => Some("each host is given a secret of its own"),
+            Self::Aws(_) => Some("user-data may hold no token"),
         }
     }
 
@@ -139,21 +166,24 @@ impl Provider {
     pub(super) fn node_subnets(&self) -> Vec<IpNet> {
         match self {
             Self::Local(_) => vec![NODE_SUBNET.into(), NODE_SUBNET_V6.into()],
+            Self::Ssh(ssh) => ssh.hosts.iter().filter_map(|host| host.node_address).map(IpNet::from).collect(),
             Self::Aws(aws) => Vec::from_iter(aws.vpc.new_range().map(IpNet::V4)),
         }
     }
 
-    /// Empty if it is known only once the cluster exists.
-    pub(super) fn control_plane_endpoint(&self, file: &ClusterFile) -> String {
+    /// Empty if it is known only once the cluster exists, and `None` if the file may name one.
+    pub(super) fn control_plane_endpoint(&self, file: &ClusterFile) -> Option<String> {
         match self {
-            Self::Local(_) => local::endpoint(file).to_string(),
-            Self::Aws(_) => String::new(),
+            Self::Local(_) => Some(local::endpoint(file).to_string()),
+            Self::Ssh(_) => None,
+            Self::Aws(_) => Some(String::new()),
         }
     }
 
     pub(super) fn implied_values(&self, file: &ClusterFile, resolved: &Resolved) -> Vec<Row> {
         match self {
             Self::Local(own) => local::values(own, file, resolved),
+            Self::Ssh(_) => ssh::values(file),
             Self::Aws(_) => aws::values(),
         }
     }
@@ -162,7 +192,7 @@ impl Provider {
     pub(super) fn implied_patches(&self, file: &ClusterFile) -> Vec<(Patch, &'static str)> {
         match self {
             Self::Local(_) => local::patches(file),
-            Self::Aws(_) => Vec::new(),
+            Self::Ssh(_) | Self::Aws(_) => Vec::new(),
         }
     }
 }

@@ -1,7 +1,7 @@
 use std::process::Command;
 
 use careen_aws_sdk::sdk::s3::types::CreateBucketConfiguration;
-use careen_aws_sdk::{Aws, S3Logs};
+use careen_aws_sdk::{Aws, S3Folder};
 use careen_core::FailureKind;
 
 use crate::rig::Account;
@@ -31,7 +31,7 @@ async fn logs_reach_a_bucket_in_another_region_intact() {
         ("/ci/", "ü +%2F?#&.log", "ci/ü +%2F?#&.log", b"\r\n\0".to_vec()),
     ] {
         let logs =
-            S3Logs::open_with(&account.aws_as(careen_aws_sdk::Component::TestLogs), &format!("s3://{bucket}{path}"))
+            S3Folder::open_with(&account.aws_as(careen_aws_sdk::Component::TestLogs), &format!("s3://{bucket}{path}"))
                 .await
                 .unwrap();
         assert_eq!(logs.put(key, content.clone()).await.unwrap(), format!("s3://{bucket}/{stored}"));
@@ -45,7 +45,7 @@ async fn a_put_outlasts_throttles_and_says_what_is_denied() {
     let account = Account::new();
     let (europe, bucket) = bucket_in_europe(&account).await;
     account.fail("s3:HeadBucket", 403, "AccessDenied");
-    let logs = S3Logs::open_with(&europe, &format!("s3://{bucket}/ci")).await.unwrap();
+    let logs = S3Folder::open_with(&europe, &format!("s3://{bucket}/ci")).await.unwrap();
     account.fail_times(2, "s3:PutObject", 503, "SlowDown");
     logs.put("a.log", b"kept".to_vec()).await.unwrap();
     assert_eq!(Vec::from_iter(account.take_calls().iter().map(|call| call.status)), [403, 503, 503, 200]);
@@ -63,17 +63,17 @@ async fn bad_locations_and_keys_are_refused_without_a_call() {
     let account = Account::new();
     let (europe, bucket) = bucket_in_europe(&account).await;
     for location in ["", "logs", "https://logs/a", "s3://", "s3:///a", "s3://a b/c", "s3://logs//a", "s3://logs/../a"] {
-        let failure = S3Logs::open_with(&europe, location).await.unwrap_err();
+        let failure = S3Folder::open_with(&europe, location).await.unwrap_err();
         assert_eq!(failure.kind, FailureKind::BadInput);
         assert_eq!(failure.chain[0], format!("{location:?} is not an S3 location"));
     }
-    let logs = S3Logs::open_with(&europe, &format!("s3://{bucket}/ci")).await.unwrap();
+    let logs = S3Folder::open_with(&europe, &format!("s3://{bucket}/ci")).await.unwrap();
     for key in ["", "/a", "../a", "a/./b", "a/", &"a".repeat(1022)] {
         assert_eq!(logs.put(key, Vec::new()).await.unwrap_err().kind, FailureKind::BadInput, "{key}");
     }
     assert_eq!(account.take_calls().len(), 1);
 
-    let failure = S3Logs::open_with(&europe, "s3://missing/ci").await.unwrap_err();
+    let failure = S3Folder::open_with(&europe, "s3://missing/ci").await.unwrap_err();
     assert_eq!(failure.to_string(), "could not open s3://missing/ci: the bucket missing does not exist");
 }
 
@@ -82,7 +82,7 @@ async fn bad_locations_and_keys_are_refused_without_a_call() {
 async fn the_environment_gives_the_endpoint_and_the_credentials() {
     if let Ok(location) = std::env::var("CAREEN_TEST_S3_LOCATION") {
         let stored =
-            async { S3Logs::open(&location, &Default::default()).await?.put("child.log", b"hello".to_vec()).await };
+            async { S3Folder::open(&location, &Default::default()).await?.put("child.log", b"hello".to_vec()).await };
         return println!("{:?}", stored.await);
     }
     let account = Account::new();

@@ -138,7 +138,7 @@ pub(super) fn columns(header: Option<&[&str]>, rows: impl IntoIterator<Item = Ve
 }
 
 /// The largest unit alone, rounded down.
-pub(super) fn short_duration(seconds: i64) -> String {
+pub(crate) fn short_duration(seconds: i64) -> String {
     const DAY: i64 = 24 * 3600;
     let units = [(365 * DAY, 'y'), (DAY, 'd'), (3600, 'h'), (60, 'm')];
     match units.into_iter().find(|(length, _)| seconds >= *length) {

@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::certificates::{Ca, KeyPair, Leaf};
 use super::kubeconfigs::User;
 use super::{Action, Disk, PRIVATE, Plan};
+use crate::encryption;
 use crate::layout::Component;
 use crate::ownership::{Grant, Ids, Ownership};
 use crate::settings::ControlPlane;
@@ -121,6 +122,7 @@ impl<'a> NonRoot<'a> {
         }
         grants.push((User::ControllerManager.kubeconfig(), only(Component::ControllerManager)));
         grants.push((User::Scheduler.kubeconfig(), only(Component::Scheduler)));
+        grants.extend(encryption::own_config(plane.cluster).map(|path| (path, only(Component::ApiServer))));
         if let Some(external) = &plane.cluster.etcd.external {
             let borrow = Grant::Borrow(self.accounts.of(Component::ApiServer).user);
             for path in [&external.ca_file, &external.cert_file].map(PathBuf::from) {

@@ -58,7 +58,8 @@ pub async fn read(client: &Client) -> Result<BackupLog> {
 }
 
 pub async fn write(client: &Client, log: &BackupLog) -> Result<()> {
-    let map = ConfigMap { data: Some([(ENTRY.into(), versioned(FORMAT, log)?)].into()), ..ConfigMap::default() };
+    let mut map = ConfigMap { data: Some([(ENTRY.into(), versioned(FORMAT, log)?)].into()), ..ConfigMap::default() };
+    map.metadata.name = Some(NAME.into());
     api(client).patch(NAME, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(map)).await?;
     Ok(())
 }

@@ -141,7 +141,7 @@ impl<P: Machines> Run<'_, P> {
             Ok(client)
         };
         let workers = each(self.planned(Action::JoinWorker), |node| self.join(node));
-        try_join!(control_planes, workers).map(|(client, ())| client)
+        try_join!(control_planes, self.prepare_control_planes(), workers).map(|(client, ..)| client)
     }
 
     async fn change(&self, server: &str, goal: &Goal, timeout: Duration) -> Result<Client> {
@@ -164,7 +164,7 @@ impl<P: Machines> Run<'_, P> {
         if adds_control_plane {
             self.bootstrap.share_keys(self.reporter).await?;
         }
-        try_join!(self.join_control_planes(), each(workers, |node| self.join(node)))?;
+        try_join!(self.join_control_planes(), self.prepare_control_planes(), each(workers, |node| self.join(node)))?;
         Ok(client)
     }
 
@@ -248,6 +248,10 @@ impl<P: Machines> Run<'_, P> {
             note(node, &|has| *has = Applied::matching(spec, node.role)).await?;
         }
         Ok(())
+    }
+
+    async fn prepare_control_planes(&self) -> Result<()> {
+        each(self.planned(Action::JoinControlPlane), |node| self.provider.prepare_boot(node)).await
     }
 
     /// etcd takes one new member at a time.

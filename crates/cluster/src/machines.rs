@@ -50,6 +50,11 @@ pub trait Machines {
     /// Makes the machine if it does not exist, and starts it if it is stopped.
     async fn boot(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()>;
 
+    /// Does the part of [`Self::boot`] that need not wait, for a control plane whose turn to join is yet to come.
+    async fn prepare_boot(&self, _node: &NodeSpec) -> Result<()> {
+        Ok(())
+    }
+
     /// Stops a machine and keeps its disk.
     async fn halt(&self, machine: &str) -> Result<()>;
 

@@ -1,8 +1,11 @@
 //! Hosts from `lab/host`, each in its own namespaces, with careen installed beside the real kubeadm.
 
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::support::{installed, succeeds};
 
@@ -28,12 +31,23 @@ impl Lab {
     }
 
     pub(crate) fn boot(&self, number: u8) -> Host<'_> {
-        // Made first, so that a host that fails to boot is taken down too.
-        let host = Host { lab: self, number };
-        succeeds(self.script("up").arg(installed("CAREEN_TEST_LAB")).arg(number.to_string()), b"");
+        let host = self.boot_without_careen(number);
         std::fs::copy(env!("CARGO_BIN_EXE_careen"), host.path("/usr/bin/careen")).unwrap();
         host.run(&format!("mkdir /opt/careen; ln -s /usr/bin/careen {DROP_IN}"));
         host
+    }
+
+    pub(crate) fn boot_without_careen(&self, number: u8) -> Host<'_> {
+        // Made first, so that a host that fails to boot is taken down too.
+        let host = Host { lab: self, number };
+        succeeds(self.script("up").arg(installed("CAREEN_TEST_LAB")).arg(number.to_string()), b"");
+        host
+    }
+
+    /// Keeps the network between the hosts, also while none is up.
+    pub(crate) fn keep_switch(&self) -> Switch<'_> {
+        succeeds(self.script("switch").arg("up"), b"");
+        Switch(self)
     }
 
     /// A command on the network between the hosts.
@@ -47,6 +61,22 @@ impl Lab {
         let mut command = Command::new(lab_file("host"));
         command.env("LAB", &self.name).arg(verb);
         command
+    }
+}
+
+pub(crate) struct Switch<'a>(&'a Lab);
+
+impl Switch<'_> {
+    /// From now on this thread can reach the hosts.
+    pub(crate) fn enter(lab: &str) {
+        let network = std::fs::File::open(format!("/run/netns/{lab}-switch")).unwrap();
+        move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+    }
+}
+
+impl Drop for Switch<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.script("switch").arg("down").output();
     }
 }
 

@@ -19,6 +19,11 @@ mod provider;
 mod recovery;
 mod runners;
 mod scenario;
+#[cfg(feature = "aws")]
+#[expect(dead_code, reason = "these tests need no port")]
+#[path = "../support/servers.rs"]
+mod servers;
+mod ssh;
 #[path = "../support/mod.rs"]
 mod support;
 mod upgrade;

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,9 +16,8 @@ use careen_cluster::{
 use careen_components::Settings;
 use careen_core::{Reporter, Result};
 use careen_lifecycle::Cluster;
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::harness::{Host, Lab, lab_file};
+use crate::harness::{Host, Lab, Switch, lab_file};
 use crate::support::succeeds;
 
 struct LabHosts<'a> {
@@ -114,28 +112,11 @@ impl ClusterProvider for LabProvider<'_> {
     }
 }
 
-/// This thread can reach the hosts for as long as it is kept.
-struct OnSwitch<'a>(&'a Lab);
-
-impl<'a> OnSwitch<'a> {
-    fn enter(lab: &'a Lab) -> Self {
-        succeeds(lab.script("switch").arg("up"), b"");
-        let network = std::fs::File::open(format!("/run/netns/{}-switch", lab.name)).unwrap();
-        move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
-        Self(lab)
-    }
-}
-
-impl Drop for OnSwitch<'_> {
-    fn drop(&mut self) {
-        let _ = self.0.script("switch").arg("down").output();
-    }
-}
-
 #[tokio::test]
 async fn a_provider_of_one_file_gets_up_drain_and_down_from_the_seam() {
     let (lab, scratch, silent) = (Lab::new(), tempfile::tempdir().unwrap(), &Reporter::silent());
-    let (_network, hosts) = (OnSwitch::enter(&lab), Rc::<RefCell<_>>::default());
+    let (_network, hosts) = (lab.keep_switch(), Rc::<RefCell<_>>::default());
+    Switch::enter(&lab.name);
     let (home, kubeconfig) = (Home::at(scratch.path()).unwrap(), scratch.path().join("kubeconfig"));
     let folder = home.cluster("own").unwrap();
     let with_workers = |count: u8| {

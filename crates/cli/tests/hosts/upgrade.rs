@@ -4,13 +4,13 @@ use crate::harness::{DROP_IN, Host, Lab};
 use crate::scenario::{assert_says, config, join_arguments, restarted_by};
 use crate::support::{attempt, eventually, installed};
 
-const OLD_KUBEADM: &str = "/opt/1.33/kubeadm";
+pub(crate) const OLD_KUBEADM: &str = "/opt/1.33/kubeadm";
 const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const FAST_KEYS: &str = "encryptionAlgorithm: ECDSA-P256";
 const IMAGES: &str = "kubectl -n kube-system get pods -o jsonpath='{..containers[*].image}'";
 
 /// Gives a host the programs and images of 1.33 beside its own, and has it run that kubelet.
-fn with_old_release(host: &Host<'_>, images: &[&str]) {
+pub(crate) fn with_old_release(host: &Host<'_>, images: &[&str]) {
     host.run("mkdir /opt/1.33");
     for program in ["kubeadm", "kubelet"] {
         let source = installed("CAREEN_TEST_LAB").join("1.33/bin").join(program);

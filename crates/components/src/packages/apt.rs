@@ -28,7 +28,7 @@ const DEBIAN_SUITES: [&str; 11] = [
     "unstable",
 ];
 /// These need only the C library; what else they depend on is for running them as services.
-const WITHOUT_DEPENDENCIES: [&str; 2] = ["containerd", "etcd-server"];
+const WITHOUT_DEPENDENCIES: [&str; 3] = ["containerd", "etcd-client", "etcd-server"];
 const WITH_DEPENDENCIES: [&str; 6] = ["iptables", "nftables", "conntrack", "netbase", "slirp4netns", "catatonit"];
 /// The host's proxy and credentials still apply. Its hooks would act on the host, so they do not.
 const CONFIGURATION: &str = r#"#clear APT::Update;

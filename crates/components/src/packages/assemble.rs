@@ -113,6 +113,10 @@ impl Assembler {
             _ => ("usr/local/bin", Process { cmd: vec![name], ..base }),
         };
         tree.add_program(Path::new(folder).join(name), &source)?;
+        // As in upstream's image. It restores a snapshot.
+        if repository == ETCD {
+            tree.add_program(Path::new(folder).join("etcdctl"), &self.debian.join("usr/bin/etcdctl"))?;
+        }
         FileTree::write_image(&[tree], &image.reference, process, &self.scratch, &self.set.join(&image.archive))
     }
 

@@ -1,7 +1,7 @@
 //! [`Machines`] that exist already: making one is installing it, and destroying one is wiping it.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::Path;
 use std::rc::Rc;
@@ -13,7 +13,8 @@ use careen_cluster::{ClusterFolder, Machine, MachineState, Machines, Record};
 use careen_core::{Context, Reporter, Result};
 use careen_pki::CertificateKey;
 use ipnet::IpNet;
-use tokio::sync::Mutex;
+use itertools::Either;
+use tokio::sync::{Mutex, OnceCell, RwLock};
 
 use crate::access::{self, SERVER_NAME};
 use crate::host::Request;
@@ -34,7 +35,9 @@ pub(crate) struct SshMachines<'a> {
     wanted: &'a BTreeMap<String, Wanted>,
     spec: &'a FullSpec,
     reporter: &'a Reporter,
-    halted: RefCell<BTreeSet<String>>,
+    /// For each host that joins.
+    installs: BTreeMap<String, OnceCell<()>>,
+    supplying: RwLock<()>,
     is_release_switched: Cell<bool>,
     /// etcd loses one member at a time.
     removing: Mutex<()>,
@@ -58,8 +61,9 @@ impl<'a> SshMachines<'a> {
         spec: &'a FullSpec,
         reporter: &'a Reporter,
     ) -> Self {
-        let (halted, is_release_switched, removing) = Default::default();
-        Self { folder, members, wanted, spec, reporter, halted, is_release_switched, removing }
+        let installs = wanted.keys().map(|node| (node.clone(), OnceCell::new())).collect();
+        let (supplying, is_release_switched, removing) = Default::default();
+        Self { folder, members, wanted, spec, reporter, installs, supplying, is_release_switched, removing }
     }
 
     fn entry(&self, node: &str) -> Option<Entry> {
@@ -96,9 +100,9 @@ impl<'a> SshMachines<'a> {
         free.map(Some).with_context(|| format!("{subnet} has no range left for another node"))
     }
 
-    async fn send_release(&self, node: &NodeSpec, activates: bool, reporter: &Reporter) -> Result<String> {
+    async fn send_release(&self, node: &NodeSpec, activates: bool) -> Result<String> {
         let (host, release) = (self.members.session(&node.name)?, (&self.spec.kubernetes_version, node.role));
-        self.members.supplies.send_release(&host, release, activates, reporter).await
+        self.members.supplies.send_release(&host, release, activates, self.reporter).await
     }
 
     fn runs(&self, node: &str, version: &KubernetesVersion) -> bool {
@@ -115,33 +119,40 @@ impl Machines for SshMachines<'_> {
         Ok(list(self.members))
     }
 
-    /// All hosts get their components side by side, before any of them is changed.
+    /// All hosts get a new version side by side, before any of them is changed.
     async fn prepare(&self, reporter: &Reporter) -> Result<String> {
         let (new, old): (Vec<_>, Vec<_>) = self.spec.nodes.iter().partition(|node| self.entry(&node.name).is_none());
         reporter.step("configure", "Setting up the hosts", async |step| self.claim(&new, &step).await).await?;
-        let version = &self.spec.kubernetes_version;
-        let outdated =
-            old.into_iter().filter(|it| self.members.find(&it.name).is_some() && !self.runs(&it.name, version));
-        let install = async |(node, is_new): (&NodeSpec, bool)| {
-            let (name, title) = (format!("install-{}", node.name), format!("Installing {version} on {}", node.name));
-            reporter.step(&name, title, async |step| self.send_release(node, is_new, &step).await).await.map(drop)
-        };
-        each(new.into_iter().map(|node| (node, true)).chain(outdated.map(|node| (node, false))), install).await?;
+        each(old.into_iter().filter(|node| self.members.find(&node.name).is_some()), |it| self.load_release(it))
+            .await?;
         self.route_api()
     }
 
+    /// The first control plane has the network to itself, so that it starts while the others are still being supplied.
+    async fn prepare_boot(&self, node: &NodeSpec) -> Result<()> {
+        let is_first = self.spec.nodes.first() == Some(node);
+        let _turn = if is_first {
+            Either::Left(self.supplying.write().await)
+        } else {
+            Either::Right(self.supplying.read().await)
+        };
+        let install = async || {
+            if self.entry(&node.name).is_none() {
+                self.claim(&[node], self.reporter).await?;
+                self.route_api()?;
+            }
+            self.send_release(node, true).await.map(drop)
+        };
+        self.installs.get(&node.name).context("it is not in the file")?.get_or_try_init(install).await.copied()
+    }
+
     async fn boot(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
-        if self.entry(&node.name).is_none() {
-            self.claim(&[node], reporter).await?;
-            self.route_api()?;
-            return self.send_release(node, true, reporter).await.map(drop);
-        }
-        if !self.halted.borrow_mut().remove(&node.name) {
-            return Ok(());
+        if !self.members.state.borrow().has_joined(&node.name) {
+            return self.prepare_boot(node).await;
         }
         let host = self.members.session(&node.name)?;
         if self.is_release_switched.get() {
-            host.ask(&Request::Activate(self.send_release(node, false, reporter).await?), reporter).await?;
+            host.ask(&Request::Activate(self.send_release(node, false).await?), reporter).await?;
         }
         host.run("systemctl start kubelet", &[]).await.map(drop)
     }
@@ -149,7 +160,6 @@ impl Machines for SshMachines<'_> {
     /// Only the kubelet stops. Its containers run on.
     async fn halt(&self, machine: &str) -> Result<()> {
         let Some(host) = self.members.find(machine) else { return Ok(()) };
-        self.halted.borrow_mut().insert(machine.into());
         host.run("! systemctl cat kubelet >/dev/null 2>&1 || systemctl stop kubelet", &[]).await.map(drop)
     }
 
@@ -157,7 +167,6 @@ impl Machines for SshMachines<'_> {
         let (_turn, reporter) = (self.removing.lock().await, self.reporter);
         let Some(entry) = self.entry(machine) else { return Ok(()) };
         let host = self.members.sessions.borrow_mut().remove(machine);
-        self.halted.borrow_mut().remove(machine);
         self.members.configure(self.spec, reporter).await?;
         self.route_api()?;
         // Its data goes only once etcd is known to do without it.
@@ -231,7 +240,7 @@ impl Machines for SshMachines<'_> {
         if self.runs(&node.name, &self.spec.kubernetes_version) {
             return Ok(());
         }
-        self.send_release(node, false, self.reporter).await.map(drop)
+        self.send_release(node, false).await.map(drop)
     }
 
     async fn switch_release(&self, _: &Reporter) -> Result<()> {

@@ -153,8 +153,7 @@ pub(crate) async fn wipe(
     reporter: &Reporter,
 ) -> Result<()> {
     let wipe = async |host: Rc<Session>| {
-        let step = reporter
-            .start(&format!("wipe-{}", host.address().replace('/', "")), format!("Resetting {}", host.address()));
+        let step = reporter.start(&format!("wipe-{}", host.label()), format!("Resetting {}", host.address()));
         supplies.send_careen(&host, &step).await?;
         host.ask(&Request::Leave { saves_etcd }, &step).await?;
         host.installed.replace(Installed::default());

@@ -111,6 +111,11 @@ impl Session {
         &self.destination.address
     }
 
+    /// For a step's name.
+    pub(crate) fn label(&self) -> String {
+        self.address().replace('/', "")
+    }
+
     fn command<'a>(&'a self, words: impl IntoIterator<Item = &'a str>) -> Command {
         let line = as_root(["env", &self.variable].into_iter().chain(words));
         let flags = ["-T", "-o", "ClearAllForwardings=yes", "-o", "ControlMaster=no", "-S", &self.socket];

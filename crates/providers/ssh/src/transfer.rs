@@ -84,16 +84,17 @@ impl Supplies {
                 files.push((entry.path(), Path::new(folder).join(entry.file_name())));
             }
         }
-        // Only local clusters use it, for their egress.
-        files.retain(|(_, name)| !name.ends_with("slirp4netns"));
+        // Only local clusters use the first, and a worker has no kubeconfig for the second.
+        files.retain(|(_, name)| !(name.ends_with("slirp4netns") || name.ends_with("kubectl") && role == Role::Worker));
         for image in set.images.iter().filter(|image| role == Role::ControlPlane || !image.is_for_control_planes()) {
             files
                 .push((image.archive.clone(), Path::new("images").join(image.archive.file_name().unwrap_or_default())));
         }
-        let from = reporter.step("send", "Sending the components", |_| send(host, files)).await?.into();
-        let request =
-            Request::Install { from, release: release.clone(), pause_image: set.pause_image().into(), activates };
-        reporter.step("install", "Loading the images", async |step| host.ask(&request, &step).await).await?;
+        let (name, address) = (format!("install-{}", host.label()), host.address());
+        let step = reporter.start(&name, format!("Installing {version} on {address}"));
+        let (from, pause_image) = (send(host, files).await?.into(), set.pause_image().into());
+        host.ask(&Request::Install { from, release: release.clone(), pause_image, activates }, &step).await?;
+        step.finish();
         host.installed.borrow_mut().releases.insert(release.clone());
         Ok(release)
     }

@@ -80,7 +80,7 @@ pub fn end_with_session() {
 /// Does what the request on standard input says.
 pub async fn answer(reporter: &Reporter) -> Result<()> {
     match child::request()? {
-        Request::Configure { settings, digest } => configure(&settings, &digest, reporter).await,
+        Request::Configure { settings, digest } => configure(&settings, &digest).await,
         Request::Install { from, release, pause_image, activates } => {
             programs::install(&from, &release, &pause_image, activates, reporter).await
         }
@@ -104,7 +104,7 @@ pub async fn back_up(reporter: &Reporter) -> Result<()> {
     Box::pin(backups::run_if_due(reporter)).await
 }
 
-async fn configure(settings: &Settings, digest: &str, reporter: &Reporter) -> Result<()> {
+async fn configure(settings: &Settings, digest: &str) -> Result<()> {
     let Settings { member, secret, machines, renews_certificates, backups } = settings;
     if_found(fs_err::remove_file(APPLIED))?;
     write_atomically(Path::new(MEMBER), to_text(member)?, 0o600)?;
@@ -113,7 +113,6 @@ async fn configure(settings: &Settings, digest: &str, reporter: &Reporter) -> Re
         content.iter().try_for_each(|content| write_atomically(Path::new(path), content, 0o600))?;
     }
     if let Some(pod_network) = &member.network {
-        careen_agent::prepare::kernel(reporter).await?;
         network::apply(member.address, pod_network).await?;
     }
     if member.network.is_some() || !member.api_servers.is_empty() {

@@ -50,7 +50,7 @@ impl Made {
     /// For people who log in. It does without where `/usr/local` cannot be written.
     fn link(&mut self, program: &Path) -> Result<()> {
         let name = program.file_name().unwrap_or_default();
-        if !Path::new("/usr/bin").join(name).exists() {
+        if program.exists() && !Path::new("/usr/bin").join(name).exists() {
             self.claim([Path::new("/usr/local/bin").join(name)])?.iter().for_each(|link| drop(symlink(program, link)));
         }
         Ok(())

@@ -222,7 +222,7 @@ def an_instance_has_only_its_role_s_policy(call: Call, forward: Forward) -> Repl
     if session is None or call.account_id not in Machines.of:
         return forward()
     action, role = iam_action(call), call.backend("iam").get_role(session.role_arn.rpartition("/")[2])
-    resource = f"arn:aws:s3:::{call.params.get('Bucket')}/{call.params.get('Key')}"
+    resource = f"arn:aws:s3:::{call.params.get('Bucket')}/{call.params.get('Key', '')}".removesuffix("/")
     for statement in (it for policy in role.policies.values() for it in json.loads(policy)["Statement"]):
         actions = statement["Action"]
         if action in ([actions] if isinstance(actions, str) else actions) and fnmatchcase(resource, statement["Resource"]):

@@ -16,7 +16,7 @@ use serde_json::json;
 use crate::attestation::Prover;
 use crate::host::node_of;
 use crate::status::Progress;
-use crate::{enrol, etcd_disk, pod_network, prepare, verifier_service};
+use crate::{enrol, etcd_disk, etcd_restore, pod_network, prepare, verifier_service};
 
 const PATCHES: &str = "/var/lib/careen/patches";
 
@@ -89,6 +89,9 @@ async fn start_cluster(
         fields.map(|fields| fields.entry("serverTLSBootstrap").or_insert(true.into()));
     }
     encryption::create_key(&cluster)?;
+    if let Some(snapshot) = &file.agent.etcd_snapshot {
+        reporter.step("restore", "Restoring etcd's data", |_| etcd_restore::once(snapshot, &cluster)).await?;
+    }
     let options = init::Options {
         upload_certs: !init.certificate_key.is_empty(),
         init,

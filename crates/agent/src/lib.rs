@@ -4,6 +4,7 @@ pub mod attestation;
 mod boot;
 mod enrol;
 mod etcd_disk;
+mod etcd_restore;
 mod host;
 mod pod_network;
 pub mod prepare;

@@ -38,6 +38,8 @@ pub struct AgentConfiguration {
     pub routed_pod_subnet: Option<ipnet::IpNet>,
     /// On AWS: the EBS volume to attach and keep etcd's data on. One without an ext4 file system is formatted.
     pub etcd_volume: Option<String>,
+    /// With etcdVolume: a snapshot on this host that takes the place of the volume's data, once. It is then deleted.
+    pub etcd_snapshot: Option<PathBuf>,
 }
 
 /// Exactly one of `secret` and `aws` is set.
@@ -143,6 +145,9 @@ impl AgentFile {
         }
         if agent.etcd_volume.is_some() && !self.founds() {
             findings.error("etcdVolume", "needs a ClusterConfiguration, which says where etcd's data is");
+        }
+        if agent.etcd_snapshot.is_some() && agent.etcd_volume.is_none() {
+            findings.error("etcdSnapshot", "needs etcdVolume");
         }
         let (init, join) = (documents.init.as_ref(), documents.join.as_ref());
         let has_folder = init.is_some_and(|it| it.patches.is_some()) || join.is_some_and(|it| it.patches.is_some());

@@ -287,7 +287,7 @@ impl<P: Machines> Run<'_, P> {
     }
 }
 
-async fn each<T, F: Future<Output = Result<()>>>(
+pub async fn each<T, F: Future<Output = Result<()>>>(
     items: impl IntoIterator<Item = T>,
     work: impl FnMut(T) -> F,
 ) -> Result<()> {

@@ -99,7 +99,7 @@ impl Status {
         let spec = record.spec()?;
         self.kubernetes_version = Some(spec.kubernetes_version.to_string());
         self.created = Some(record.created);
-        self.backup_interval = record.file.spec.backups.as_ref().map(|backups| backups.every.0);
+        self.backup_interval = record.file.backups().map(|backups| backups.every.0);
         if record.roll.is_some() {
             self.warnings.push("a roll has stopped half-way; run `up` again, with the new file or the old".into());
         }
@@ -169,6 +169,7 @@ impl Status {
         if let Some(interval) = self.backup_interval {
             let log = backups::read(&client).await?;
             self.problems.extend(log.problem(interval, Timestamp::now()));
+            self.warnings.extend(log.last_good.is_none().then(|| "no backup has been made yet".into()));
             self.backup = log.last_good;
         }
         for pod in Api::<Pod>::namespaced(client, "kube-system").list(&ListParams::default()).await? {

@@ -8,7 +8,7 @@ use careen_api::cluster::ENCRYPTION_CONFIG;
 use careen_api::kubeadm::{ClusterConfiguration, Timeouts};
 use careen_api::yaml;
 use careen_core::files::replace_atomically;
-use careen_core::{Context, Reporter, Result};
+use careen_core::{Context, Failure, Reporter, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -31,11 +31,21 @@ struct Key {
     secret: String,
 }
 
+impl Key {
+    fn generate(number: u64) -> Result<Self> {
+        let mut secret = [0; 32];
+        aws_lc_rs::rand::fill(&mut secret).context("could not make a key")?;
+        Ok(Self { name: format!("key-{number}"), secret: STANDARD.encode(secret) })
+    }
+
+    fn number(&self) -> Option<u64> {
+        self.name.strip_prefix("key-")?.parse().ok()
+    }
+}
+
 impl Keyring {
     pub fn generate() -> Result<Self> {
-        let (mut name, mut secret) = ([0; 4], [0; 32]);
-        aws_lc_rs::rand::fill(&mut name).and(aws_lc_rs::rand::fill(&mut secret)).context("could not make a key")?;
-        Ok(Self(vec![Key { name: hex::encode(name), secret: STANDARD.encode(secret) }]))
+        Ok(Self(vec![Key::generate(1)?]))
     }
 
     pub fn parse(text: &str) -> Result<Self> {
@@ -45,8 +55,33 @@ impl Keyring {
         keyring.filter(|keyring| keyring.document() == document).context("it is not as careen wrote it")
     }
 
-    pub fn followed_by(&self, other: &Self) -> Self {
-        Self([&self.0[..], &other.0].concat())
+    pub fn is_rotating(&self) -> bool {
+        self.0.len() > 1
+    }
+
+    /// Once every API server has these keys, and before the next stage.
+    pub fn needs_secrets_rewritten(&self) -> bool {
+        matches!(&self.0[..], [first, second] if first.number() > second.number())
+    }
+
+    /// A new key is first read with, then written with, and at last alone. Every API server must have one stage before
+    /// any gets the next.
+    pub fn next_stage(&self) -> Result<Self> {
+        Ok(Self(match &self.0[..] {
+            [old] => vec![old.clone(), Key::generate(old.number().unwrap_or(0).saturating_add(1))?],
+            [new, _] if self.needs_secrets_rewritten() => vec![new.clone()],
+            [old, new] => vec![new.clone(), old.clone()],
+            _ => return Err(Failure::new("the keys of the Secrets are not as careen wrote them")),
+        }))
+    }
+
+    /// Which stage of a rotation gives these keys.
+    pub fn stage(&self) -> &'static str {
+        match (self.is_rotating(), self.needs_secrets_rewritten()) {
+            (true, false) => "1 of 3: adding the new key",
+            (true, true) => "2 of 3: storing every Secret under it",
+            (false, _) => "3 of 3: retiring the old key",
+        }
     }
 
     /// Of the providers that need no KMS, secretbox alone is authenticated and has no limit on a key's uses.
@@ -55,7 +90,7 @@ impl Keyring {
         json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources})
     }
 
-    pub(crate) fn to_yaml(&self) -> Result<String> {
+    pub fn to_yaml(&self) -> Result<String> {
         Ok(yaml::to_string(&self.document())?)
     }
 
@@ -86,8 +121,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn each_stage_reads_what_the_stages_beside_it_write() {
+        let stages = std::iter::successors(Keyring::generate().ok(), |keys| keys.next_stage().ok());
+        let stages = Vec::from_iter(stages.take(7));
+        assert!(stages.windows(2).all(|it| it[0].0.contains(&it[1].0[0]) && it[1].0.contains(&it[0].0[0])));
+        let rewrites = Vec::from_iter(stages.iter().map(Keyring::needs_secrets_rewritten));
+        assert_eq!(rewrites, [false, false, true, false, false, true, false]);
+        assert!(!stages[3].is_rotating() && stages[3].0[0].secret != stages[0].0[0].secret);
+    }
+
+    #[test]
     fn a_file_that_someone_has_added_to_is_not_taken_for_a_keyring() {
-        let keyring = Keyring::generate().unwrap().followed_by(&Keyring::generate().unwrap());
+        let keyring = Keyring::generate().unwrap().next_stage().unwrap();
         let text = keyring.to_yaml().unwrap();
         assert!(Keyring::parse(&text).unwrap() == keyring);
         assert!(Keyring::parse(&text.replace("- secrets", "- configmaps")).is_err());

@@ -29,7 +29,7 @@ pub struct ClusterSpec {
     pub join: JoinMethod,
     #[serde(skip_serializing_if = "is_unset")]
     pub patches: Vec<Patch>,
-    /// For provider.ssh.
+    /// For provider.ssh, and for provider.aws, where a cluster without a lifetime has them by default.
     #[serde(skip_serializing_if = "is_unset")]
     pub backups: Option<Backups>,
     pub provider: Provider,

@@ -28,11 +28,7 @@ pub(super) fn short_fields(ClusterFile { name, spec, .. }: &ClusterFile, finding
     groups(spec, findings);
     let nodes = nodes::names(spec);
     node_settings(spec, &nodes, findings);
-    match (&spec.backups, spec.provider.ssh()) {
-        (Some(backups), Some(_)) => backups.check(findings),
-        (Some(_), None) => findings.error("spec.backups", "is for provider.ssh"),
-        (None, _) => {}
-    }
+    spec.backups.iter().for_each(|backups| backups.check(&spec.provider, findings));
     match &spec.provider {
         Provider::Ssh(ssh) => ssh.check(spec, findings),
         Provider::Aws(aws) => aws.check(spec, findings),

@@ -13,6 +13,7 @@ mod kind;
 mod kubeadm;
 mod limits;
 mod patches;
+mod ssh;
 mod test_cluster;
 mod versions;
 mod yaml;

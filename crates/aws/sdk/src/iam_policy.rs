@@ -238,8 +238,14 @@ fn for_clusters(location: Option<&str>) -> careen_core::Result<Value> {
     ]))
 }
 
-/// For the role of a cluster's instances. `readable` are the `BUCKET/PREFIX`es in S3 that they boot from.
-pub fn for_instances(is_control_plane: bool, cluster: &str, readable: &[String]) -> Value {
+/// For the role of a cluster's instances. `readable` are the `BUCKET/PREFIX`es in S3 that they boot from, and
+/// `backups` the bucket and the prefix of a control plane's.
+pub fn for_instances(
+    is_control_plane: bool,
+    cluster: &str,
+    readable: &[String],
+    backups: Option<&(String, String)>,
+) -> Value {
     let read = |place: &String| allow("s3:GetObject".into(), &format!("arn:*:s3:::{place}*"));
     let mut statements = vec![allow(json!(actions_in(&[SSM_AGENT])), "*"), through_s3("kms:Decrypt".into())];
     statements.extend(readable.iter().map(read));
@@ -252,6 +258,13 @@ pub fn for_instances(is_control_plane: bool, cluster: &str, readable: &[String])
         ]);
         statements.extend(tagging_at_creation(&["CreateSecurityGroup", "CreateVolume"]));
     }
+    if let Some((bucket, prefix)) = backups.filter(|_| is_control_plane) {
+        statements.extend([
+            allow(json!(["s3:PutObject", "s3:DeleteObject"]), &format!("arn:*:s3:::{bucket}/{prefix}*.age")),
+            on_condition(allow("s3:ListBucket".into(), &format!("arn:*:s3:::{bucket}")), "s3:prefix", json!(prefix)),
+            through_s3("kms:GenerateDataKey".into()),
+        ]);
+    }
     policy(statements)
 }
 
@@ -261,7 +274,7 @@ mod tests {
 
     #[test]
     fn a_control_plane_and_the_cloud_controller_can_tag_only_what_they_create_or_own() {
-        for policy in [for_instances(true, "c", &[]), iam_policy(Component::CloudController, None).unwrap()] {
+        for policy in [for_instances(true, "c", &[], None), iam_policy(Component::CloudController, None).unwrap()] {
             let statements = policy["Statement"].as_array().unwrap().iter();
             let may_tag = |it: &&Value| {
                 ["CreateTags", "DeleteTags", "AddTags"].iter().any(|name| it["Action"].to_string().contains(name))

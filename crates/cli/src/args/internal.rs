@@ -15,6 +15,10 @@ pub(crate) enum Internal {
     Runner(Runner),
     #[command(subcommand)]
     Ssh(Ssh),
+    Backup {
+        #[arg(long)]
+        from_cluster: bool,
+    },
     Refill {
         pool: String,
     },
@@ -81,6 +85,5 @@ pub(crate) enum Runner {
 pub(crate) enum Ssh {
     Answer,
     Serve,
-    Backup,
     Balancer { folder: PathBuf },
 }

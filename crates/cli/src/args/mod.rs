@@ -277,7 +277,13 @@ pub(crate) struct Target {
 #[derive(Subcommand)]
 pub(crate) enum Secrets {
     /// Store every Secret under a new key, and retire the old one
-    RotateKey(Target),
+    RotateKey {
+        #[command(flatten)]
+        target: Target,
+        /// Do not ask before instances on AWS are replaced
+        #[arg(short, long)]
+        yes: bool,
+    },
 }
 
 #[derive(Args)]

@@ -30,7 +30,12 @@ async fn set_up(file: AgentFile, prover: Option<&impl Prover>, reporter: &Report
         let addons = BootstrapAddons::check(&addons, &cluster.kubernetes_version, reporter).await?;
         install_bootstrap_addons(addons, reporter).await
     };
-    Box::pin(careen_agent::run(file, prover, aws::attach_volume, install_addons, reporter)).await
+    let is_control_plane_on_aws = file.agent.etcd_volume.is_some();
+    Box::pin(careen_agent::run(file, prover, aws::attach_volume, install_addons, reporter)).await?;
+    if is_control_plane_on_aws {
+        careen_backups::timer::install_following_cluster().await?;
+    }
+    Ok(())
 }
 
 pub(super) async fn verify(path: &Path, kubeconfig: &Path, reporter: &Reporter) -> Result<()> {

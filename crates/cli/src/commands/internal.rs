@@ -21,8 +21,8 @@ pub(crate) fn run(command: Internal, reporter: &Reporter) -> Result<ExitCode> {
         Internal::Runner(command) => finish(runner(command, reporter)),
         Internal::Ssh(Ssh::Answer) => finish(ssh::host::answer(reporter)),
         Internal::Ssh(Ssh::Serve) => finish(ssh::host::serve(reporter)),
-        Internal::Ssh(Ssh::Backup) => finish(ssh::host::back_up(reporter)),
         Internal::Ssh(Ssh::Balancer { folder }) => finish(ssh::serve_balancer(&folder)),
+        Internal::Backup { from_cluster } => finish(careen_backups::timer::fire(from_cluster, reporter)),
         Internal::HostAgent { address, timeout } => {
             let provider = |folder: &_| provider_for(folder, &ClusterFile::default());
             finish(careen_provider_hosted::serve(address, timeout.0, provider, reporter))

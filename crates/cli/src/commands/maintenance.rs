@@ -19,7 +19,8 @@ fn find(Target { cluster, file }: &Target, reporter: &Reporter) -> Result<Cluste
 
 fn maintenance<'a>(cluster: &'a Cluster<'_>) -> Result<&'a dyn Maintenance> {
     let (name, location) = (cluster.folder.name(), cluster.file.spec.provider.location());
-    let unsupported = || Failure::bad_input(format!("{name} is {location}, and this command is for provider.ssh"));
+    let unsupported =
+        || Failure::bad_input(format!("{name} is {location}, and this command is for provider.ssh and provider.aws"));
     cluster.provider.maintenance().ok_or_else(unsupported)
 }
 
@@ -58,9 +59,9 @@ pub(crate) async fn rotate_ca(target: &Target, yes: bool, reporter: &Reporter) -
     Ok(())
 }
 
-pub(crate) async fn rotate_secrets_key(target: &Target, reporter: &Reporter) -> Result<()> {
+pub(crate) async fn rotate_secrets_key(target: &Target, yes: bool, reporter: &Reporter) -> Result<()> {
     let cluster = find(target, reporter)?;
-    maintenance(&cluster)?.rotate_secrets_key(&options(false)?, reporter).await?;
+    maintenance(&cluster)?.rotate_secrets_key(&options(yes)?, reporter).await?;
     reporter.note(format!("Every Secret of {} is stored under a new key", cluster.folder.name()));
     Ok(())
 }

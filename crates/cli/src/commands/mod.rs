@@ -53,7 +53,9 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<()> {
         }
         Command::List(output) => report::list(&Home::from_env()?, &output),
         Command::Status { cluster, output } => report::status(&up_to_date(&cluster, reporter).await?, &output).await,
-        Command::Secrets(Secrets::RotateKey(target)) => maintenance::rotate_secrets_key(&target, reporter).await,
+        Command::Secrets(Secrets::RotateKey { target, yes }) => {
+            maintenance::rotate_secrets_key(&target, yes, reporter).await
+        }
         Command::Kubeconfig(Kubeconfig::Get { cluster, output }) => {
             let text = up_to_date(&cluster, reporter).await?.kubeconfig()?;
             output::data(&output, &careen_api::yaml::from_str::<serde_json::Value>(&text)?, || text)

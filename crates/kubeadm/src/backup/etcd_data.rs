@@ -22,6 +22,40 @@ const POD: &str = "careen-restore";
 /// finding theirs compacted makes them list again.
 const REVISION_BUMP: u64 = 1_000_000_000;
 
+/// A call of etcd's tool that makes `data` in a folder from the `etcd.db` there.
+pub struct EtcdRestore<'a> {
+    pub folder: &'a Path,
+    pub name: &'a str,
+    pub peer: &'a str,
+    /// As for `--initial-cluster`.
+    pub members: &'a str,
+    /// A new one, so that no member of the old cluster can take this one for its own.
+    pub token: &'a str,
+}
+
+impl EtcdRestore<'_> {
+    pub fn tool_in(image: &str) -> &'static str {
+        let version = image.split('@').next().and_then(|name| version_of(name.rsplit(':').next()?));
+        if version.is_some_and(|version| version < [3, 6, 0]) { "etcdctl" } else { "etcdutl" }
+    }
+
+    pub fn arguments(&self) -> [String; 10] {
+        let (Self { name, peer, members, token, .. }, folder) = (self, self.folder.display());
+        [
+            "snapshot".into(),
+            "restore".into(),
+            format!("{folder}/etcd.db"),
+            format!("--data-dir={folder}/data"),
+            format!("--name={name}"),
+            format!("--initial-cluster={members}"),
+            format!("--initial-advertise-peer-urls={peer}"),
+            format!("--initial-cluster-token={token}"),
+            format!("--bump-revision={REVISION_BUMP}"),
+            "--mark-compacted".into(),
+        ]
+    }
+}
+
 /// `member` appears in `data_dir` in one step.
 pub(super) async fn restore(
     snapshot: &mut std::fs::File,
@@ -39,20 +73,9 @@ pub(super) async fn restore(
     std::io::copy(snapshot, &mut fs_err::File::create(own.join("etcd.db"))?)?;
 
     let flag = |name| etcd.flag(name).with_context(|| format!("etcd's manifest has no --{name}"));
-    let (name, peer, folder) = (flag("name")?, flag("initial-advertise-peer-urls")?, own.display());
-    let arguments = [
-        "snapshot".into(),
-        "restore".into(),
-        format!("{folder}/etcd.db"),
-        format!("--data-dir={folder}/data"),
-        format!("--name={name}"),
-        format!("--initial-cluster={name}={peer}"),
-        format!("--initial-advertise-peer-urls={peer}"),
-        // So that no member of the old cluster can take this one for its own.
-        format!("--initial-cluster-token={:016x}", fastrand::u64(..)),
-        format!("--bump-revision={REVISION_BUMP}"),
-        "--mark-compacted".into(),
-    ];
+    let (name, peer) = (flag("name")?, flag("initial-advertise-peer-urls")?);
+    let (members, token) = (&format!("{name}={peer}"), &format!("{:016x}", fastrand::u64(..)));
+    let arguments = EtcdRestore { folder: &own, name, peer, members, token }.arguments();
     if is_in_path("etcdutl") {
         run("etcdutl", &arguments.each_ref().map(String::as_str), None).await?;
     } else {
@@ -71,7 +94,7 @@ async fn run_in_pod(
     node: &Node,
     step: &Reporter,
 ) -> Result<()> {
-    let tool = if version_of(etcd.tag()).is_some_and(|version| version < [3, 6, 0]) { "etcdctl" } else { "etcdutl" };
+    let tool = EtcdRestore::tool_in(etcd.image());
     // The kubelet would expand $(NAME).
     let command: Vec<_> =
         [tool.to_owned()].into_iter().chain(arguments.iter().map(|word| word.replace('$', "$$"))).collect();

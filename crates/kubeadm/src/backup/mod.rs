@@ -14,6 +14,7 @@ use careen_core::{Context, Failure, OutputFile, Reporter, Result};
 use jiff::Timestamp;
 
 use self::archive::{Backup, Description};
+pub use self::etcd_data::EtcdRestore;
 use self::files::Selection;
 pub use self::restore::restore;
 use crate::etcd::LocalMember;
@@ -65,13 +66,15 @@ pub struct Summary {
     pub node_name: String,
     /// By absolute path.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
+    /// etcd's.
+    pub snapshot: std::fs::File,
 }
 
 /// Reads and checks all of it, and changes nothing.
 pub fn inspect(path: &Path, passphrase: Option<&str>) -> Result<Summary> {
-    let Backup { description, files, .. } = archive::read(path, passphrase, &std::env::temp_dir())?;
+    let Backup { description, files, snapshot } = archive::read(path, passphrase, &std::env::temp_dir())?;
     let files = files.into_iter().map(|(path, file)| (path, file.content)).collect();
-    Ok(Summary { created: description.created, node_name: description.node_name, files })
+    Ok(Summary { created: description.created, node_name: description.node_name, files, snapshot })
 }
 
 fn own_files(installed: &Installed) -> Result<Selection> {

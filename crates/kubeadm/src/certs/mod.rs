@@ -50,6 +50,12 @@ pub fn shared_keys(cluster: &ClusterConfiguration) -> Result<Vec<(String, String
     Ok(files)
 }
 
+/// The names of [`shared_keys`].
+pub fn shared_key_names(cluster: &ClusterConfiguration) -> Vec<String> {
+    let keyring = encryption::own_config(cluster).map(|_| ENCRYPTION_CONFIG.into());
+    rotation::CaRotation::inputs(cluster).into_iter().chain(["sa.key".into()]).chain(keyring).collect()
+}
+
 /// The same credentials as in `admin.conf`.
 pub fn issue_admin(cluster: &ClusterConfiguration, authority: &Authority) -> Result<Credentials> {
     let key = PrivateKey::generate(key_algorithm(cluster))?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use careen_api::cluster::{AwsSpec, ClusterFile, FullSpec, PodNetwork, Role};
+use careen_api::cluster::{AwsSpec, Backups, ClusterFile, FullSpec, PodNetwork, Role};
 use careen_api::kubeadm::Taint;
 use careen_cluster::Goal;
 use careen_components::sha256;
@@ -17,7 +17,7 @@ use super::state::State;
 use careen_aws_janitor::{CLUSTER_TAG, EXPIRY_TAG, PART_TAG};
 use careen_aws_sdk::CLUSTER_TAG_PREFIX;
 use careen_aws_sdk::iam_policy::for_instances;
-use careen_aws_sdk::s3::Place;
+use careen_aws_sdk::s3::{self, Place};
 
 pub(super) const API_PORT: i32 = 6443;
 
@@ -115,6 +115,9 @@ pub(super) struct Design {
     /// Control planes first.
     pub groups: Vec<Group>,
     pub taints_control_planes: bool,
+    pub backups: Option<Backups>,
+    /// Their bucket and prefix.
+    backups_place: Option<(String, String)>,
     common_tags: Tags,
 }
 
@@ -128,7 +131,9 @@ impl Design {
             common_tags.insert(EXPIRY_TAG.into(), format!("{:.0}", state.created.saturating_add(lifetime.0)?));
         }
         let (groups, taints_control_planes) = (groups(file, &spec, &aws), taints_control_planes(&spec));
-        Ok(Self { groups, zones: state.zones.clone(), id, place, spec, aws, taints_control_planes, common_tags })
+        let (backups, zones) = (file.backups(), state.zones.clone());
+        let backups_place = backups.as_ref().map(|backups| s3::parse(&backups.to)).transpose()?;
+        Ok(Self { groups, zones, id, place, spec, aws, taints_control_planes, backups, backups_place, common_tags })
     }
 
     pub(super) fn tags(&self, part: impl ToString) -> Tags {
@@ -181,7 +186,7 @@ impl Design {
     pub(super) fn policy(&self, is_control_plane: bool) -> Value {
         let folders = [FOR_ALL].into_iter().chain(is_control_plane.then_some(FOR_CONTROL_PLANES));
         let readable: Vec<_> = folders.map(|it| format!("{}/{}{it}", self.place.bucket, self.place.prefix)).collect();
-        for_instances(is_control_plane, &self.id.tag(), &readable)
+        for_instances(is_control_plane, &self.id.tag(), &readable, self.backups_place.as_ref())
     }
 }
 

@@ -1,14 +1,16 @@
-//! Removing a cluster. Snapshots stay, and so do the volumes of claims, unless their reclaim policy is `Delete`.
+//! Removing a cluster. Backups and snapshots stay, and so do the volumes of claims, unless their reclaim policy is `Delete`.
 
 use std::collections::BTreeSet;
 
 use careen_api::cluster::{ClusterFile, Resolved};
-use careen_cluster::{Consent, Goal};
+use careen_backups::keys;
+use careen_cluster::{Consent, Goal, Home};
 use careen_core::{Context, Reporter, Result};
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::Api;
 
+use super::backups::stored_key;
 use super::nodes::API_PATIENCE;
 use super::observe;
 use super::session::Session;
@@ -42,6 +44,7 @@ impl Site {
             let losses = deleted.into_iter().chain([keys]).join("\n  ");
             consent.obtain(&format!("Removing {name} deletes:\n  {losses}"), reporter)?;
         }
+        let backups = self.leave_backups(file, reporter).await?;
         if let Some((state, version)) = state.zip(version.as_mut()) {
             let disposable_volumes = teardown.disposable_volumes.clone();
             State { finished: false, disposable_volumes, ..state }.save(&self.store, version).await?;
@@ -55,14 +58,22 @@ impl Site {
             }
             Ok(kept)
         };
-        let kept = match has_anything {
+        let mut kept = match has_anything {
             true => reporter.step("down", format!("Removing {}", self.id.name), remove).await?,
             false => kept,
         };
+        kept.extend(backups);
         if !kept.is_empty() {
             reporter.warn(format!("these are kept, and cost money until you delete them:\n  {}", kept.join("\n  ")));
         }
         Ok(has_anything)
+    }
+
+    /// Their key goes with the cluster, so this machine gets a copy first. Says where they are.
+    async fn leave_backups(&self, file: &ClusterFile, reporter: &Reporter) -> Result<Option<String>> {
+        let Some((id, passphrase)) = stored_key(&self.store).await? else { return Ok(None) };
+        keys::keep((&self.id.name, &id), &passphrase, &Home::from_env()?, reporter)?;
+        Ok(file.backups().map(|backups| format!("its backups, in {}", backups.to)))
     }
 
     async fn disposable_volumes(&self, file: &ClusterFile, consent: Consent) -> Result<BTreeSet<String>> {

@@ -7,7 +7,7 @@ use aws_sdk_elasticloadbalancingv2::types as elb;
 use careen_components::{Cache, sha256};
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
 
-use super::assets::{FOR_ALL, KEYS, new_keys};
+use super::assets::{BACKUP_KEY, FOR_ALL, KEYS, new_keys};
 use super::design::{API_PORT, Part, Tags};
 use super::observe::{ANYWHERE, CROSS_ZONE, NO_CLIENT_ADDRESS, POLICY, Rule};
 use super::plan::{Infrastructure, Link, RoleStep, subnets_of};
@@ -42,6 +42,10 @@ impl Session {
                 self.store.write(KEYS, new_keys(&self.design)?, Some(&None)).await?;
                 self.found.keys = Some(self.store.read(KEYS).await?.context("they are gone again")?.0);
                 Ok(())
+            }
+            Infrastructure::MakeBackupKey => {
+                let key = careen_pki::CertificateKey::generate()?.to_string();
+                self.store.write(BACKUP_KEY, key.into(), Some(&None)).await.map(drop)
             }
             Infrastructure::Create(part) => self.create_once(*part).await,
             Infrastructure::Connect(link) => self.connect(link).await,

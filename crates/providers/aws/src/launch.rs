@@ -11,6 +11,7 @@ use itertools::Itertools;
 use super::assets::{Asset, FOR_ALL, FOR_CONTROL_PLANES, KEYS, PROGRAM_LABEL, file_in};
 use super::design::{API_PORT, Design, Group, Part, Tags};
 use super::observe::{Found, LAUNCH_TAG};
+use super::restore::Restoring;
 use super::state::State;
 use crate::attestation::TEMPLATE_TAG;
 
@@ -67,17 +68,26 @@ impl Launcher<'_> {
         digest.is_some_and(|digest| self.found.objects.contains(&format!("{FOR_ALL}{digest}")))
     }
 
+    fn own_build(&self) -> Result<&str> {
+        let own = self.assets.iter().find_map(|it| if let Asset::Program(id) = it { Some(id.as_str()) } else { None });
+        own.context("careen is not among the assets")
+    }
+
+    pub(super) fn has_control_plane_of_own_build(&self) -> Result<bool> {
+        let own = self.own_build()?;
+        Ok(self.launches()?.iter().any(|launch| launch.group.slot.is_some() && launch.build.id == own))
+    }
+
     /// A group keeps the build that it has for as long as nothing else about it changes.
     fn launch(&self, group: &Group) -> Result<Launch> {
-        let own = self.assets.iter().find_map(|it| if let Asset::Program(id) = it { Some(id.as_str()) } else { None });
-        let own = own.context("careen is not among the assets")?;
+        let (own, restores) = (self.own_build()?, group.slot.is_some() && self.state.restoring.is_some());
         let mut best = self.launch_of(group, Build { id: own.into(), script: SCRIPT.into() })?;
         let use_of = |launch: &Launch| {
             let is_template = self.found.templates.get(&group.name).is_some_and(|it| it.starts_with(&launch.digest));
             (self.found.instances.iter().filter(|it| it.launch == launch.digest).count(), is_template)
         };
         let uploaded = self.state.assets.keys().filter_map(|label| label.strip_prefix(PROGRAM_LABEL));
-        for id in uploaded.filter(|id| *id != own && !self.updates_careen) {
+        for id in uploaded.filter(|id| *id != own && !self.updates_careen && !restores) {
             // State of format 1 has no scripts.
             let script = self.state.scripts.get(id).map_or(SCRIPT, String::as_str).into();
             let other = self.launch_of(group, Build { id: id.into(), script })?;
@@ -89,25 +99,31 @@ impl Launcher<'_> {
         Ok(best)
     }
 
-    /// A control plane that runs can be given its taint, so that alone does not change the digest.
+    /// A control plane that runs can be given its taint, and one that has restored is like any other. So neither changes
+    /// the digest.
     fn launch_of(&self, group: &Group, build: Build) -> Result<Launch> {
-        let plain = self.render(group, build.clone())?;
-        if group.slot.is_none() || !self.design.taints_control_planes {
+        let plain = self.render(group, build.clone(), None)?;
+        if group.slot.is_none() {
             return Ok(plain);
         }
-        let taints = group.taints.iter().cloned().chain([Taint::control_plane()]).collect();
-        let Launch { config, object, user_data, .. } = self.render(&Group { taints, ..group.clone() }, build)?;
-        Ok(Launch { config, object, user_data, revision: format!("{}-tainted", plain.digest), ..plain })
+        let (is_tainted, restoring) = (self.design.taints_control_planes, self.state.restoring.as_ref());
+        let taints = group.taints.iter().cloned().chain(is_tainted.then(Taint::control_plane)).collect();
+        let full = self.render(&Group { taints, ..group.clone() }, build, restoring)?;
+        let marks = is_tainted.then_some("tainted").into_iter().chain(restoring.map(|_| full.digest.as_str()));
+        let revision = [plain.digest.as_str()].into_iter().chain(marks).join("-");
+        Ok(Launch { config: full.config, object: full.object, user_data: full.user_data, revision, ..plain })
     }
 
-    fn render(&self, group: &Group, build: Build) -> Result<Launch> {
+    fn render(&self, group: &Group, build: Build, restoring: Option<&Restoring>) -> Result<Launch> {
         let Self { design, found, .. } = self;
         let needed = self.assets.iter().filter(|asset| group.slot.is_some() || !matches!(asset, Asset::OwnImage(_)));
         let assets = Vec::from_iter(needed.map(|asset| asset.of_build(&build.id)));
-        let config = self.agent_file(group, &assets)?.to_yaml()?;
+        let mut file = self.agent_file(group, &assets)?;
+        file.agent.etcd_snapshot = restoring.map(|it| it.path().into());
+        let config = file.to_yaml()?;
         let folder = if group.slot.is_some() { FOR_CONTROL_PLANES } else { FOR_ALL };
         let object = format!("{folder}{}", sha256(config.as_bytes()));
-        let user_data = self.variables(group, &assets, &object, &config)? + &build.script;
+        let user_data = self.variables(group, &assets, (&object, &config), restoring)? + &build.script;
 
         let mut tags = design.tags(&group.name);
         if group.slot.is_none() {
@@ -202,7 +218,13 @@ impl Launcher<'_> {
     }
 
     /// The start of the user-data.
-    fn variables(&self, group: &Group, assets: &[Asset], config_object: &str, config: &str) -> Result<String> {
+    fn variables(
+        &self,
+        group: &Group,
+        assets: &[Asset],
+        (config_object, config): (&str, &str),
+        restoring: Option<&Restoring>,
+    ) -> Result<String> {
         let Design { id, place, aws, spec, .. } = self.design;
         let mut downloads = vec![(config_object.to_owned(), sha256(config.as_bytes()), AGENT_CONFIG.to_owned())];
         let mut environment = aws.environment.clone();
@@ -214,6 +236,7 @@ impl Launcher<'_> {
                 environment.insert("CAREEN_BUNDLE".into(), asset.path());
             }
         }
+        downloads.extend(restoring.map(|it| (it.object(), it.digest.clone(), it.path())));
         let mut certificates = String::new();
         if group.slot.is_some() {
             downloads.push((

@@ -7,11 +7,12 @@ use careen_core::{Failure, Result};
 use derive_more::Display;
 use itertools::Itertools;
 
-use super::assets::{Asset, FOR_ALL, KEYS};
+use super::assets::{Asset, BACKUP_KEY, FOR_ALL, KEYS};
 use super::design::{Design, Part};
 use super::firewalls::{self, Ports, Source};
 use super::launch::{Launch, Launcher};
 use super::observe::{Found, Instance, Rule, Scaling};
+use super::restore::Restoring;
 
 /// A step toward all that instances need before they start. Each is one changing call.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +20,7 @@ pub(super) enum Infrastructure {
     Upload(Asset),
     Rewrite(String),
     MakeKeys,
+    MakeBackupKey,
     Create(Part),
     Connect(Link),
     /// For the control planes' role, or else the workers'.
@@ -101,11 +103,12 @@ pub(super) fn infrastructure(launcher: &Launcher<'_>) -> Result<Vec<Infrastructu
     use Link::*;
     use RoleStep::*;
     let Launcher { design, state, found, .. } = launcher;
-    if state.finished {
+    if state.finished && state.restoring.is_none() {
         require_what_holds_data(design, found)?;
     }
     let mut steps = uploads(launcher)?;
     steps.extend(found.keys.is_none().then_some(MakeKeys));
+    steps.extend((design.backups.is_some() && !found.objects.contains(BACKUP_KEY)).then_some(MakeBackupKey));
     // Roles come early, because IAM takes a while to tell EC2 of them.
     for (is_control_plane, role) in [false, true].into_iter().zip(&found.roles) {
         steps.extend((role.trust != Some(design.trust())).then_some(Role(Trust, is_control_plane)));
@@ -160,13 +163,13 @@ pub(super) fn infrastructure(launcher: &Launcher<'_>) -> Result<Vec<Infrastructu
 /// A new one of these would pass for a repair, and lose the cluster.
 fn require_what_holds_data(design: &Design, found: &Found) -> Result<()> {
     if found.keys.is_none() {
-        let hint = "put it back, from a version in S3 or from /etc/kubernetes/pki on a control plane";
+        let hint = "put it back, from a version in S3 or from /etc/kubernetes/pki on a control plane; or run `careen backup restore`";
         return Err(Failure::new(format!("the cluster's {KEYS} is gone from S3")).hint(hint));
     }
     design.slots().map(Part::Volume).find(|volume| !found.has(*volume)).map_or(Ok(()), |volume| {
         let tags = design.tags(volume).iter().map(|(key, value)| format!("{key}={value}")).join(" ");
         Err(Failure::new(format!("the cluster's {volume} is gone")).hint(format!(
-            "make it again from a snapshot, with the tags {tags}; or remove the cluster with `careen down`"
+            "make it again from a snapshot, with the tags {tags}; run `careen backup restore`; or remove the cluster with `careen down`"
         )))
     })
 }
@@ -177,7 +180,8 @@ pub(super) fn machines(launcher: &Launcher<'_>) -> Result<Vec<Change>> {
     let members = |group: &str| Vec::from_iter(found.instances.iter().filter(|it| it.group == group).cloned());
     let assets = launches.iter().flat_map(|launch| &launch.assets);
     let uploads = assets.filter_map(|asset| Some(format!("{FOR_ALL}{}", state.assets.get(&asset.label())?)));
-    let (mut steps, mut needed) = (Vec::new(), BTreeSet::from_iter(uploads.chain([KEYS.to_owned()])));
+    let secrets = [KEYS, BACKUP_KEY].map(String::from).into_iter().chain(state.restoring.iter().map(Restoring::object));
+    let (mut steps, mut needed) = (Vec::new(), BTreeSet::from_iter(uploads.chain(secrets)));
     for (group, launch) in design.groups.iter().zip(launches) {
         let (launch, scaling) = (Box::new(launch), found.groups.get(&group.name));
         if needed.insert(launch.object.clone()) && !found.objects.contains(&launch.object) {
@@ -231,6 +235,7 @@ impl fmt::Display for Infrastructure {
             Self::Upload(asset) => format!("upload {}", asset.label()),
             Self::Rewrite(object) => format!("store {object} again, under the bucket's own encryption"),
             Self::MakeKeys => "make the cluster's keys".into(),
+            Self::MakeBackupKey => "make the key of its backups".into(),
             Self::Create(part) => format!("create {part}"),
             Self::Connect(link) => link.to_string(),
             Self::Role(RoleStep::Trust, role) => format!("set up {} role, for EC2 alone", whose(role)),

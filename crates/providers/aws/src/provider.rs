@@ -6,16 +6,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use careen_api::cluster::ClusterFile;
+use careen_backups::{Store, catalogue};
 use careen_cluster::dump::Dump;
 use careen_cluster::{
-    ClusterFolder, ClusterProvider, Consent, Deletion, Output, Preview, Progress, UpOptions, kubeconfig,
+    ClusterFolder, ClusterProvider, Consent, Deletion, Maintenance, Output, Preview, Progress, Restore, StoredBackup,
+    UpOptions, kubeconfig,
 };
 use careen_components::sha256;
 use careen_core::{Failure, Reporter, Result};
 
-use crate::remote;
 use crate::session::Session;
 use crate::site::Site;
+use crate::{remote, restore, rotation};
 
 /// Whether a template in `namespace` may have this file, and so use the operator's credentials.
 pub fn admit(file: &ClusterFile, allowed: &[String], namespace: &str) -> Result<()> {
@@ -51,6 +53,7 @@ impl ClusterProvider for AwsProvider {
         let (Self { folder, file }, site) = (self, &Site::of(&self.file).await?);
         let observe = |_| Session::observe(site, file, options.consent);
         let mut session = reporter.step("observe", "Reading the account", observe).await?;
+        session.state.refuse_if_restoring()?;
         let (is_settled, _lock) = (session.is_settled()?, folder.lock(reporter).await?);
         let outcome = if is_settled {
             Box::pin(session.converge(folder, options, reporter)).await
@@ -61,6 +64,7 @@ impl ClusterProvider for AwsProvider {
                 let (mut has_changed, mut consent) = (false, options.consent);
                 loop {
                     let mut session = Session::observe(site, file, consent).await?;
+                    session.state.refuse_if_restoring()?;
                     has_changed |= session.converge(folder, options, reporter).await?;
                     consent = session.consent;
                     if session.state.etcd.is_none() {
@@ -128,8 +132,37 @@ impl ClusterProvider for AwsProvider {
         remote::exec(&aws, &id, node, &words).await
     }
 
+    fn maintenance(&self) -> Option<&dyn Maintenance> {
+        Some(self)
+    }
+
     fn unsupported(&self) -> Failure {
         Failure::bad_input(format!("{} is on AWS, and this command is for local clusters", self.folder.name()))
+    }
+}
+
+#[async_trait(?Send)]
+impl Maintenance for AwsProvider {
+    async fn list_backups(&self, _: &Reporter) -> Result<Vec<StoredBackup>> {
+        let (backups, site) = (&catalogue::settings(&self.file, None)?, Site::of(&self.file).await?);
+        Store::in_s3(&site.aws, backups).await?.list_of_cluster(backups, self.folder.name()).await
+    }
+
+    async fn restore(&self, wanted: &Restore, options: &UpOptions, reporter: &Reporter) -> Result<()> {
+        let (Self { folder, file }, site) = (self, &Site::of(&self.file).await?);
+        let _lock = folder.lock(reporter).await?;
+        let work = restore::run(site, (folder, file), wanted, options, reporter);
+        site.store.locked(&holder(folder), reporter, Box::pin(work)).await
+    }
+
+    async fn rotate_ca(&self, _: &UpOptions, _: &Reporter) -> Result<()> {
+        Err(Failure::bad_input(format!("{} is on AWS, and this command is for provider.ssh", self.folder.name())))
+    }
+
+    async fn rotate_secrets_key(&self, options: &UpOptions, reporter: &Reporter) -> Result<()> {
+        let (site, _lock) = (&Site::of(&self.file).await?, self.folder.lock(reporter).await?);
+        let work = rotation::run(site, &self.folder, options, reporter);
+        site.store.locked(&holder(&self.folder), reporter, Box::pin(work)).await
     }
 }
 

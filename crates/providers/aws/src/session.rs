@@ -94,7 +94,12 @@ impl Session {
         })
     }
 
-    fn launcher(&self) -> Launcher<'_> {
+    pub(super) async fn observe_again(&mut self) -> Result<()> {
+        self.found = Found::observe(&self.aws, &self.store, &self.design).await?;
+        Ok(())
+    }
+
+    pub(super) fn launcher(&self) -> Launcher<'_> {
         let Self { design, state, found, assets, consent, .. } = self;
         Launcher { design, state, found, assets, updates_careen: consent.updates_careen }
     }
@@ -111,7 +116,8 @@ impl Session {
     }
 
     fn final_state(&self) -> Result<State> {
-        let mut state = State { finished: true, creating: None, has_bucket_encryption: true, ..self.state.clone() };
+        let mut state = State { finished: true, has_bucket_encryption: true, ..self.state.clone() };
+        (state.creating, state.restoring) = (None, None);
         state.file = ClusterFile { addons: Vec::new(), ..self.file.clone() };
         let launches = self.launcher().launches()?;
         state.assets.retain(|label, _| launches.iter().flat_map(|it| &it.assets).any(|asset| asset.label() == *label));
@@ -206,17 +212,10 @@ impl Session {
         options: &UpOptions,
         reporter: &Reporter,
     ) -> Result<bool> {
-        let (has_plan, cache) = (!self.plan()?.is_empty(), Cache::new(options.components.clone()));
+        let has_plan = !self.plan()?.is_empty();
         self.obtain_consent(reporter).await?;
         self.record_in(folder)?;
-        self.save().await?;
-        self.lay_all("infrastructure", plan::infrastructure(&self.launcher())?, &cache, reporter).await?;
-        self.state.has_bucket_encryption = true;
-        // The components have told which etcd and CoreDNS they have, and that may change more groups.
-        self.advance_etcd(reporter).await?;
-        self.design = Design::new(&self.file, &self.state, self.design.id.clone(), self.store.place.clone())?;
-        self.obtain_consent(reporter).await?;
-        self.lay_all("upload", plan::uploads(&self.launcher())?, &cache, reporter).await?;
+        self.prepare(options, reporter).await?;
         let admin = self.kubeconfig_in(folder)?;
         let client = &direct_client_without_retries(&by_fixed_name(&admin)?).await?;
         self.change_machines(client, options.timeout, reporter).await?;
@@ -225,6 +224,7 @@ impl Session {
         let serving = |_| fleet.await_groups(&groups[self.design.slots()], Stage::Serving, "");
         reporter.step("api-server", "Waiting for the API server", serving).await?;
         fleet.forget_terminated().await?;
+        self.schedule_backups(client, &options.home, reporter).await?;
         let has_new_addons = self.install_addons(&admin, options.timeout, reporter).await?;
         reporter.step("nodes", "Waiting for the nodes", |_| fleet.await_groups(groups, Stage::Ready, "")).await?;
         drain::uncordon_all(client).await?;
@@ -234,7 +234,36 @@ impl Session {
         reporter.step("usable", "Waiting until pods can run and use DNS", |_| fleet.await_dns()).await?;
         self.state = self.final_state()?;
         self.save().await?;
-        self.record_in(folder).map(|()| has_plan || has_new_addons)
+        self.record_in(folder)?;
+        self.await_first_backup(client, reporter).await.map(|()| has_plan || has_new_addons)
+    }
+
+    /// All that instances need before they start.
+    pub(super) async fn prepare(&mut self, options: &UpOptions, reporter: &Reporter) -> Result<()> {
+        let cache = Cache::new(options.components.clone());
+        self.save().await?;
+        self.lay_all("infrastructure", plan::infrastructure(&self.launcher())?, &cache, reporter).await?;
+        self.state.has_bucket_encryption = true;
+        // The components have told which etcd and CoreDNS they have, and that may change more groups.
+        self.advance_etcd(reporter).await?;
+        self.design = Design::new(&self.file, &self.state, self.design.id.clone(), self.store.place.clone())?;
+        self.obtain_consent(reporter).await?;
+        self.lay_all("upload", plan::uploads(&self.launcher())?, &cache, reporter).await
+    }
+
+    /// Brings the control planes' groups up to date, and ends no instance.
+    pub(super) async fn write_templates(&mut self) -> Result<()> {
+        for change in plan::machines(&self.launcher())? {
+            let (Change::Configure(launch) | Change::Template(launch) | Change::Scale(launch)) = &change else {
+                continue;
+            };
+            if launch.group.slot.is_some() {
+                self.state.scripts.insert(launch.build.id.clone(), launch.build.script.clone());
+                self.save().await?;
+                despite_lag(|| self.change_group(&change)).await.with_context(|| format!("could not {change}"))?;
+            }
+        }
+        Ok(())
     }
 
     async fn lay_all(
@@ -281,13 +310,20 @@ impl Session {
 
     async fn change(&self, change: &Change, fleet: &Fleet<'_>) -> Result<()> {
         match change {
+            Change::Replace(instance) => fleet.take_out(instance, None, self.consent).await,
+            Change::Retire(instance, least) => fleet.take_out(instance, Some(*least), self.consent).await,
+            _ => self.change_group(change).await,
+        }
+    }
+
+    async fn change_group(&self, change: &Change) -> Result<()> {
+        match change {
             Change::Configure(launch) => {
                 self.store.write(&launch.object, launch.config.clone().into(), None).await.map(drop)
             }
             Change::Template(launch) => self.write_template(launch).await,
             Change::Scale(launch) => self.scale(launch).await,
-            Change::Replace(instance) => fleet.take_out(instance, None, self.consent).await,
-            Change::Retire(instance, least) => fleet.take_out(instance, Some(*least), self.consent).await,
+            Change::Replace(_) | Change::Retire(..) => Ok(()),
             Change::RemoveGroup(name) => self.remove_group(name).await,
             Change::Prune(object) => self.store.delete(object).await,
         }

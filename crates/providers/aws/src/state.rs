@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::architecture;
 use super::etcd::Journey;
+use super::restore::Restoring;
 use super::store::{FORMAT, Store, Version};
 use careen_aws_sdk::Aws;
 use careen_aws_sdk::calls::{Text, call, filter};
@@ -52,6 +53,8 @@ pub(super) struct State {
     /// The claims' volumes whose reclaim policy is `Delete`. `down` notes them while the cluster can still be asked.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub disposable_volumes: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restoring: Option<Restoring>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -102,6 +105,11 @@ impl State {
             state.image = machine_image(wanted, needed, aws).await.context("could not find the machine image")?;
         }
         Ok(state)
+    }
+
+    pub(super) fn refuse_if_restoring(&self) -> Result<()> {
+        let unfinished = || Failure::new("a restore has not finished").hint("run `careen backup restore` again");
+        self.restoring.as_ref().map_or(Ok(()), |_| Err(unfinished()))
     }
 
     fn require_changeable(&self, new: &FullSpec) -> Result<()> {

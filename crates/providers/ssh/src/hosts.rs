@@ -16,7 +16,7 @@ use crate::state::State;
 use crate::survey::Survey;
 
 /// A jump host's sshd drops new connections while ten are logging in.
-pub(crate) const AT_ONCE: usize = 8;
+const AT_ONCE: usize = 8;
 
 pub(crate) struct Hosts {
     /// Those of the file, in its order.

@@ -22,7 +22,6 @@ pub(crate) const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub(crate) const MEMBER: &str = "/var/lib/careen/member.json";
 /// The digest of the settings that have been applied.
 pub(crate) const APPLIED: &str = "/var/lib/careen/settings.sha256";
-pub(crate) const SCHEDULE: &str = "/var/lib/careen/backups.json";
 
 /// Names a file that is locked for as long as the caller's session lasts.
 pub(crate) const SESSION_VARIABLE: &str = "CAREEN_SESSION";

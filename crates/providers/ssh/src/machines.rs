@@ -9,7 +9,7 @@ use std::rc::Rc;
 use careen_api::KubernetesVersion;
 use careen_api::agent::{Attestation, SecretAttestation, VERIFIER_PORT};
 use careen_api::cluster::{API_SERVER_PORT, FullSpec, NodeSpec, PodNetwork, Role, node_share};
-use careen_cluster::{ClusterFolder, Machine, MachineState, Machines, Record};
+use careen_cluster::{ClusterFolder, Machine, MachineState, Machines, Record, each};
 use careen_core::{Context, Reporter, Result};
 use careen_pki::CertificateKey;
 use ipnet::IpNet;
@@ -19,7 +19,7 @@ use tokio::sync::{Mutex, OnceCell, RwLock};
 use crate::access::{self, SERVER_NAME};
 use crate::host::Request;
 use crate::layout::{MACHINES, SECRET};
-use crate::members::{Members, each, wipe};
+use crate::members::{Members, wipe};
 use crate::session::Session;
 use crate::state::Entry;
 

@@ -7,16 +7,15 @@ use std::rc::Rc;
 use careen_api::agent::{ListedMachine, MachineList};
 use careen_api::cluster::{FullSpec, HOST_BALANCER, JoinMethod, PodNetwork, Role};
 use careen_api::yaml;
+use careen_cluster::each;
 use careen_components::sha256;
 use careen_core::{Context, Reporter, Result};
 use futures::future::try_join_all;
-use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
-use crate::backups::Schedule;
+use crate::backups::schedule;
 use crate::host::{Request, Settings};
-use crate::hosts::AT_ONCE;
 use crate::layout::STATE;
 use crate::session::Session;
 use crate::state::{Member, Network, State, to_text};
@@ -30,13 +29,6 @@ pub(crate) struct Members {
     pub supplies: Supplies,
     saving: Mutex<()>,
     configuring: Mutex<()>,
-}
-
-pub(crate) async fn each<T, F: Future<Output = Result<()>>>(
-    items: impl IntoIterator<Item = T>,
-    work: impl FnMut(T) -> F,
-) -> Result<()> {
-    stream::iter(items).map(Ok).try_for_each_concurrent(AT_ONCE, work).await
 }
 
 impl Members {
@@ -140,7 +132,7 @@ impl Members {
             secret: is_attested.then(|| own.secret.clone()),
             machines: (is_attested && is_control_plane).then(|| yaml::to_string(&machines)).transpose()?,
             renews_certificates: is_at_work,
-            backups: Schedule::of(&state).filter(|_| is_at_work),
+            backups: schedule(&state).filter(|_| is_at_work),
         })
     }
 }

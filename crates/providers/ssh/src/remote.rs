@@ -9,6 +9,7 @@ use std::rc::Rc;
 use careen_api::cluster::ClusterFile;
 use careen_cluster::ClusterFolder;
 use careen_cluster::dump::{Dump, HOST_SCRIPT};
+use careen_cluster::each;
 use careen_components::archive;
 use careen_components::image_archive::Layout;
 use careen_core::{Context, Failure, Reporter, Result};
@@ -16,7 +17,6 @@ use itertools::Itertools;
 
 use crate::hosts::{Hosts, ssh_of};
 use crate::layout::ADMIN_KUBECONFIG;
-use crate::members::each;
 use crate::session::Session;
 use crate::ssh::{Destination, as_root};
 use crate::transfer::stream_to;

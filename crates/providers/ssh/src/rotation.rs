@@ -6,24 +6,20 @@ use std::time::Duration;
 
 use careen_api::cluster::{ClusterFile, Role};
 use careen_api::kubeadm::ClusterConfiguration;
-use careen_cluster::{ClusterFolder, UpOptions, kubeconfig};
-use careen_core::{Context, Failure, Reporter, Result, Wait};
-use careen_kube::{Client, unless_status};
+use careen_cluster::{ClusterFolder, UpOptions, each, kubeconfig, secrets};
+use careen_core::{Context, Failure, Reporter, Result};
+use careen_kube::Client;
 use careen_kubeadm::certs::rotation::{CaRotation, CaStage};
 use careen_kubeadm::encryption::{self, Keyring};
 use careen_kubeadm::tokens::publish_authority;
 use itertools::Itertools;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
-use kube::api::{ListParams, Patch, PatchParams};
-use kube::{Api, ResourceExt};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use crate::access::{authority_in, save_kubeconfig};
 use crate::host::Request;
 use crate::hosts::Hosts;
-use crate::members::{Members, each};
+use crate::members::Members;
 use crate::session::Session;
 use crate::state::State;
 use crate::transfer::Supplies;
@@ -32,7 +28,6 @@ use crate::transfer::Supplies;
 const TOKEN_CACHE: Duration = Duration::from_secs(65);
 const CONSEQUENCES: &str = "This restarts each node's kubelet and control plane in turn. Afterwards the cluster refuses \
     every kubeconfig, client certificate and service account token that is kept outside it.";
-const API_LIMIT: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Subject {
@@ -51,17 +46,7 @@ pub(crate) struct Rotation {
 #[serde(rename_all = "camelCase")]
 enum Stage {
     Authorities { keys: Box<CaRotation>, at: CaStage },
-    SecretsKey { old: Keyring, new: Keyring, at: KeyStage },
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum KeyStage {
-    /// Every API server can read with the new key.
-    Read,
-    /// They write with it, and every Secret is written again.
-    Write,
-    Retire,
+    SecretsKey(Keyring),
 }
 
 impl Rotation {
@@ -84,22 +69,19 @@ impl Stage {
                 "3 of 4: renewing the kubelets' certificates and the pods' tokens"
             }
             Self::Authorities { at: CaStage::Retire, .. } => "4 of 4: retiring the old CAs",
-            Self::SecretsKey { at: KeyStage::Read, .. } => "1 of 3: adding the new key",
-            Self::SecretsKey { at: KeyStage::Write, .. } => "2 of 3: storing every Secret under it",
-            Self::SecretsKey { at: KeyStage::Retire, .. } => "3 of 3: retiring the old key",
+            Self::SecretsKey(keyring) => keyring.stage(),
         }
     }
 
-    fn next(mut self) -> Option<Self> {
+    fn next(mut self) -> Result<Option<Self>> {
         match &mut self {
             Self::Authorities { at: at @ CaStage::Trust, .. } => *at = CaStage::Sign,
             Self::Authorities { at: at @ CaStage::Sign, .. } => *at = CaStage::Kubelets,
             Self::Authorities { at: at @ CaStage::Kubelets, .. } => *at = CaStage::Retire,
-            Self::SecretsKey { at: at @ KeyStage::Read, .. } => *at = KeyStage::Write,
-            Self::SecretsKey { at: at @ KeyStage::Write, .. } => *at = KeyStage::Retire,
-            _ => return None,
+            Self::SecretsKey(keyring) if keyring.is_rotating() => *keyring = keyring.next_stage()?,
+            _ => return Ok(None),
         }
-        Some(self)
+        Ok(Some(self))
     }
 
     fn request(&self, node: &str, state: &State, cluster: &ClusterConfiguration) -> Result<Option<Request>> {
@@ -111,13 +93,7 @@ impl Stage {
                     keys.change(*at, cluster, (node, entry.node_address, is_control_plane), Timestamp::now())?;
                 change.map(|change| Request::RotateCa { change: change.into(), cluster: cluster.clone().into() })
             }
-            Self::SecretsKey { old, new, at } => is_control_plane.then(|| {
-                Request::InstallKeyring(match at {
-                    KeyStage::Read => old.followed_by(new),
-                    KeyStage::Write => new.followed_by(old),
-                    KeyStage::Retire => new.clone(),
-                })
-            }),
+            Self::SecretsKey(keyring) => is_control_plane.then(|| Request::InstallKeyring(keyring.clone())),
         })
     }
 
@@ -125,39 +101,16 @@ impl Stage {
     async fn conclude(&self, client: &Client, kubeconfig: &str) -> Result<()> {
         match self {
             Self::Authorities { at: CaStage::Kubelets, .. } => tokio::time::sleep(TOKEN_CACHE).await,
-            Self::Authorities { at: CaStage::Sign, .. } => {
-                // The controller manager fills an empty token in.
-                let tokens = ListParams::default().fields("type=kubernetes.io/service-account-token");
-                patch_secrets(client, tokens, json!({"data": {"token": null}})).await?;
-            }
+            Self::Authorities { at: CaStage::Sign, .. } => secrets::reissue_tokens(client).await?,
             Self::Authorities { .. } => {
                 publish_authority(client, &authority_in(kubeconfig).context("admin.conf has no CA")?).await?;
             }
-            // The API server stores an unchanged object again if it was under another key than the first.
-            Self::SecretsKey { at: KeyStage::Write, .. } => {
-                patch_secrets(client, ListParams::default(), json!({})).await?
+            Self::SecretsKey(keyring) if keyring.needs_secrets_rewritten() => {
+                secrets::store_under_first_key(client).await?
             }
-            Self::SecretsKey { .. } => {}
+            Self::SecretsKey(_) => {}
         }
         Ok(())
-    }
-}
-
-async fn patch_secrets(client: &Client, selection: ListParams, patch: Value) -> Result<()> {
-    let (all, mut selection) = (Api::<Secret>::all(client.clone()), selection.limit(500));
-    loop {
-        let page = Wait::new("the list of Secrets", API_LIMIT).retry(|| all.list_metadata(&selection)).await?;
-        let write = async |(namespace, name): (String, String)| {
-            let (secrets, options) = (Api::<Secret>::namespaced(client.clone(), &namespace), PatchParams::default());
-            let attempt =
-                async || unless_status(404, secrets.patch_metadata(&name, &options, &Patch::Merge(&patch)).await);
-            Wait::new(format!("the Secret {namespace}/{name} to be written"), API_LIMIT).retry(attempt).await
-        };
-        each(page.iter().map(|secret| (secret.namespace().unwrap_or_default(), secret.name_any())), write).await?;
-        match page.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => selection = selection.continue_token(&token),
-            None => return Ok(()),
-        }
     }
 }
 
@@ -202,7 +155,7 @@ async fn first_stage(subject: Subject, lead: &Session, cluster: &ClusterConfigur
             .ok_or_else(|| Failure::bad_input("this cluster's Secrets are not stored under a key of careen's"))?;
         let old =
             Keyring::parse(&lead.read(&path).await?).with_context(|| format!("could not use {}", path.display()))?;
-        return Ok(Stage::SecretsKey { old, new: Keyring::generate()?, at: KeyStage::Read });
+        return Ok(Stage::SecretsKey(old.next_stage()?));
     }
     let mut files = BTreeMap::new();
     for name in CaRotation::inputs(cluster) {
@@ -234,7 +187,7 @@ pub(crate) async fn finish(members: &Members, folder: &ClusterFolder, reporter: 
         let client = save_kubeconfig(folder, members).await?;
         kubeconfig::refresh(folder, reporter).await?;
         stage.conclude(&client, &folder.kubeconfig()?).await?;
-        current = stage.next().map(|stage| Rotation { stage, done: BTreeSet::new() });
+        current = stage.next()?.map(|stage| Rotation { stage, done: BTreeSet::new() });
         members.update(|state| state.rotation.clone_from(&current)).await?;
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 mod account_only;
 mod losses;
+mod second_day;
 mod with_machines;
 
 use std::collections::BTreeMap;

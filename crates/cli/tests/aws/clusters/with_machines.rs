@@ -13,7 +13,7 @@ const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const TAINTS: &str = "get nodes -o jsonpath={.items[*].spec.taints[*].key}";
 const BUSYBOX: &str = "docker.io/library/busybox:lab";
 
-fn site() -> Site {
+pub(super) fn site() -> Site {
     let mut site = Site::new();
     let lab = format!("aws{}-{}", std::process::id(), &site.account.id[9..]);
     site.account.boot_machines(Some((&lab, &installed("CAREEN_TEST_LAB"))));
@@ -21,7 +21,7 @@ fn site() -> Site {
     site
 }
 
-fn describe(site: &Site, spec: Value) {
+pub(super) fn describe(site: &Site, spec: Value) {
     let environment = json!({"AWS_ENDPOINT_URL": AWS, "AWS_EC2_METADATA_SERVICE_ENDPOINT": "http://192.0.2.254:4567", "CAREEN_OFFLINE": "1"});
     let images = [installed("CAREEN_TEST_LAB").join("images/busybox.tar")];
     site.describe(
@@ -34,7 +34,7 @@ fn describe(site: &Site, spec: Value) {
         .unwrap();
 }
 
-fn kubectl(site: &Site, arguments: &str) -> String {
+pub(super) fn kubectl(site: &Site, arguments: &str) -> String {
     succeeds(site.command("kubectl").args(arguments.split(' ')), b"")
 }
 
@@ -43,7 +43,7 @@ fn kubectl(site: &Site, arguments: &str) -> String {
 fn the_script_for_a_real_account_passes_after_up_was_killed() {
     let site = site();
     let before = site.inventory();
-    describe(&site, json!({"workers": [{"count": 1}]}));
+    describe(&site, json!({"workers": [{"count": 1}], "backups": {"enabled": false}}));
     for call in [CHANGE, "ec2:CreateVpc", "autoscaling:CreateAutoScalingGroup"] {
         site.kill_up_at(call);
     }

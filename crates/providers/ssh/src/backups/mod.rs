@@ -1,79 +1,40 @@
-//! Scheduled backups: their key, their names, and finding them again.
+//! Scheduled backups on a cluster's hosts: starting them, and finding them again.
 
 mod restore;
-mod schedule;
-mod store;
 
-use std::path::PathBuf;
-
-use careen_api::cluster::{ClusterFile, Role};
+use careen_api::cluster::{Backups, ClusterFile, Role};
+use careen_backups::{Schedule, Store, catalogue, keys};
 use careen_cluster::{Home, StoredBackup};
-use careen_core::files::{create_private_folder, write_atomically};
 use careen_core::{Failure, Reporter, Result};
 use careen_kube::Client;
 use careen_pki::CertificateKey;
-use itertools::Itertools;
-use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
 
 pub(crate) use self::restore::restore;
-pub(crate) use self::schedule::{Schedule, install_timer, run_if_due};
-use self::store::Store;
 use crate::hosts::Hosts;
 use crate::members::Members;
+use crate::state::State;
 
-const TIME: &str = "%Y%m%dT%H%M%SZ";
 const LIST: &str =
     r#"cd "$1" 2>/dev/null || exit 0; for name in *.age; do [ ! -f "$name" ] || echo "$(wc -c <"$name") $name"; done"#;
 
-/// With the cluster's id in it, a new cluster of the same name never expires the backups of one that was lost.
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Name {
-    cluster: String,
-    id: String,
-    created: Timestamp,
-    node: String,
-}
-
-impl Name {
-    fn parse(text: &str) -> Option<Self> {
-        let (cluster, id, time, node) = text.strip_suffix(".age")?.split('_').collect_tuple()?;
-        let created = DateTime::strptime(TIME, time).ok()?.to_zoned(TimeZone::UTC).ok()?.timestamp();
-        Some(Self { cluster: cluster.into(), id: id.into(), created, node: node.into() })
-    }
-}
-
-impl std::fmt::Display for Name {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{}_{}_{}_{}.age", self.cluster, self.id, self.created.strftime(TIME), self.node)
-    }
+pub(crate) fn schedule(state: &State) -> Option<Schedule> {
+    let (cluster, id, file) = (state.name().to_owned(), state.id.clone(), &state.record.file);
+    Some(Schedule { cluster, id, backups: file.backups()?, passphrase: state.backup_key.clone()? })
 }
 
 /// Refuses a place that this careen cannot use.
 pub(crate) fn check(file: &ClusterFile) -> Result<()> {
-    file.spec.backups.as_ref().map_or(Ok(()), Store::check)
-}
-
-/// Outside the cluster's folder, since backups outlast the cluster.
-fn keys_folder(home: &Home) -> PathBuf {
-    home.path().join("backup-keys")
+    file.backups().as_ref().map_or(Ok(()), Store::check)
 }
 
 /// Gives a cluster that is to have backups its key, and this machine a copy.
 pub(crate) fn keep_key(members: &Members, file: &ClusterFile, home: &Home, reporter: &Reporter) -> Result<()> {
     let mut state = members.state.borrow_mut();
-    if file.spec.backups.is_some() && state.backup_key.is_none() {
+    if file.backups().is_some() && state.backup_key.is_none() {
         state.backup_key = Some(CertificateKey::generate()?.to_string());
     }
-    let path = keys_folder(home).join(format!("{}_{}", file.name.as_deref().unwrap_or_default(), state.id));
-    let Some(key) = state.backup_key.as_ref().map(|key| format!("{key}\n")) else { return Ok(()) };
-    if !std::fs::read_to_string(&path).is_ok_and(|kept| kept == key) {
-        create_private_folder(&keys_folder(home))?;
-        write_atomically(&path, key, 0o600)?;
-        reporter.note(format!("Backups cannot be read without {}. Keep a copy of it somewhere safe", path.display()));
-    }
-    Ok(())
+    let cluster = (file.name.as_deref().unwrap_or_default(), state.id.as_str());
+    state.backup_key.iter().try_for_each(|key| keys::keep(cluster, key, home, reporter))
 }
 
 /// Has each control plane take its turn now, if anything speaks for it, so that a place that does not work shows at once.
@@ -83,7 +44,7 @@ pub(crate) async fn make_first(
     has_changed: bool,
     reporter: &Reporter,
 ) -> Result<()> {
-    if Schedule::of(&members.state.borrow()).is_none() {
+    if members.state.borrow().record.file.backups().is_none() {
         return Ok(());
     }
     let log = careen_cluster::backups::read(client).await?;
@@ -101,6 +62,10 @@ pub(crate) async fn make_first(
     Ok(())
 }
 
+fn settings(file: &ClusterFile, hosts: &Hosts) -> Result<Backups> {
+    catalogue::settings(file, hosts.state.as_ref().map(|state| &state.record.file))
+}
+
 /// Those of every cluster of this name, oldest first. A host that does not answer costs only its own.
 pub(crate) async fn list(
     name: &str,
@@ -108,27 +73,16 @@ pub(crate) async fn list(
     hosts: &Hosts,
     reporter: &Reporter,
 ) -> Result<Vec<StoredBackup>> {
-    let stored = hosts.state.as_ref().and_then(|state| state.record.file.spec.backups.as_ref());
-    let backups = file.spec.backups.as_ref().or(stored).ok_or_else(|| {
-        Failure::bad_input(format!("the cluster {name} has no scheduled backups")).hint("set spec.backups in its file")
-    })?;
-    let mut found = Vec::new();
-    if backups.folder().is_some() {
-        hosts.unreachable().into_iter().for_each(|why| reporter.warn(format!("its backups are left out: {why}")));
-        for host in hosts.all() {
-            let lines = String::from_utf8_lossy(&host.run(LIST, &[&backups.to]).await?).into_owned();
-            let files = lines.lines().filter_map(|line| line.split_once(' '));
-            found.extend(
-                files.map(|(size, name)| (name.to_owned(), size.parse().unwrap_or(0), host.address().to_owned())),
-            );
-        }
-    } else {
-        let objects = Store::open(backups).await?.list().await?;
-        found.extend(objects.into_iter().map(|(name, size)| (name, size, backups.to.clone())));
+    let backups = settings(file, hosts)?;
+    if backups.folder().is_none() {
+        return Store::open(&backups).await?.list_of_cluster(&backups, name).await;
     }
-    let own = |(text, bytes, place): (String, u64, String)| {
-        let created = Name::parse(&text).filter(|parsed| parsed.cluster == name)?.created;
-        Some(StoredBackup { created, name: text, bytes, place })
-    };
-    Ok(found.into_iter().filter_map(own).sorted().unique_by(|backup| backup.name.clone()).collect())
+    hosts.unreachable().into_iter().for_each(|why| reporter.warn(format!("its backups are left out: {why}")));
+    let mut found = Vec::new();
+    for host in hosts.all() {
+        let lines = String::from_utf8_lossy(&host.run(LIST, &[&backups.to]).await?).into_owned();
+        let files = lines.lines().filter_map(|line| line.split_once(' '));
+        found.extend(files.map(|(size, name)| (name.to_owned(), size.parse().unwrap_or(0), host.address().to_owned())));
+    }
+    Ok(catalogue::of_cluster(name, found))
 }

@@ -6,17 +6,16 @@ use std::process::Stdio;
 use std::rc::Rc;
 
 use careen_api::cluster::{ClusterFile, ClusterSpec, JoinMethod, Role};
+use careen_backups::{Store, catalogue, keys};
 use careen_cluster::{ClusterFolder, Restore, UpOptions, child, nodes};
-use careen_core::files::if_found;
 use careen_core::{Context, Failure, Reporter, Result};
-use careen_kubeadm::backup::{Summary, inspect};
+use careen_kubeadm::backup::Summary;
 use careen_pki::Certificate;
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt};
 
-use super::store::Store;
-use super::{Name, keep_key, keys_folder, list};
+use super::{keep_key, list, settings};
 use crate::access::save_kubeconfig;
 use crate::host::Request;
 use crate::hosts::{Hosts, ssh_of};
@@ -47,7 +46,10 @@ pub(crate) async fn restore(
     let (name, scratch) = (folder.name(), tempfile::tempdir()?);
     let mut hosts = Hosts::lock(name, file, reporter).await?;
     let path = fetch(name, file, &hosts, restore.backup.as_deref(), scratch.path(), reporter).await?;
-    let archive = open(path, passphrases(name, restore, &hosts, options)?)?;
+    let own_key = hosts.state.as_ref().and_then(|state| state.backup_key.clone());
+    let (summary, passphrase) = keys::open(&path, keys::candidates(name, restore, own_key, &options.home)?)?;
+    let state = summary.files.get(Path::new(STATE)).context("the backup is not of a cluster over SSH")?;
+    let archive = Archive { state: parse(str::from_utf8(state)?)?, path, passphrase, summary };
     let Archive { summary: Summary { node_name: lead, created, .. }, state: saved, .. } = &archive;
     if saved.name() != name || hosts.state.as_ref().is_some_and(|now| now.id != saved.id) {
         let problem = format!("the backup is of another cluster, {} with the id {}", saved.name(), saved.id);
@@ -134,21 +136,9 @@ async fn fetch(
     if let Some(path) = wanted.filter(|path| path.is_file()) {
         return Ok(path.to_owned());
     }
-    let id_of = |backup: &str| Name::parse(backup).map(|name| name.id);
-    let mut all = list(name, file, hosts, reporter).await?;
-    match (wanted, &hosts.state) {
-        (Some(wanted), _) => all.retain(|backup| Path::new(&backup.name) == wanted),
-        (None, Some(state)) => all.retain(|backup| id_of(&backup.name).as_ref() == Some(&state.id)),
-        (None, None) => {}
-    }
-    let hint = "`careen backup list` shows them; name one of those, or a file on this machine";
-    if !all.iter().map(|backup| id_of(&backup.name)).all_equal() {
-        return Err(Failure::bad_input(format!("several clusters named {name} have left backups")).hint(hint));
-    }
-    let chosen = all.pop().ok_or_else(|| Failure::bad_input("there is no such backup").hint(hint))?;
-    let stored = hosts.state.as_ref().and_then(|state| state.record.file.spec.backups.as_ref());
-    let (backups, path) =
-        (file.spec.backups.as_ref().or(stored).context("there are no backups")?, scratch.join("backup"));
+    let own_id = hosts.state.as_ref().map(|state| state.id.as_str());
+    let chosen = catalogue::choose(list(name, file, hosts, reporter).await?, wanted, own_id)?;
+    let (backups, path) = (&settings(file, hosts)?, scratch.join("backup"));
     reporter.note(format!("Fetching {} from {}", chosen.name, chosen.place));
     match hosts.all().iter().find(|host| host.address() == chosen.place) {
         Some(host) => {
@@ -158,35 +148,6 @@ async fn fetch(
         None => Store::open(backups).await?.fetch(&chosen.name, &path).await?,
     }
     Ok(path)
-}
-
-/// The one that was given, or else the cluster's own and those that this machine has kept for its name.
-fn passphrases(name: &str, restore: &Restore, hosts: &Hosts, options: &UpOptions) -> Result<Vec<String>> {
-    if let Some(given) = &restore.passphrase {
-        return Ok(vec![given.clone()]);
-    }
-    let mut all = Vec::from_iter(hosts.state.as_ref().and_then(|state| state.backup_key.clone()));
-    for entry in if_found(fs_err::read_dir(keys_folder(&options.home)))?.into_iter().flatten() {
-        let entry = entry?;
-        if entry.file_name().to_string_lossy().starts_with(&format!("{name}_")) {
-            all.push(fs_err::read_to_string(entry.path())?.trim().to_owned());
-        }
-    }
-    Ok(all.into_iter().unique().collect())
-}
-
-fn open(path: PathBuf, passphrases: Vec<String>) -> Result<Archive> {
-    let mut failure = Failure::bad_input("this machine has no key to the cluster's backups");
-    for passphrase in passphrases {
-        match inspect(&path, Some(&passphrase)) {
-            Ok(summary) => {
-                let state = summary.files.get(Path::new(STATE)).context("the backup is not of a cluster over SSH")?;
-                return Ok(Archive { state: parse(str::from_utf8(state)?)?, path, passphrase, summary });
-            }
-            Err(other) => failure = other,
-        }
-    }
-    Err(failure.hint("give --passphrase-file, with the key that `careen up` told you to keep"))
 }
 
 /// Those that the backup knows as they are now. They reconnect by themselves, and their pods run on.

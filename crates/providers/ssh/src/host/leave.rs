@@ -10,13 +10,12 @@ use careen_kubeadm::{reset, systemd};
 use jiff::Timestamp;
 
 use super::{network, programs, service};
-use crate::backups::install_timer;
 use crate::layout::{APPLIED, ENVIRONMENT, MEMBER, STATE};
 use crate::state::{Member, parse};
 
 /// With `saves_etcd`, a control plane first copies its data and its keys aside.
 pub(super) async fn run(saves_etcd: bool, reporter: &Reporter) -> Result<()> {
-    install_timer(None).await?;
+    careen_backups::timer::uninstall().await?;
     if let Some(data) = etcd_data_folder()?.map(|data| data.join("member")).filter(|data| saves_etcd && data.exists()) {
         let copy = format!("/var/lib/careen-before-restore-{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
         create_private_folder(Path::new(&copy))?;

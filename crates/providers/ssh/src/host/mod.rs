@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use careen_api::agent::{AGENT_CONFIG, AgentFile};
 use careen_api::kubeadm::{ClusterConfiguration, Duration};
+use careen_backups::{Schedule, timer};
 use careen_cluster::child;
 use careen_core::files::{if_found, write_atomically};
 use careen_core::{Reporter, Result};
@@ -19,8 +20,7 @@ use careen_kubeadm::{backup, certs, systemd};
 use serde::{Deserialize, Serialize};
 
 pub use self::service::serve;
-use crate::backups::{self, Schedule};
-use crate::layout::{APPLIED, INCOMING, MACHINES, MEMBER, SECRET, SESSION_VARIABLE};
+use crate::layout::{APPLIED, INCOMING, MACHINES, MEMBER, PROGRAM, SECRET, SESSION_VARIABLE};
 use crate::state::{Member, to_text};
 
 const RENEWAL_AHEAD: Duration = Duration::from_hours(90 * 24);
@@ -99,11 +99,6 @@ pub async fn answer(reporter: &Reporter) -> Result<()> {
     }
 }
 
-/// The timer's command.
-pub async fn back_up(reporter: &Reporter) -> Result<()> {
-    Box::pin(backups::run_if_due(reporter)).await
-}
-
 async fn configure(settings: &Settings, digest: &str) -> Result<()> {
     let Settings { member, secret, machines, renews_certificates, backups } = settings;
     if_found(fs_err::remove_file(APPLIED))?;
@@ -121,7 +116,10 @@ async fn configure(settings: &Settings, digest: &str) -> Result<()> {
     if *renews_certificates && !certs::timer::is_enabled() {
         certs::timer::enable(RENEWAL_AHEAD).await?;
     }
-    backups::install_timer(backups.as_ref()).await?;
+    match backups {
+        Some(schedule) => timer::install_with(schedule, PROGRAM).await?,
+        None => timer::uninstall().await?,
+    }
     write_atomically(Path::new(APPLIED), digest, 0o600)
 }
 

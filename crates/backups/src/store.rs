@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use careen_api::cluster::Backups;
 #[cfg(feature = "aws")]
 use careen_aws_sdk::{Aws, S3Folder};
+use careen_cluster::StoredBackup;
 use careen_core::Result;
 use careen_core::files::{create_private_folder, if_found};
 
-pub(super) enum Store {
+pub enum Store {
     Folder(PathBuf),
     #[cfg(feature = "aws")]
     S3(Box<S3Folder>),
@@ -21,7 +22,7 @@ fn not_built_in() -> careen_core::Failure {
 }
 
 impl Store {
-    pub(super) fn check(backups: &Backups) -> Result<()> {
+    pub fn check(backups: &Backups) -> Result<()> {
         match backups.folder() {
             Some(_) => Ok(()),
             #[cfg(feature = "aws")]
@@ -31,18 +32,29 @@ impl Store {
         }
     }
 
-    pub(super) async fn open(backups: &Backups) -> Result<Self> {
+    pub async fn open(backups: &Backups) -> Result<Self> {
         match backups.folder() {
             Some(folder) => Ok(Self::Folder(folder.to_owned())),
             #[cfg(feature = "aws")]
-            None => Ok(Self::S3(S3Folder::open_with(&Aws::load(&Default::default()).await, &backups.to).await?.into())),
+            None => Self::in_s3(&Aws::load(&Default::default()).await, backups).await,
             #[cfg(not(feature = "aws"))]
             None => Err(not_built_in()),
         }
     }
 
+    #[cfg(feature = "aws")]
+    pub async fn in_s3(aws: &Aws, backups: &Backups) -> Result<Self> {
+        Ok(Self::S3(S3Folder::open_with(aws, &backups.to).await?.into()))
+    }
+
+    /// Those of every cluster of this name, oldest first.
+    pub async fn list_of_cluster(&self, backups: &Backups, cluster: &str) -> Result<Vec<StoredBackup>> {
+        let files = self.list().await?.into_iter();
+        Ok(crate::catalogue::of_cluster(cluster, files.map(|(name, size)| (name, size, backups.to.clone()))))
+    }
+
     /// Names and sizes.
-    pub(super) async fn list(&self) -> Result<Vec<(String, u64)>> {
+    pub(crate) async fn list(&self) -> Result<Vec<(String, u64)>> {
         match self {
             Self::Folder(folder) => {
                 let describe = |entry: fs_err::DirEntry| {
@@ -56,7 +68,7 @@ impl Store {
     }
 
     /// Stores the file that `write` makes at the path that it is given.
-    pub(super) async fn put(&self, name: &str, write: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<()> {
+    pub(crate) async fn put(&self, name: &str, write: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<()> {
         match self {
             Self::Folder(folder) => {
                 create_private_folder(folder)?;
@@ -71,7 +83,7 @@ impl Store {
         }
     }
 
-    pub(super) async fn fetch(&self, name: &str, to: &Path) -> Result<()> {
+    pub async fn fetch(&self, name: &str, to: &Path) -> Result<()> {
         match self {
             Self::Folder(folder) => Ok(fs_err::copy(folder.join(name), to).map(drop)?),
             #[cfg(feature = "aws")]
@@ -79,7 +91,7 @@ impl Store {
         }
     }
 
-    pub(super) async fn delete(&self, name: &str) -> Result<()> {
+    pub(crate) async fn delete(&self, name: &str) -> Result<()> {
         match self {
             Self::Folder(folder) => Ok(if_found(fs_err::remove_file(folder.join(name))).map(drop)?),
             #[cfg(feature = "aws")]

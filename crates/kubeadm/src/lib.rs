@@ -43,3 +43,4 @@ mod users;
 
 pub use self::certs::restart::stop_control_plane;
 pub use self::etcd::{remove_dead_member, remove_member_at};
+pub use self::plan::images::coredns_tag_after;

@@ -40,6 +40,12 @@ pub(crate) fn coredns(cluster: &ClusterConfiguration) -> String {
     format!("{repository}{folder}/coredns:{}", or(&cluster.dns.image_tag, default_tags(cluster).coredns))
 }
 
+/// `offered`, unless the cluster runs a later CoreDNS, whose Corefile that one may not read.
+pub fn coredns_tag_after<'a>(cluster: &'a ClusterConfiguration, offered: &'a str) -> &'a str {
+    let running = or(&cluster.dns.image_tag, default_tags(cluster).coredns);
+    if version_of(running) > version_of(offered) { running } else { offered }
+}
+
 /// A tag that is no version counts as the default one.
 pub(crate) fn etcd_version(cluster: &ClusterConfiguration) -> [u32; 3] {
     version_of(etcd_tag(cluster)).or(version_of(default_tags(cluster).etcd)).unwrap_or_default()

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use careen_api::cluster::{ClusterFile, Resolved};
-use careen_backups::keys;
+use careen_backups::{Store, keys};
 use careen_cluster::{Consent, Goal, Home};
 use careen_core::{Context, Reporter, Result};
 use itertools::Itertools;
@@ -73,7 +73,9 @@ impl Site {
     async fn leave_backups(&self, file: &ClusterFile, reporter: &Reporter) -> Result<Option<String>> {
         let Some((id, passphrase)) = stored_key(&self.store).await? else { return Ok(None) };
         keys::keep((&self.id.name, &id), &passphrase, &Home::from_env()?, reporter)?;
-        Ok(file.backups().map(|backups| format!("its backups, in {}", backups.to)))
+        let Some(backups) = file.backups() else { return Ok(None) };
+        let listed = async { Store::in_s3(&self.aws, &backups).await?.list_of_cluster(&backups, &self.id.name).await };
+        Ok((!listed.await.is_ok_and(|all| all.is_empty())).then(|| format!("its backups, in {}", backups.to)))
     }
 
     async fn disposable_volumes(&self, file: &ClusterFile, consent: Consent) -> Result<BTreeSet<String>> {

@@ -21,7 +21,7 @@ use careen_aws_sdk::error::launch_failure;
 
 pub(super) const API_PATIENCE: Duration = Duration::from_secs(10);
 /// An instance boots, downloads and joins, and a load balancer finds it healthy. Each may take the user's timeout.
-const STAGES: u32 = 3;
+pub(super) const STAGES: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {

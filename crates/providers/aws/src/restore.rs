@@ -20,7 +20,7 @@ use tokio::time::sleep;
 
 use crate::assets::{FOR_CONTROL_PLANES, KEYS, file_in, pack_keys};
 use crate::backups::stored_key;
-use crate::nodes::{Fleet, Stage};
+use crate::nodes::{Fleet, STAGES};
 use crate::observe::{self, Instance};
 use crate::session::{POLL_PAUSE, Session};
 use crate::site::Site;
@@ -157,30 +157,31 @@ async fn replace_instances(session: &Session, options: &UpOptions, reporter: &Re
     let all = observe::instances(aws, &design.id).await?.into_iter();
     let (old, workers): (Vec<_>, Vec<_>) =
         all.filter(|it| found.groups.contains_key(&it.group)).partition(is_control_plane);
-    end(session, &old, options).await?;
+    for instance in &old {
+        session.terminate(&instance.id, &instance.group, None).await?;
+    }
 
     let client = &session.client().await?;
     let fleet = Fleet { session, client, timeout: options.timeout, reporter };
-    fleet.await_groups(planes, Stage::Serving, "").await?;
-    let known = Vec::from_iter(fleet.nodes_in_the_end().await?.iter().map(ResourceExt::name_any));
-    end(session, &Vec::from_iter(workers.into_iter().filter(|it| !known.contains(&it.id))), options).await?;
-    let living = observe::instances(aws, &design.id).await?;
-    for node in known.iter().filter(|node| living.iter().all(|it| it.id != **node)) {
+    // An old API server may answer for a while yet. Only the restored cluster can know a new control plane.
+    let look = async || {
+        sleep(POLL_PAUSE).await;
+        let living = observe::instances(aws, &design.id).await?;
+        let mut new = living.iter().filter(|it| is_control_plane(it) && !old.contains(it));
+        Ok(match fleet.nodes().await.map(|nodes| Vec::from_iter(nodes.iter().map(ResourceExt::name_any))) {
+            Ok(known) if new.any(|it| known.contains(&it.id)) => Check::Ready((known, living)),
+            Ok(_) => Check::Pending("no new control plane has registered".into()),
+            Err(failure) => Check::Pending(failure.to_string()),
+        })
+    };
+    let (known, living) = Wait::new("the restored API server", options.timeout * STAGES).poll(look).await?;
+    for worker in workers.iter().filter(|it| living.contains(it) && !known.contains(&it.id)) {
+        session.terminate(&worker.id, &worker.group, None).await?;
+    }
+    // The other may still have connections to an instance that has vanished.
+    let client = &session.client().await?;
+    for node in known.iter().filter(|node| living.iter().all(|it| it.id != **node || old.contains(it))) {
         nodes::delete(client, node).await?;
     }
     Ok(())
-}
-
-/// Their groups launch others. It returns once none of them could pass for its replacement.
-async fn end(session: &Session, instances: &[Instance], options: &UpOptions) -> Result<()> {
-    for instance in instances {
-        session.terminate(&instance.id, &instance.group, None).await?;
-    }
-    let look = async || {
-        let living = observe::instances(&session.aws, &session.design.id).await?;
-        let Some(left) = living.iter().find(|it| instances.contains(it)) else { return Ok(Check::Ready(())) };
-        sleep(POLL_PAUSE).await;
-        Ok(Check::Pending(format!("{} still runs", left.id)))
-    };
-    Wait::new("the old instances to end", options.timeout).poll(look).await
 }

@@ -64,7 +64,7 @@ impl Fleet<'_> {
         nodes::delete(self.client, id).await
     }
 
-    pub(super) async fn nodes_in_the_end(&self) -> Result<Vec<Node>> {
+    async fn nodes_in_the_end(&self) -> Result<Vec<Node>> {
         let list = async || {
             let listed = self.nodes().await;
             if listed.is_err() {

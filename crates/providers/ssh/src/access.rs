@@ -16,7 +16,7 @@ use careen_api::yaml;
 use careen_cluster::requests::within;
 use careen_cluster::{ClusterFolder, Home, kubeconfig};
 use careen_core::files::{Lock, if_found};
-use careen_core::{Context, Result};
+use careen_core::{Context, Result, Wait};
 use careen_kube::{Client, direct_client, direct_client_without_retries, get_text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -33,6 +33,7 @@ pub(crate) const SERVER_NAME: &str = "kubernetes";
 const ROUTES: &str = "balancer.json";
 const LOCK: &str = "balancer.lock";
 const DIRECT_LIMIT: Duration = Duration::from_secs(3);
+const API_LIMIT: Duration = Duration::from_mins(3);
 /// An unused balancer calls nobody.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 const TUNNEL_PAUSE: Duration = Duration::from_secs(15);
@@ -96,6 +97,13 @@ pub(crate) async fn save_kubeconfig(folder: &ClusterFolder, members: &Members) -
         kubeconfig::for_user_by_name(&admin, folder.name(), &open_balancer(folder, members)?, Some(SERVER_NAME))?;
     folder.save_kubeconfig(&text)?;
     direct_client(&text).await
+}
+
+/// As [`save_kubeconfig`], and waits until the API answers: a tunnel takes a while to open.
+pub(crate) async fn reach_api(folder: &ClusterFolder, members: &Members) -> Result<Client> {
+    let client = save_kubeconfig(folder, members).await?;
+    Wait::new("the API server", API_LIMIT).retry(|| get_text(&client, "/version")).await?;
+    Ok(client)
 }
 
 /// Returns once its process has ended.

@@ -16,7 +16,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::access::{authority_in, save_kubeconfig};
+use crate::access::{authority_in, reach_api};
 use crate::host::Request;
 use crate::hosts::Hosts;
 use crate::members::Members;
@@ -184,7 +184,7 @@ pub(crate) async fn finish(members: &Members, folder: &ClusterFolder, reporter: 
             advance(plane).await?;
         }
         each(members.with_role(Role::Worker), advance).await?;
-        let client = save_kubeconfig(folder, members).await?;
+        let client = reach_api(folder, members).await?;
         kubeconfig::refresh(folder, reporter).await?;
         stage.conclude(&client, &folder.kubeconfig()?).await?;
         current = stage.next()?.map(|stage| Rotation { stage, done: BTreeSet::new() });

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use careen_api::cluster::{ClusterFile, Resolved, Role};
 use careen_cluster::{Action, ClusterFolder, Goal, MachineState, Plan, UpOptions, converge, plan_from};
 use careen_core::{Context, Failure, Reporter, Result};
+use careen_kubeadm::coredns_tag_after;
 use itertools::Itertools;
 
 use crate::hosts::{Hosts, ssh_of};
@@ -197,8 +198,10 @@ impl Up {
             let set = set.with_context(|| format!("could not supply {node}"))?;
             if is_new_version {
                 resolved.kubernetes_version = Some(version.clone());
-                (resolved.etcd_tag, resolved.coredns_tag) =
-                    (Some(set.etcd_tag().into()), Some(set.coredns_tag().into()));
+                let running = record.finished.then(|| record.spec()).transpose()?;
+                let offered = set.coredns_tag();
+                let coredns = running.as_ref().map_or(offered, |spec| coredns_tag_after(&spec.cluster, offered));
+                (resolved.etcd_tag, resolved.coredns_tag) = (Some(set.etcd_tag().into()), Some(coredns.into()));
             }
         }
         goal = Goal::new(goal.file, resolved)?;

@@ -18,6 +18,7 @@ fn a_cluster_of_kubeadms_is_adopted_with_no_restart_and_keeps_its_settings_throu
     [&plane, &worker, &spare].iter().for_each(|host| laptop.start_sshd(host));
     with_old_release(&plane, &["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"]);
     with_old_release(&worker, &["kube-proxy"]);
+    spare.run("ctr -n k8s.io images tag registry.k8s.io/coredns/coredns:v1.12.{1,0}");
     let settings = "encryptionAlgorithm: ECDSA-P256\napiServer: {extraArgs: [{name: event-ttl, value: 7h}]}";
     plane.write("/root/init.yaml", config("", settings).replace("v1.34.3", "v1.33.4"));
     let output = plane.run(&format!("{OLD_KUBEADM} init --config /root/init.yaml"));
@@ -43,5 +44,7 @@ fn a_cluster_of_kubeadms_is_adopted_with_no_restart_and_keeps_its_settings_throu
     assert_eq!(laptop.nodes(), "host1=v1.34.3,host2=v1.34.3,host3=v1.34.3,");
     [&plane, &spare].iter().for_each(|host| drop(host.run("pgrep -f 'kube-apiserver .*--event-ttl=7h'")));
     assert_eq!(worker.run("systemctl show -p MainPID containerd"), runtime);
+    // The components from packages have an older one.
+    assert!(laptop.kubectl("-n kube-system get deployment coredns -o jsonpath={..image}").ends_with(":v1.12.0"));
     laptop.assert_usable("host2");
 }

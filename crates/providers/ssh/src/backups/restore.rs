@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt};
 
 use super::{keep_key, list, settings};
-use crate::access::save_kubeconfig;
+use crate::access::reach_api;
 use crate::host::Request;
 use crate::hosts::{Hosts, ssh_of};
 use crate::layout::STATE;
@@ -114,7 +114,7 @@ pub(crate) async fn restore(
     }
     step.finish();
 
-    let client = save_kubeconfig(folder, &up.members).await?;
+    let client = reach_api(folder, &up.members).await?;
     for node in Api::<Node>::all(client.clone()).list_metadata(&Default::default()).await? {
         if up.members.find(&node.name_any()).is_none() {
             nodes::delete(&client, &node.name_any()).await?;

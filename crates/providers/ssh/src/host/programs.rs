@@ -19,6 +19,7 @@ use crate::state::{parse, to_text};
 const MADE: &str = "/opt/careen/made.json";
 const RUNTIME_UNIT: &str = "containerd.service";
 const KUBELET_OVERRIDE: &str = "kubelet.service.d/90-careen-release.conf";
+const LINKS: &str = "/usr/local/bin";
 const LIBRARIES: &str = "/etc/ld.so.conf.d/careen.conf";
 
 /// The files outside `/opt/careen` that were not there before. Each is listed before it is made.
@@ -51,7 +52,7 @@ impl Made {
     fn link(&mut self, program: &Path) -> Result<()> {
         let name = program.file_name().unwrap_or_default();
         if program.exists() && !Path::new("/usr/bin").join(name).exists() {
-            self.claim([Path::new("/usr/local/bin").join(name)])?.iter().for_each(|link| drop(symlink(program, link)));
+            self.claim([Path::new(LINKS).join(name)])?.iter().for_each(|link| drop(symlink(program, link)));
         }
         Ok(())
     }
@@ -188,7 +189,12 @@ pub(super) async fn remove() -> Result<()> {
     let made = Made::read()?;
     let own = ["kubelet.service", RUNTIME_UNIT].into_iter().filter(|unit| made.files.contains(&systemd::path_of(unit)));
     systemd::uninstall(&Vec::from_iter(own)).await?;
-    for file in made.files.iter().filter(|file| file.symlink_metadata().is_ok()) {
+    // Someone may have put their own program in place of a link.
+    let is_own = |file: &&PathBuf| match file.starts_with(LINKS) {
+        true => file.read_link().is_ok_and(|target| target.starts_with("/opt/careen")),
+        false => file.symlink_metadata().is_ok(),
+    };
+    for file in made.files.iter().filter(is_own) {
         fs_err::remove_file(file)?;
     }
     drop(std::fs::remove_dir(systemd::path_of("kubelet.service.d")));

@@ -111,7 +111,7 @@ fn host_paths_become_absolute() {
 
 #[test]
 fn the_examples_survive_storing_and_writing() {
-    for example in ["examples/cluster.yaml", "examples/kind.yaml"] {
+    for example in ["examples/cluster.yaml", "examples/kind.yaml", "examples/ssh.yaml"] {
         let (file, warnings) = ClusterFile::read(in_repository(example)).unwrap();
         assert_eq!(warnings, []);
         assert_eq!(serde_json::from_str::<ClusterFile>(&serde_json::to_string(&file).unwrap()).unwrap(), file);

@@ -17,10 +17,11 @@ const YAML: [&str; 4] = [
     "%YAML 1.1\n---\na: b\n  c\n...\n---\n- 1_000\n- 2001-02-03\n- -1.5e300\n",
     "{\n\t\"a\": [1, -2.5, null, \"\\ud83d\\udea2\\/\"],\n\t\"b\":{\"<<\":true}\n}\n",
 ];
-const CLUSTERS: [&str; 3] = [
+const CLUSTERS: [&str; 4] = [
     include_str!("../data/cluster-full.yaml"),
     include_str!("../../../../../examples/cluster.yaml"),
     include_str!("../../../../../examples/aws.yaml"),
+    include_str!("../../../../../examples/ssh.yaml"),
 ];
 const KUBEADM: [&str; 2] = [include_str!("../data/v1beta3.yaml"), include_str!("../data/v1beta3-migrated.yaml")];
 const MANIFESTS: [&str; 2] = [

@@ -20,13 +20,13 @@ fn backups(site: &Site) -> Vec<Value> {
 /// The names of the keys that the API server has, and of those that Secrets in etcd's log are under.
 fn keys(site: &Site) -> [String; 2] {
     let stored = "grep -aoh 'k8s:enc:secretbox:v1:key-[0-9]*' /var/lib/etcd/member/wal/*.wal | tail -n1 | cut -d: -f5";
-    [r"grep -oh 'key-[0-9]\+' /etc/kubernetes/pki/encryption*", stored]
+    [r"grep -oh 'key-[0-9]\+' /etc/kubernetes/pki/careen-encryption.yaml", stored]
         .map(|it| on_control_plane(site, it).trim().into())
 }
 
 #[test]
 #[ignore = "slow"]
-fn a_cluster_comes_back_from_its_backups_in_place_and_after_down_and_gets_a_new_key() {
+fn a_cluster_comes_back_from_its_backups_in_place_and_after_down() {
     let site = site();
     describe(&site, json!({"controlPlane": {"count": 3}}));
     site.careen("up -f cluster.yaml");
@@ -60,7 +60,16 @@ fn a_cluster_comes_back_from_its_backups_in_place_and_after_down_and_gets_a_new_
     site.careen(&restore);
     std::fs::write(site.path("kubeconfig"), site.careen("kubeconfig get aws-test")).unwrap();
     assert_eq!((kubectl(&site, SECRET).as_str(), kubectl(&site, NODES).split(' ').count()), ("b25l", 2));
+}
 
+#[test]
+#[ignore = "slow"]
+fn secrets_are_stored_encrypted_and_then_under_a_new_key() {
+    let site = site();
+    describe(&site, json!({"backups": {"enabled": false}}));
+    site.careen("up -f cluster.yaml");
+    kubectl(&site, "create secret generic kept --from-literal word=one");
+    assert_eq!(keys(&site), ["key-1", "key-1"]);
     site.careen("secrets rotate-key --cluster aws-test --yes");
     assert_eq!(keys(&site), ["key-2", "key-2"]);
     assert_eq!((kubectl(&site, SECRET).as_str(), site.plan().as_str()), ("b25l", ""));

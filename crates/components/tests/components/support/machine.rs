@@ -38,7 +38,7 @@ esac
 const DPKG_DEB: &str = r#"
 mkdir -p "$3" && cd "$3" && mkdir -p etc usr/bin usr/sbin "usr/lib/$(uname -m)-linux-gnu/xtables"
 touch etc/protocols etc/services usr/sbin/xtables-nft-multi usr/sbin/nft usr/sbin/conntrack
-for file in containerd containerd-shim-runc-v2 ctr etcd catatonit; do echo $file >usr/bin/$file; done
+for file in containerd containerd-shim-runc-v2 ctr etcd etcdctl catatonit; do echo $file >usr/bin/$file; done
 printf '#!/bin/sh\necho slirp4netns "$@"\n' >usr/bin/slirp4netns
 "#;
 

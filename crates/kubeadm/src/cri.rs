@@ -159,6 +159,8 @@ pub(crate) struct ContainerStatus {
 pub(crate) struct Sandbox {
     #[prost(string, tag = "1")]
     id: String,
+    #[prost(int32, tag = "3")]
+    state: i32,
     #[prost(map = "string, string", tag = "5")]
     labels: HashMap<String, String>,
     #[prost(map = "string, string", tag = "6")]
@@ -168,6 +170,14 @@ pub(crate) struct Sandbox {
 impl Sandbox {
     pub(crate) fn name(&self) -> &str {
         self.labels.get("io.kubernetes.pod.name").unwrap_or(&self.id)
+    }
+
+    pub(crate) fn uid(&self) -> &str {
+        self.labels.get("io.kubernetes.pod.uid").map_or("", String::as_str)
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.state == 0
     }
 
     pub(crate) fn is_static(&self) -> bool {

@@ -8,6 +8,9 @@ use careen_core::{Check, Reporter, Result, Wait};
 use careen_kube::{RetryingClient, manifest};
 use serde_json::Value;
 
+use crate::cri::{Container, Runtime};
+use crate::health;
+use crate::installed::Installed;
 use crate::layout::Component;
 use crate::plan::Disk;
 use crate::pod_file::PodFile;
@@ -49,6 +52,24 @@ pub(crate) async fn a_job_runs(
     let wait = Wait::new("a trial Job", limit);
     step.step("job", "Run a trial Job", |_| wait.poll(has_run)).await?;
     client.delete(&format!("{path}?propagationPolicy=Background")).await
+}
+
+/// A kubelet of another minor takes each static pod for a new one, and replaces it once it runs pods at all. Until the
+/// old containers are gone they answer for the new.
+pub(crate) async fn components_are_healthy(installed: &Installed) -> Result<()> {
+    let runtime = Runtime::at(&installed.node.runtime_endpoint)?;
+    for component in Component::ALL.into_iter().filter(|it| it.manifest().exists()) {
+        let is_replaced = async || {
+            let containers = runtime.system_containers().await?;
+            let newest = containers.iter().filter(|it| it.is_static(component.name())).max_by_key(|it| it.created_at);
+            let is_old = |it: &Container| it.runs(component) && Some(it.pod_uid()) != newest.map(Container::pod_uid);
+            Ok(Check::when(!containers.iter().any(is_old), "the old one still runs"))
+        };
+        let limit = installed.node.timeouts.upgrade_manifests.0;
+        Wait::new(format!("the kubelet to replace {}", component.name()), limit).poll(is_replaced).await?;
+        health::wait_for_component(component, installed, &Reporter::silent()).await?;
+    }
+    Ok(())
 }
 
 fn trial_job(node: &str, image: &str, on_pod_network: bool, limit: Duration) -> Result<Value> {

@@ -67,15 +67,11 @@ impl Upgrade {
             self.renew(Some(component), &step)?;
             if let Some(tag) = self.change.etcd_via.filter(|_| component == Component::Etcd) {
                 step.detail(format!("[upgrade/etcd] Going by way of {tag}, as etcd's upgrade guide demands"));
-                let write = |step: &Reporter| {
-                    self.disk.apply(self.change.plan_for_etcd_at(tag, &self.installed, &self.disk)?, step)
-                };
-                journal.replace(file, &write, &self.installed, &step).await?;
+                let plan = || self.change.plan_for_etcd_at(tag, &self.installed, &self.disk);
+                journal.replace(file, &plan, &self.installed, &step).await?;
             }
-            let write = |step: &Reporter| {
-                self.disk.apply(self.change.plan_for(Some(component), &self.installed, &self.disk)?, step)
-            };
-            journal.replace(file, &write, &self.installed, &step).await?;
+            let plan = || self.change.plan_for(Some(component), &self.installed, &self.disk);
+            journal.replace(file, &plan, &self.installed, &step).await?;
             step.detail(format!("[upgrade/staticpods] Component {name:?} upgraded successfully!"));
             step.finish();
         }

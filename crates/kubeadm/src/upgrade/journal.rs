@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::change::{FileChange, path_of};
+use super::interim_manifest;
 use crate::crashes::CrashWatch;
 use crate::cri::{Container, Runtime};
 use crate::health;
@@ -17,7 +18,7 @@ use crate::installed::Installed;
 use crate::layout::Component;
 use crate::node::start_kubelet;
 use crate::ownership::{self, Ids};
-use crate::plan::Disk;
+use crate::plan::{Disk, Plan};
 use crate::pod_file::PodFile;
 use crate::record::Recorder;
 
@@ -89,17 +90,18 @@ impl Journal {
         Ok(())
     }
 
-    /// Calls `write`, and waits until the component runs with the new file and is healthy.
+    /// Applies `plan`, and waits until the component runs with the new file and is healthy.
     pub(super) async fn replace(
         &mut self,
         file: &FileChange,
-        write: &impl Fn(&Reporter) -> Result<()>,
+        plan: &impl Fn() -> Result<Plan>,
         installed: &Installed,
         step: &Reporter,
     ) -> Result<()> {
         let containers = Runtime::at(&installed.node.runtime_endpoint)?.system_containers().await?;
         let own = containers.iter().filter(|it| file.component.is_some_and(|component| it.is_static(component.name())));
         let pod = own.max_by_key(|it| it.created_at).map(|it| it.pod_uid().to_owned());
+        let (disk, has_old_pod) = (Disk::at("/"), pod.is_some());
         let earlier =
             self.replaced.iter().position(|it| it.component == file.component).map(|at| self.replaced.remove(at));
         let now = fs_err::read_to_string(file.path())?;
@@ -115,9 +117,9 @@ impl Journal {
             is_healthy: false,
         });
         self.save()?;
-        write(step)?;
-        // The old process may have made files under its own user until it ended.
-        self.settle(self.replaced.len() - 1, installed, &|| write(&Reporter::silent()), step).await
+        disk.apply(if has_old_pod { interim_manifest::mark(plan()?, &file.path())? } else { plan()? }, step)?;
+        // All of it again: the old process may have made files under its own user until it ended.
+        self.settle(self.replaced.len() - 1, installed, &|| disk.apply(plan()?, &Reporter::silent()), step).await
     }
 
     async fn settle(
@@ -136,6 +138,7 @@ impl Journal {
         let healthy = async {
             if let Some((component, old)) = component.zip(pod).filter(|_| is_written) {
                 wait_until_gone(component, &old, installed).await?;
+                interim_manifest::wait_until_ended(&old, &Runtime::at(&installed.node.runtime_endpoint)?).await;
                 after_stop()?;
             }
             wait_for_health(component, installed, step).await

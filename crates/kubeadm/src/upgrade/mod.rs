@@ -6,7 +6,9 @@ mod change;
 mod control_plane;
 mod etcd_images;
 mod etcd_route;
+mod interim_manifest;
 mod journal;
+mod leader_leases;
 mod normalized;
 mod phases;
 mod report;
@@ -97,7 +99,10 @@ pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
     }
     let (upgrade, journal) = (Upgrade::prepare(options, Some(installed), reporter).await?, Mutex::new(journal));
     let perform = async |task, step: &Reporter| Box::pin(upgrade.perform(task, &mut *journal.lock().await, step)).await;
-    workflow.run(reporter, perform).await?;
+    tokio::select! {
+        outcome = workflow.run(reporter, perform) => outcome?,
+        () = leader_leases::release_abandoned(&upgrade.installed.node.runtime_endpoint, upgrade.client.kube()) => {}
+    }
     if upgrade.options.only_phase.as_deref() != Some("preflight") {
         Journal::discard()?;
     }
@@ -308,11 +313,11 @@ impl Upgrade {
     }
 
     async fn configure_kubelet(&self, journal: &mut Journal, step: &Reporter) -> Result<()> {
-        let write = |step: &Reporter| self.disk.apply(self.change.plan_for(None, &self.installed, &self.disk)?, step);
+        let plan = || self.change.plan_for(None, &self.installed, &self.disk);
         match self.change.files.iter().find(|file| file.component.is_none()) {
-            None => write(step)?,
+            None => self.disk.apply(plan()?, step)?,
             Some(file) => {
-                if let Err(failure) = journal.replace(file, &write, &self.installed, step).await {
+                if let Err(failure) = journal.replace(file, &plan, &self.installed, step).await {
                     return Err(journal.roll_back(failure, &self.installed, step).await);
                 }
             }
@@ -327,6 +332,7 @@ impl Upgrade {
         let check = async {
             if let Some(plane) = self.plane() {
                 usable::a_job_runs(node, &self.client, was_usable, step).await?;
+                usable::components_are_healthy(&self.installed).await?;
                 if was_usable {
                     self.addons(plane).wait_for_new_pods().await?;
                 }

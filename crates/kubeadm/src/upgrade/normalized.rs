@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::interim_manifest;
+
 /// A line for each setting. Two files that mean the same have the same lines, whichever kubeadm wrote them.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Normalized(BTreeSet<String>);
@@ -15,6 +17,8 @@ impl Normalized {
         containers.into_iter().flatten().for_each(number_probe_ports);
         // From 1.34 on the kubelet's file has what a flag had.
         document.as_object_mut().map(|fields| fields.remove("containerRuntimeEndpoint"));
+        let annotations = document.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
+        annotations.map(|annotations| annotations.remove(interim_manifest::ANNOTATION));
         flatten("", &document, &mut lines);
         Self(lines)
     }

@@ -6,14 +6,13 @@ use std::time::Duration;
 use careen_api::cluster::Backups;
 use careen_cluster::backups::{self as log, BackupLog, LastBackup};
 use careen_cluster::requests::within;
-use careen_core::files::{refuse_newer, versioned};
+use careen_core::files::{parse_versioned, versioned};
 use careen_core::{Context, Reporter, Result};
 use careen_kubeadm::backup;
 use itertools::Itertools;
 use jiff::Timestamp;
 use kube::Client;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::Store;
 use crate::catalogue::Name;
@@ -36,9 +35,7 @@ impl Schedule {
     }
 
     pub(crate) fn from_json(bytes: &[u8]) -> Result<Self> {
-        let value: Value = serde_json::from_slice(bytes)?;
-        refuse_newer("it", value["format"].as_u64(), FORMAT)?;
-        Ok(serde_json::from_value(value)?)
+        parse_versioned(bytes, FORMAT)
     }
 
     /// How often the timer should look.

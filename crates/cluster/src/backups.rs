@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use careen_core::files::{refuse_newer, versioned};
+use careen_core::files::{parse_versioned, versioned};
 use careen_core::{Context, Result};
 use careen_kube::FIELD_MANAGER;
 use jiff::Timestamp;
@@ -10,7 +10,6 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 const FORMAT: u64 = 1;
 const NAME: &str = "careen-backups";
@@ -46,12 +45,7 @@ fn api(client: &Client) -> Api<ConfigMap> {
 pub async fn read(client: &Client) -> Result<BackupLog> {
     let found = api(client).get_opt(NAME).await?;
     let Some(text) = found.and_then(|map| map.data?.remove(ENTRY)) else { return Ok(BackupLog::default()) };
-    let parse = || {
-        let value: Value = serde_json::from_str(&text)?;
-        refuse_newer("it", value["format"].as_u64(), FORMAT)?;
-        Result::<_>::Ok(serde_json::from_value(value)?)
-    };
-    parse().with_context(|| format!("could not use the ConfigMap {NAME}"))
+    parse_versioned(text, FORMAT).with_context(|| format!("could not use the ConfigMap {NAME}"))
 }
 
 pub async fn write(client: &Client, log: &BackupLog) -> Result<()> {

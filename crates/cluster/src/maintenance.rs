@@ -15,7 +15,7 @@ pub trait Maintenance {
     /// Oldest first.
     async fn list_backups(&self, reporter: &Reporter) -> Result<Vec<StoredBackup>>;
 
-    /// Returns once the cluster is usable, with the objects and the settings that the backup has.
+    /// Returns once the cluster is usable, with the objects that the backup has.
     async fn restore(&self, restore: &Restore, options: &UpOptions, reporter: &Reporter) -> Result<()>;
 
     /// Replaces the CAs and the service account key.

@@ -106,7 +106,7 @@ impl Status {
         let (name, replaces_machines) = (folder.name(), spec.provider.abilities().replaces_machines);
         let remedy = if replaces_machines {
             format!("`careen up {name}`")
-        } else if !spec.provider.abilities().needs_root {
+        } else if spec.provider.abilities().borrows_hosts {
             "`careen certs renew all --restart` on each control plane".to_owned()
         } else {
             format!("`careen stop {name}` and `careen start {name}`")

@@ -94,6 +94,13 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path, newest: u64) -> Result<O
     serde_json::from_value(value).map(Some).with_context(damaged)
 }
 
+/// Reads what [`versioned`] wrote, from wherever it was kept. The caller says what "it" is.
+pub fn parse_versioned<T: DeserializeOwned>(json: impl AsRef<[u8]>, newest: u64) -> Result<T> {
+    let value: serde_json::Value = serde_json::from_slice(json.as_ref())?;
+    refuse_newer("it", Some(value["format"].as_u64().context("it has no format")?), newest)?;
+    Ok(serde_json::from_value(value)?)
+}
+
 /// `what` is stored, and says that it has this format.
 pub fn refuse_newer(what: impl std::fmt::Display, format: Option<u64>, newest: u64) -> Result<()> {
     let Some(format) = format.filter(|format| *format > newest) else { return Ok(()) };

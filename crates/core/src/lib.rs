@@ -4,6 +4,7 @@ mod events;
 mod failure;
 pub mod files;
 mod output_file;
+pub mod shell;
 mod wait;
 
 pub use events::{Event, Reporter, Step};

@@ -8,7 +8,6 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 const FORMAT: u64 = 1;
 const PREFIX: &str = "careen-enrolment-";
@@ -38,10 +37,10 @@ fn api(client: &Client) -> Api<ConfigMap> {
 fn parse(map: ConfigMap) -> Result<Stored> {
     let (name, version) = (map.name_any(), map.resource_version());
     let read = || {
-        let value: Value =
-            serde_json::from_str(map.data.as_ref().and_then(|data| data.get(ENTRY)).context("it is empty")?)?;
-        careen_core::files::refuse_newer("it", Some(value["format"].as_u64().context("it has no format")?), FORMAT)?;
-        Result::<_>::Ok(serde_json::from_value(value)?)
+        careen_core::files::parse_versioned(
+            map.data.as_ref().and_then(|it| it.get(ENTRY)).context("it is empty")?,
+            FORMAT,
+        )
     };
     let enrolment = read().with_context(|| format!("could not use the ConfigMap {name}"))?;
     Ok(Stored { node_name: name.strip_prefix(PREFIX).unwrap_or(&name).to_owned(), enrolment, version })

@@ -84,8 +84,7 @@ pub(super) fn count(spec: &ClusterSpec) -> usize {
 /// Taints come from the node's own settings, else from its group, else from the kubeadm document that registers it.
 pub(super) fn list(spec: &ClusterSpec, init: &InitConfiguration, join: &JoinConfiguration) -> Vec<NodeSpec> {
     let complete = |(index, mut node): (usize, NodeSpec)| {
-        // Over SSH, which of them comes first has no meaning.
-        let is_host_of_control_plane = spec.provider.ssh().is_some() && node.role == Role::ControlPlane;
+        let is_host_of_control_plane = spec.provider.abilities().borrows_hosts && node.role == Role::ControlPlane;
         let is_first = index == 0 || is_host_of_control_plane;
         let registration = if is_first { &init.node_registration } else { &join.node_registration };
         if node.taints.is_empty() {

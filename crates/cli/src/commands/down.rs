@@ -21,7 +21,7 @@ pub(super) async fn run(Down { name, file, yes }: Down, reporter: &Reporter) -> 
     match cluster.file.spec.provider.aws() {
         _ if deletion != Deletion::NothingThere => {}
         Some(aws) => reporter.note(format!("There is no cluster named {name} in {}, so nothing to remove", aws.state)),
-        None if cluster.file.spec.provider.ssh().is_some() => {
+        None if cluster.file.spec.provider.abilities().borrows_hosts => {
             reporter.note(format!("There is no cluster named {name} on these hosts, so nothing to remove"));
         }
         None => {

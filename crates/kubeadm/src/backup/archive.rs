@@ -171,7 +171,9 @@ fn unpack(plain: impl Read, mut snapshot: File) -> Result<Backup> {
             Ok(path) if path.components().all(|part| matches!(part, Component::Normal(_))) => {
                 files.insert(Path::new("/").join(path), SavedFile { content, mode });
             }
-            _ if name == Path::new(DESCRIPTION) => description = Some(describe(&content)?),
+            _ if name == Path::new(DESCRIPTION) => {
+                description = Some(careen_core::files::parse_versioned(&content, FORMAT)?)
+            }
             _ => return Err(Failure::new(format!("it has the entry {name:?}"))),
         }
     }
@@ -182,12 +184,6 @@ fn unpack(plain: impl Read, mut snapshot: File) -> Result<Backup> {
     }
     check_snapshot(&mut snapshot)?;
     Ok(Backup { description: description.context("it has no description")?, files, snapshot })
-}
-
-fn describe(content: &[u8]) -> Result<Description> {
-    let value: serde_json::Value = serde_json::from_slice(content)?;
-    careen_core::files::refuse_newer("it", Some(value["format"].as_u64().context("it has no format")?), FORMAT)?;
-    Ok(serde_json::from_value(value)?)
 }
 
 #[cfg(test)]

@@ -1,10 +1,10 @@
 //! Moving etcd to the tag of new components. Each round replaces every control plane, and a new minor takes two.
 
+use careen_core::shell::quoted;
 use careen_core::{Context, Reporter, Result};
 use careen_kubeadm::upgrade::{Halt, etcd_halt, etcd_image};
 use serde::{Deserialize, Serialize};
 
-use super::launch::quoted;
 use super::session::Session;
 use super::ssm;
 use super::state::State;

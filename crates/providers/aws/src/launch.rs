@@ -5,6 +5,7 @@ use std::fmt::Write;
 use careen_api::agent::{AGENT_CONFIG, AgentConfiguration, AgentFile, Attestation, AwsAttestation, VERIFIER_PORT};
 use careen_api::kubeadm::{Arg, Documents, Taint};
 use careen_components::sha256;
+use careen_core::shell::quoted;
 use careen_core::{Context, Result};
 use itertools::Itertools;
 
@@ -49,11 +50,6 @@ pub(super) struct Launcher<'a> {
     /// Those of the running build.
     pub assets: &'a [Asset],
     pub updates_careen: bool,
-}
-
-/// Text that a shell takes as one word.
-pub(super) fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 impl Launcher<'_> {

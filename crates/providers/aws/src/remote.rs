@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use careen_cluster::Output;
 use careen_components::archive;
+use careen_core::shell::quoted;
 use careen_core::{Context, Failure, Reporter, Result};
 use flate2::read::GzDecoder;
 use futures::{StreamExt, stream};
@@ -13,7 +14,6 @@ use itertools::Itertools;
 
 use super::assets::file_in;
 use super::design::Identity;
-use super::launch::quoted;
 use super::observe::{Instance, instances};
 use super::ssm;
 use careen_aws_sdk::Aws;

@@ -2,12 +2,12 @@
 
 use careen_cluster::usable::{is_control_plane, not_ready_because};
 use careen_cluster::{Consent, drain, nodes, volumes};
+use careen_core::shell::quoted;
 use careen_core::{Check, Context, FailureKind, Result, Wait};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use tokio::time::{sleep, timeout};
 
-use super::launch::quoted;
 use super::nodes::{API_PATIENCE, Fleet, Stage};
 use super::observe::Instance;
 use super::session::POLL_PAUSE;

@@ -10,7 +10,7 @@ use careen_core::{Context, Failure, Reporter, Result};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -58,16 +58,8 @@ impl Store {
 
     pub(super) async fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<(T, Version)>> {
         let Some((bytes, version)) = self.read(name).await? else { return Ok(None) };
-        let parse = || {
-            let value: Value = serde_json::from_slice(&bytes)?;
-            careen_core::files::refuse_newer(
-                "it",
-                Some(value["format"].as_u64().context("it has no format")?),
-                FORMAT,
-            )?;
-            Result::<_>::Ok(serde_json::from_value(value)?)
-        };
-        Ok(Some((parse().with_context(|| format!("could not use {}", self.place.url(name)))?, version)))
+        let parsed = careen_core::files::parse_versioned(bytes, FORMAT);
+        Ok(Some((parsed.with_context(|| format!("could not use {}", self.place.url(name)))?, version)))
     }
 
     /// With `replacing`, it writes only over that version, and gives `None` if it finds another.

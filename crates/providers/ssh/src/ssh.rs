@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use careen_core::Failure;
+use careen_core::shell::quoted;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -57,21 +58,4 @@ pub(crate) fn as_root<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
         r#"set -- env PATH={PATH} SSH_CONNECTION="$SSH_CONNECTION" "$@"; [ "$(id -u)" = 0 ] || set -- sudo -n "$@"; exec "$@""#
     );
     format!("sh -c {} careen {}", quoted(&script), words.into_iter().map(quoted).join(" "))
-}
-
-fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r#"'"'"'"#))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_word_reaches_the_program_as_it_is() {
-        let words = ["it's", "$(id) `id` \"a\"", "two\nlines", "", "*", "\\"];
-        let line = format!("printf '%s|' {}", words.map(quoted).join(" "));
-        let printed = Command::new("sh").args(["-c", &line]).output().unwrap().stdout;
-        assert_eq!(String::from_utf8(printed).unwrap(), words.map(|word| format!("{word}|")).concat());
-    }
 }

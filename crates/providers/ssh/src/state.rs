@@ -5,12 +5,11 @@ use std::net::{IpAddr, SocketAddr};
 
 use careen_api::cluster::{Inheritance, Role};
 use careen_cluster::Record;
-use careen_core::files::{refuse_newer, versioned};
-use careen_core::{Context, Result};
+use careen_core::Result;
+use careen_core::files::{parse_versioned, versioned};
 use ipnet::IpNet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::rotation::Rotation;
 
@@ -106,7 +105,5 @@ pub(crate) fn to_text(content: &impl Serialize) -> Result<String> {
 }
 
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
-    let value: Value = serde_json::from_str(text)?;
-    refuse_newer("it", Some(value["format"].as_u64().context("it has no format")?), FORMAT)?;
-    Ok(serde_json::from_value(value)?)
+    parse_versioned(text, FORMAT)
 }

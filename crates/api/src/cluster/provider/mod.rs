@@ -38,6 +38,8 @@ pub struct Abilities {
     pub has_snapshots: bool,
     /// Control planes can come and go while the cluster runs.
     pub changes_control_planes: bool,
+    /// Its machines were there before the cluster, and stay. Their order means nothing, and their owner logs in to them.
+    pub borrows_hosts: bool,
 }
 
 // As files and records have it.
@@ -90,7 +92,7 @@ impl Provider {
         let none = Abilities::default();
         match self {
             Self::Local(_) => Abilities { needs_root: true, has_snapshots: true, ..none },
-            Self::Ssh(_) => Abilities { changes_control_planes: true, ..none },
+            Self::Ssh(_) => Abilities { changes_control_planes: true, borrows_hosts: true, ..none },
             Self::Aws(_) => Abilities { replaces_machines: true, ..none },
         }
     }

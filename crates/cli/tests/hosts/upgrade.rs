@@ -156,6 +156,7 @@ fn a_new_configuration_restarts_only_what_it_changes() {
         reconfigure("apiServer: {certSANs: [api.example]}\nscheduler: {extraArgs: [{name: v, value: '2'}]}");
     assert_eq!(restarted, ["kube-scheduler"]);
     assert_says(&output, &["+    - --v=2"]);
+    plane.fails(1, &format!("grep -r careen.dev/interim {MANIFESTS}"));
     plane.run(&format!("grep -q 'team: platform' {MANIFESTS}/kube-scheduler.yaml"));
     let by_name = "kubectl --tls-server-name api.example get --raw /readyz";
     eventually("the new certificate", || attempt(&mut plane.command(by_name)));

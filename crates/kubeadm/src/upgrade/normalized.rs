@@ -101,6 +101,12 @@ mod tests {
     }
 
     #[test]
+    fn an_interim_manifest_that_a_kill_left_means_the_same() {
+        let interim = json!({"metadata": {"name": "a", "annotations": {interim_manifest::ANNOTATION: "true"}}});
+        assert_eq!(Normalized::of(&interim), Normalized::of(&json!({"metadata": {"name": "a"}})));
+    }
+
+    #[test]
     fn an_edit_is_lost_unless_the_new_file_has_it_too() {
         let (expected, edited) = (pod(&["x", "--a=1", "--gone=1"]), pod(&["x", "--a=1", "--b=2", "--kept=3"]));
         assert_eq!(

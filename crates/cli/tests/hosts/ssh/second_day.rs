@@ -20,12 +20,18 @@ fn three_control_planes_are_upgraded_repaired_and_given_new_keys_and_lose_no_wri
     laptop.careen(UP);
     laptop.kubectl("create secret generic kept --from-literal=a=b");
 
-    let (writer, runtime) = (Writer::start(&laptop, "upgrade"), worker.run("pgrep -x containerd"));
+    // Both releases have the same containerd, but for this.
+    worker.run(
+        "cd /opt/careen/current/bin; cp containerd old; echo >>old; mv old containerd; systemctl restart containerd",
+    );
+    let [runtime, same_runtime] = [&worker, &second].map(|host| host.run("pgrep -x containerd"));
+    let writer = Writer::start(&laptop, "upgrade");
     laptop.describe(&hosts, spec("1.34"));
     laptop.kill_at(UP, &start_of("upgrade-host2/control-plane/kube-apiserver"), || ());
     laptop.careen(UP);
     assert_eq!(laptop.nodes(), "host1=v1.34.3,host2=v1.34.3,host3=v1.34.3,host4=v1.34.3,");
     assert_ne!(worker.run("pgrep -x containerd"), runtime);
+    assert_eq!(second.run("pgrep -x containerd"), same_runtime);
     assert_says(&worker.run("readlink /proc/$(pgrep -x containerd)/exe"), &["/v1.34.3-"]);
     writer.finish(&laptop, "the upgrade");
 

@@ -158,9 +158,18 @@ async fn take_over(made: &mut Made) -> Result<()> {
             run("ldconfig", &[], None).await?;
         }
         systemd::enable("containerd").await?;
-        systemd::ctl(&["restart", "containerd"]).await?;
+        if !runs_current_containerd().await {
+            systemd::ctl(&["restart", "containerd"]).await?;
+        }
     }
     Ok(())
+}
+
+/// Several releases have the same one. The process is asked, since an earlier run may have ended before its restart.
+async fn runs_current_containerd() -> bool {
+    let pid = systemd::ctl(&["show", "--property=MainPID", "--value", "containerd"]).await.unwrap_or_default();
+    let programs = [format!("/proc/{}/exe", pid.trim()), format!("{CURRENT}/bin/containerd")];
+    matches!(programs.map(std::fs::read), [Ok(running), Ok(current)] if running == current)
 }
 
 /// Changes only the program of a unit that reads kubeadm's files, so that the flags of its owner stay.

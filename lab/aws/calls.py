@@ -118,6 +118,11 @@ class Call:
         is_global = service in ("iam", "route53", "s3", "sts")
         return get_backend(service)[self.account_id][get_partition(self.region) if is_global else self.region]
 
+    def tags(self) -> dict[str, str]:
+        """Those that it gives, or takes away."""
+        keys = (name for name in self.params if re.search(r"\bTag(s\.member)?\.\d+\.Key$", name))
+        return {self.params[name]: self.params.get(name.removesuffix("Key") + "Value", "") for name in keys}
+
     def session(self) -> Any:
         """The assumed role whose key signed it, if any."""
         return next((one for one in self.backend("sts").assumed_roles if one.access_key_id == self.key), None)

@@ -133,7 +133,7 @@ def an_interface_in_use_stays(call: Call, forward: Forward) -> Reply:
 
 
 @rule("ec2:DeleteSubnet")
-def a_subnet_must_be_empty_and_leaves_its_route_table(call: Call, forward: Forward) -> Reply:
+def a_subnet_must_be_empty_and_leaves_its_route_table_and_acl(call: Call, forward: Forward) -> Reply:
     subnet = call.params["SubnetId"]
     if any(it.subnet.id == subnet for it in interfaces(call)):
         return violation(call, subnet)
@@ -141,6 +141,8 @@ def a_subnet_must_be_empty_and_leaves_its_route_table(call: Call, forward: Forwa
     if reply.status == 200:
         for table in call.backend("ec2").route_tables.values():
             table._associations = {name: target for name, target in table._associations.items() if target != subnet}
+        for acl in call.backend("ec2").network_acls.values():
+            acl._associations = {name: link for name, link in acl._associations.items() if link.subnet_id != subnet}
     return reply
 
 
@@ -173,12 +175,21 @@ def public_addresses_hold_the_gateway(call: Call, forward: Forward) -> Reply:
     return violation(call, vpc) if is_held else forward()
 
 
+@rule("ec2:DescribeNetworkAcls")
+def a_default_acl_goes_with_its_vpc(call: Call, forward: Forward) -> Reply:
+    ec2 = call.backend("ec2")
+    ec2.network_acls = {name: acl for name, acl in ec2.network_acls.items() if acl.vpc_id in ec2.vpcs}
+    return forward()
+
+
 @rule("ec2:DeleteVpc")
 def a_vpc_must_be_empty(call: Call, forward: Forward) -> Reply:
     ec2, vpc = call.backend("ec2"), call.params["VpcId"]
     tenants = [
         *(group for group in groups_of(call) if group.vpc_id == vpc and group.name != "default"),
         *(gateway for gateway in ec2.internet_gateways.values() if gateway.vpc and gateway.vpc.id == vpc),
+        *(gateway for gateway in ec2.egress_only_internet_gateways.values() if gateway.vpc_id == vpc),
+        *(acl for acl in ec2.network_acls.values() if acl.vpc_id == vpc and str(acl.default).lower() != "true"),
         *(
             endpoint
             for endpoint in ec2.vpc_end_points.values()

@@ -17,14 +17,13 @@ import threading
 import traceback
 import uuid
 from collections.abc import Callable
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, ClassVar
 
 from calls import LOCK, Call, Forward, Reply, account, json_reply, xml_reply
 from moto.backends import get_backend
 from moto.moto_server.werkzeug_app import MotoRequestHandler
-from rules import deny, iam_action, rule
+from rules import rule
 from werkzeug.serving import make_server
 
 REGION, SWITCH = "us-east-1", "192.0.2.254"
@@ -213,21 +212,6 @@ def copy(source: socket.socket, target: socket.socket) -> None:
             target.sendall(data)
     with contextlib.suppress(OSError):
         target.shutdown(socket.SHUT_RDWR)
-
-
-@rule("(?!sts:GetCallerIdentity$).*")
-def an_instance_has_only_its_role_s_policy(call: Call, forward: Forward) -> Reply:
-    """Actions count, and in S3 resources too. Conditions do not."""
-    session = call.session()
-    if session is None or call.account_id not in Machines.of:
-        return forward()
-    action, role = iam_action(call), call.backend("iam").get_role(session.role_arn.rpartition("/")[2])
-    resource = f"arn:aws:s3:::{call.params.get('Bucket')}/{call.params.get('Key', '')}".removesuffix("/")
-    for statement in (it for policy in role.policies.values() for it in json.loads(policy)["Statement"]):
-        actions = statement["Action"]
-        if action in ([actions] if isinstance(actions, str) else actions) and fnmatchcase(resource, statement["Resource"]):
-            return forward()
-    return deny(call)
 
 
 @rule("ssm:SendCommand")

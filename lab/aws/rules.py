@@ -30,36 +30,6 @@ def rule(calls: str) -> Callable[[Rule], Rule]:
     return add
 
 
-# Where IAM's name for a call is not the call's own.
-IAM_SERVICES = {"efs": "elasticfilesystem", "elb": "elasticloadbalancing", "elbv2": "elasticloadbalancing"}
-IAM_ACTIONS = {
-    "s3:CopyObject": "s3:PutObject",
-    "s3:DeleteObjects": "s3:DeleteObject",
-    "s3:HeadObject": "s3:GetObject",
-    "s3:ListBuckets": "s3:ListAllMyBuckets",
-    "s3:ListObjectsV2": "s3:ListBucket",
-    "s3:ListObjectVersions": "s3:ListBucketVersions",
-}
-
-
-def iam_action(call: Call) -> str:
-    return IAM_ACTIONS.get(call.name, f"{IAM_SERVICES.get(call.service, call.service)}:{call.model.name}")
-
-
-def deny(call: Call) -> Reply:
-    action = iam_action(call)
-    call.account.notes.setdefault("denied", []).append(action)
-    return call.error("AccessDenied", f"No policy allows {action}", 403)
-
-
-# HeadBucket tells the region even when it is denied, and careen asks it for no more.
-@rule("(?!sts:GetCallerIdentity$|s3:HeadBucket$).*")
-def a_confined_key_has_only_its_policy(call: Call, forward: Forward) -> Reply:
-    if call.is_confined and iam_action(call) not in call.account.notes["allowed"]:
-        return deny(call)
-    return forward()
-
-
 @rule("ec2:DescribeInstances")
 def a_stale_read_lacks_an_instance(call: Call, forward: Forward) -> Reply:
     """The note `stale` is an instance, and in how many of each `of` replies it is missing."""

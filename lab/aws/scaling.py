@@ -15,13 +15,20 @@ PLAIN_TERMINATION = Instance.terminate
 
 
 def launch(group: Any, count: int, tags: dict[str, str]) -> None:
-    """Takes the interface and the role from the template. With the note `launch_failure`, nothing is launched."""
+    """Takes the interface and the role from the template. With the note `launch_failure`, nothing is launched.
+
+    With the note `metadata_tags`, the account shows instances their tags by default, and then refuses keys with a slash.
+    """
     ec2, template = group.autoscaling_backend.ec2_backend, group.ec2_launch_template
     data = template.get_version(group.launch_template_version).data if template else {}
     if "NetworkInterfaces" not in data:
         PLAIN_LAUNCH(group, count, tags)
         return
-    for _ in range(0 if account(ec2.account_id).notes.get("launch_failure") else count):
+    notes = account(ec2.account_id).notes
+    shows_tags = data.get("MetadataOptions", {}).get("InstanceMetadataTags", "enabled" if notes.get("metadata_tags") else "")
+    for key in (key for key in tags if shows_tags == "enabled" and "/" in key):
+        notes["launch_failure"] = f"'{key}' is not a valid tag key."
+    for _ in range(0 if notes.get("launch_failure") else count):
         wanted, subnet = data["NetworkInterfaces"][0], None
         if existing := wanted.get("NetworkInterfaceId"):
             interface = ec2.get_network_interface(existing)

@@ -18,7 +18,10 @@ from typing import Any
 
 import boto3
 import dependencies  # noqa: F401
+import permissions
+import quotas  # noqa: F401
 import scaling  # noqa: F401
+import settings  # noqa: F401
 from botocore import xform_name
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
@@ -48,7 +51,7 @@ def answer(call: Call) -> Reply:
         if pattern.fullmatch(call.name):
             forward = partial(rule, call, forward)
     try:
-        return page(call, forward)
+        return permissions.refusal(call) or page(call, forward)
     except Exception:  # noqa: BLE001
         # What moto lacks would otherwise be a 500, which clients retry and which says nothing.
         return call.error("RigFailure", traceback.format_exc(limit=-3))
@@ -76,15 +79,15 @@ def application(environ: dict[str, Any], start_response: Any) -> list[bytes]:
 
 
 @cache
-def client(url: str, number: str, service: str) -> Any:
-    keys = {"aws_access_key_id": f"TEST{number}", "aws_secret_access_key": "dummy"}
+def client(url: str, key: str, service: str) -> Any:
+    keys = {"aws_access_key_id": key, "aws_secret_access_key": "dummy"}
     return boto3.client(service, "us-east-1", endpoint_url=url, config=Config(proxies={}, read_timeout=600), **keys)
 
 
-def make_call(url: str, number: str, name: str, parameters: dict[str, Any]) -> dict[str, Any]:
+def make_call(url: str, number: str, name: str, parameters: dict[str, Any], key: str = "") -> dict[str, Any]:
     service, operation = name.split(":")
     try:
-        result = getattr(client(url, number, service), xform_name(operation))(**parameters)
+        result = getattr(client(url, key or f"TEST{number}", service), xform_name(operation))(**parameters)
     except (BotoCoreError, ClientError) as error:
         return {"error": str(error)}
     return {key: value for key, value in result.items() if key != "ResponseMetadata"}

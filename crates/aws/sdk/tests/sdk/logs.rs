@@ -30,10 +30,10 @@ async fn logs_reach_a_bucket_in_another_region_intact() {
         ("/ci/runs", "one/dump.tar", "ci/runs/one/dump.tar", large),
         ("/ci/", "ü +%2F?#&.log", "ci/ü +%2F?#&.log", b"\r\n\0".to_vec()),
     ] {
-        let logs =
-            S3Folder::open_with(&account.aws_as(careen_aws_sdk::Component::TestLogs), &format!("s3://{bucket}{path}"))
-                .await
-                .unwrap();
+        let place = format!("s3://{bucket}{path}");
+        let logs = S3Folder::open_with(&account.aws_as(careen_aws_sdk::Component::TestLogs, Some(&place)), &place)
+            .await
+            .unwrap();
         assert_eq!(logs.put(key, content.clone()).await.unwrap(), format!("s3://{bucket}/{stored}"));
         assert!(read(&europe, &bucket, stored).await == content, "{stored}");
     }

@@ -7,3 +7,4 @@ mod logs;
 mod loopback;
 mod rig;
 mod services;
+mod strictness;

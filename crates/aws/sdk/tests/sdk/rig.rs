@@ -83,9 +83,9 @@ impl Account {
     }
 
     /// Clients that may do only what the component's IAM policy allows.
-    pub(crate) fn aws_as(&self, component: Component) -> Aws {
+    pub(crate) fn aws_as(&self, component: Component, location: Option<&str>) -> Aws {
         let options = AwsOptions { limits: Some(no_limits().parse().unwrap()), ..Default::default() };
-        Aws::from_config(&config(&SERVER.url, &self.confined_key(component)), &options)
+        Aws::from_config(&config(&SERVER.url, &self.confined_key(component, location)), &options)
     }
 
     /// Clients with the keys of a session of one of the account's roles.
@@ -101,12 +101,13 @@ impl Account {
         )
     }
 
-    /// The last one asked for decides for all of the account's. Only a policy's actions count, not its resources.
-    pub(crate) fn confined_key(&self, component: Component) -> String {
-        let policy = iam_policy(component, Some("s3://bucket/key")).unwrap();
-        let statements = policy["Statement"].as_array().unwrap().iter();
-        let actions = statements.flat_map(|it| it["Action"].as_array().cloned().unwrap_or(vec![it["Action"].clone()]));
-        self.note("allowed", actions.collect());
+    /// The last one asked for decides for all of the account's. `location` is as for `careen aws policy --path`.
+    pub(crate) fn confined_key(&self, component: Component, location: Option<&str>) -> String {
+        self.key_with(iam_policy(component, location).unwrap())
+    }
+
+    pub(crate) fn key_with(&self, policy: Value) -> String {
+        self.note("policy", policy);
         format!("ONLY{}", self.id)
     }
 
@@ -116,6 +117,14 @@ impl Account {
         let result = self.try_call(name, parameters);
         assert!(result["error"].is_null(), "{name}: {}", result["error"]);
         result
+    }
+
+    /// As `try_call`, by a caller that has only `policy`. Gives what IAM said was missing.
+    pub(crate) fn denial(&self, policy: &Value, name: &str, parameters: Value) -> Option<String> {
+        self.order("call", json!([name, parameters, self.key_with(policy.clone())]));
+        let denied = self.noted("denied")[0].as_str().map(String::from);
+        self.note("denied", Value::Null);
+        denied
     }
 
     /// A failure has only the field `error`.

@@ -1,0 +1,144 @@
+"""What a call needs of its caller's policy: its own action on each resource that it names, and the actions that it implies."""
+# mypy: disable-error-code="import-not-found"
+
+import json
+import re
+from collections.abc import Iterator
+from html import unescape
+from typing import Any
+
+from calls import Call, Reply
+from policies import Need, is_allowed
+
+# Where IAM's name for a call is not the call's own.
+SERVICES = {"efs": "elasticfilesystem", "elb": "elasticloadbalancing", "elbv2": "elasticloadbalancing"}
+ACTIONS = {
+    "s3:CopyObject": "s3:PutObject",
+    "s3:DeleteObjects": "s3:DeleteObject",
+    "s3:HeadObject": "s3:GetObject",
+    "s3:ListBuckets": "s3:ListAllMyBuckets",
+    "s3:ListObjectsV2": "s3:ListBucket",
+    "s3:ListObjectVersions": "s3:ListBucketVersions",
+}
+EC2_TYPES = {
+    "eni": "network-interface",
+    "i": "instance",
+    "igw": "internet-gateway",
+    "lt": "launch-template",
+    "nat": "natgateway",
+    "rtb": "route-table",
+    "sg": "security-group",
+    "snap": "snapshot",
+    "subnet": "subnet",
+    "vol": "volume",
+    "vpc": "vpc",
+}
+TAGGERS = {
+    "ec2": "ec2:CreateTags",
+    "elbv2": "elasticloadbalancing:AddTags",
+    "iam:CreateRole": "iam:TagRole",
+    "iam:CreateInstanceProfile": "iam:TagInstanceProfile",
+}
+FOR_BALANCERS = "GetSecurityGroupsForVpc DescribeVpcs DescribeSubnets DescribeInternetGateways DescribeAccountAttributes"
+
+Tags = dict[str, str]
+
+
+def action_of(call: Call) -> str:
+    return ACTIONS.get(call.name, f"{SERVICES.get(call.service, call.service)}:{call.model.name}")
+
+
+def iam_arn(call: Call, kind: str, name: str) -> str:
+    return f"arn:aws:iam::{call.account_id}:{kind}/{name}"
+
+
+def resources_of(call: Call) -> Iterator[tuple[str, Tags]]:
+    """Only those that exist, with their tags. A listing is of no resource."""
+    params = call.params
+    if call.service == "s3" and "Bucket" in params:
+        in_body = re.findall("<Key>(.*?)</Key>", call.body.decode()) if call.name == "s3:DeleteObjects" else []
+        paths = [f"/{key}" for key in map(unescape, in_body)] or [f"/{params['Key']}" if "Key" in params else ""]
+        yield from ((f"arn:aws:s3:::{params['Bucket']}{path}", {}) for path in paths)
+    elif call.service == "iam" and "InstanceProfileName" in params:
+        yield iam_arn(call, "instance-profile", params["InstanceProfileName"]), {}
+    elif call.service == "iam" and "RoleName" in params:
+        yield iam_arn(call, "role", params["RoleName"]), {}
+    elif call.service == "ec2" and not call.model.name.startswith("Describe"):
+        for name, value in params.items():
+            if re.fullmatch(r"\w+Id(\.\d+)?", name) and (kind := EC2_TYPES.get(value.partition("-")[0])):
+                yield f"arn:aws:ec2:{call.region}:{call.account_id}:{kind}/{value}", call.backend("ec2").tags.get(value, {})
+    elif call.service == "elbv2" and not call.model.name.startswith("Describe"):
+        for arn in (value for name, value in params.items() if re.fullmatch(r"\w+Arn|ResourceArns\.member\.\d+", name)):
+            yield arn, call.backend("elbv2").tagging_service.get_tag_dict_for_resource(arn)
+
+
+def by_key(prefix: str, tags: Tags) -> dict[str, list[str]]:
+    return {f"{prefix}/{key}": [value] for key, value in tags.items()}
+
+
+def through(service: str, call: Call, *actions: str) -> Iterator[Need]:
+    context = {"kms:ViaService": [f"{service}.{call.region}.amazonaws.com"], "kms:GrantIsForAWSResource": ["true"]}
+    return (Need(f"kms:{action}", f"arn:aws:kms:{call.region}:{call.account_id}:key/own", context) for action in actions)
+
+
+def launches_by(call: Call) -> Iterator[Need]:
+    name = call.params.get("LaunchTemplate.LaunchTemplateName")
+    for template in (it for it in call.backend("ec2").launch_templates.values() if it.name == name):
+        yield Need("ec2:RunInstances")
+        yield Need("ec2:CreateTags", context={"ec2:CreateAction": ["RunInstances"]})
+        profile = call.backend("iam").instance_profiles.get(template.latest_version().data.get("IamInstanceProfile", {}).get("Name"))
+        yield from (Need("iam:PassRole", role.arn) for role in (profile.roles if profile else []))
+
+
+def implied_by(call: Call, request: dict[str, list[str]]) -> Iterator[Need]:
+    """The notes `ebs_key` and `bucket_key` say that the account encrypts with keys of its own."""
+    name, notes = call.model.name, call.account.notes
+    tagger = TAGGERS.get(call.name, TAGGERS.get(call.service))
+    if tagger and call.tags() and name not in ("CreateTags", "DeleteTags", "AddTags"):
+        new = next(resources_of(call))[0] if call.service == "iam" else "*"
+        yield Need(tagger, new, {**request, f"{tagger.partition(':')[0]}:CreateAction": [name]})
+    if call.name in ("elbv2:CreateLoadBalancer", "autoscaling:CreateAutoScalingGroup"):
+        service = f"{SERVICES.get(call.service, call.service)}.amazonaws.com"
+        yield Need("iam:CreateServiceLinkedRole", context={"iam:AWSServiceName": [service]})
+    if call.name == "elbv2:CreateLoadBalancer":
+        yield from (Need(f"ec2:{action}") for action in FOR_BALANCERS.split())
+    if name in ("CreateAutoScalingGroup", "UpdateAutoScalingGroup"):
+        yield from launches_by(call)
+    if call.name == "iam:AddRoleToInstanceProfile":
+        yield Need("iam:PassRole", iam_arn(call, "role", call.params["RoleName"]))
+    if notes.get("ebs_key") and call.name in ("ec2:CreateVolume", "ec2:AttachVolume"):
+        yield from through("ec2", call, "CreateGrant", "Decrypt", "GenerateDataKeyWithoutPlaintext")
+    if notes.get("bucket_key") and action_of(call) in ("s3:GetObject", "s3:PutObject"):
+        yield from through("s3", call, "Decrypt" if action_of(call) == "s3:GetObject" else "GenerateDataKey")
+
+
+def needs_of(call: Call) -> Iterator[Need]:
+    tags = call.tags()
+    request = {"aws:RequestedRegion": [call.region], "aws:TagKeys": list(tags), **by_key("aws:RequestTag", tags)}
+    if call.service == "s3" and "prefix" in call.params:
+        request["s3:prefix"] = [call.params["prefix"]]
+    for arn, own in list(resources_of(call)) or [("*", {})]:
+        yield Need(action_of(call), arn, {**request, **by_key("aws:ResourceTag", own)})
+    yield from implied_by(call, request)
+
+
+def policies_of(call: Call) -> list[dict[str, Any]] | None:
+    """A confined key has the note `policy`, and a session of a role of careen's that role's own. Any other may do anything."""
+    if call.is_confined:
+        return [call.account.notes["policy"]]
+    name = (session := call.session()) and session.role_arn.rpartition("/")[2]
+    if not name or not name.startswith("careen-"):
+        return None
+    return [json.loads(it) for role in call.backend("iam").get_roles() if role.name == name for it in role.policies.values()]
+
+
+def refusal(call: Call) -> Reply | None:
+    """Each is added to the note `denied`."""
+    # HeadBucket tells the region even when it is denied, and careen asks it for no more.
+    if call.name in ("sts:GetCallerIdentity", "s3:HeadBucket") or (policies := policies_of(call)) is None:
+        return None
+    for need in needs_of(call):
+        if not is_allowed(need, policies):
+            call.account.notes["denied"] = [*(call.account.notes.get("denied") or []), f"{need.action} on {need.resource}"]
+            return call.error("AccessDenied", f"No policy allows {need.action} on {need.resource}", 403)
+    return None

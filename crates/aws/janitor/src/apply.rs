@@ -159,7 +159,8 @@ impl Sweep<'_> {
         let (Item { scope, resource }, times_asked) = (&self.items[at], all[at].times_asked);
         let aws = &scope.clients(self.aws);
         let query = Query { aws, account: self.account, selection: self.selection, only: Some(&resource.id) };
-        let Some(fresh) = scope.kind.list(&query).await?.pop() else { return Ok(Visit::Over(Status::Deleted)) };
+        let Some(mut fresh) = scope.kind.list(&query).await?.pop() else { return Ok(Visit::Over(Status::Deleted)) };
+        super::guard_duty::inherit_cluster(&mut fresh, resource);
         if let Some(why) = self.reason_to_keep(at, &fresh, all) {
             return Ok(Visit::Over(Status::Kept(why)));
         }

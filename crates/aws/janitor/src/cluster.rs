@@ -58,7 +58,7 @@ impl Teardown {
     }
 
     async fn list(&self, aws: &Aws, account: &str, reporter: &Reporter) -> Result<Survey> {
-        let regions = [&[aws.region().to_owned()][..], &[]];
+        let regions = survey::Regions { swept: &[aws.region().to_owned()], others: &[], are_named: true };
         let survey = survey::survey(aws, account, &Selection::of_cluster(self), regions, reporter).await;
         match survey.gaps.first() {
             Some((scope, failure)) => Err(failure.clone().within(format!("could not list {scope}"))),

@@ -3,6 +3,7 @@
 mod apply;
 mod cluster;
 mod graph;
+mod guard_duty;
 mod kinds;
 mod marks;
 mod options;
@@ -50,7 +51,8 @@ pub async fn sweep(aws: &Aws, options: &SweepOptions, reporter: &Reporter) -> Re
     let (swept, others) = regions(aws, &options.regions).await?;
 
     let step = reporter.start("list", format!("Listing the account {account}"));
-    let mut survey = survey::survey(aws, &account, selection, [&swept, &others], &step).await;
+    let regions = survey::Regions { swept: &swept, others: &others, are_named: !options.regions.is_empty() };
+    let mut survey = survey::survey(aws, &account, selection, regions, &step).await;
     step.finish();
     if let Some(bucket) = store.as_ref().and_then(Store::bucket) {
         own.push(Own { kind: Bucket::NAME, id: bucket.into(), reason: "it holds the janitor's state" });

@@ -96,7 +96,7 @@ pub struct Teardown {
 
 impl Selection {
     pub(super) fn of_cluster(teardown: &Teardown) -> Self {
-        Self { cluster: Some(teardown.clone()), target_groups: true, ..Self::default() }
+        Self { cluster: Some(teardown.clone()), target_groups: true, vpc_endpoints: true, ..Self::default() }
     }
 }
 

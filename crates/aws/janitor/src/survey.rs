@@ -1,5 +1,6 @@
 //! Listing an account.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use careen_core::{Failure, Reporter};
@@ -7,10 +8,10 @@ use derive_more::Display;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
 
-use super::kinds::{ALL, AnyKind, Query};
+use super::kinds::{ALL, AnyKind, Kind, Query, Vpc};
 use super::options::Selection;
 use super::resource::Resource;
-use careen_aws_sdk::Aws;
+use careen_aws_sdk::{Aws, AwsError};
 
 /// In place of a region.
 pub(super) const GLOBAL: &str = "global";
@@ -77,11 +78,18 @@ fn scopes(selection: &Selection, swept: &[String], others: &[String]) -> Vec<Sco
     scopes.into_iter().chain(kinds.map(|kind| Scope { region: GLOBAL.into(), kind, is_swept: true })).collect()
 }
 
+pub(super) struct Regions<'a> {
+    pub(super) swept: &'a [String],
+    pub(super) others: &'a [String],
+    /// The user has asked for those that are swept, so one that cannot be is an error.
+    pub(super) are_named: bool,
+}
+
 pub(super) async fn survey(
     aws: &Aws,
     account: &str,
     selection: &Selection,
-    [swept, others]: [&[String]; 2],
+    Regions { swept, others, are_named }: Regions<'_>,
     reporter: &Reporter,
 ) -> Survey {
     let list = async |(place, scope): (usize, Scope)| {
@@ -91,7 +99,12 @@ pub(super) async fn survey(
     let all = stream::iter(scopes(selection, swept, others).into_iter().enumerate());
     let mut listings: Vec<_> = all.map(list).buffer_unordered(LISTS_AT_ONCE).collect().await;
     listings.sort_by_key(|(place, ..)| *place);
-    let (mut survey, mut closed) = (Survey::default(), std::collections::BTreeSet::new());
+    // Many organisations close all regions but a few. A policy that lacks the action would close them all.
+    let of_vpcs = || listings.iter().filter(|(_, scope, _)| scope.kind.name == Vpc::NAME && !are_named);
+    let denied = of_vpcs().filter(|(.., listed)| listed.as_ref().is_err_and(AwsError::is_denial));
+    let is_any_open = of_vpcs().any(|(.., listed)| listed.is_ok());
+    let mut closed = BTreeSet::from_iter(denied.filter(|_| is_any_open).map(|(_, scope, _)| scope.region.clone()));
+    let mut survey = Survey::default();
     for (_, scope, listed) in listings {
         match listed {
             Ok(mut resources) => {
@@ -100,11 +113,13 @@ pub(super) async fn survey(
                 survey.items.extend(resources.into_iter().map(|resource| Item { scope: scope.clone(), resource }));
                 survey.complete.push(scope);
             }
-            // Many organisations close all regions but a few.
-            Err(error) if !scope.is_swept && error.is_denial() => drop(closed.insert(scope.region)),
+            Err(error) if error.is_denial() && (!scope.is_swept || closed.contains(&scope.region)) => {
+                closed.insert(scope.region);
+            }
             Err(error) => survey.gaps.push((scope, error.into())),
         }
     }
+    super::guard_duty::give_to_clusters(&mut survey.items);
     if !closed.is_empty() {
         let closed = closed.iter().join(", ");
         reporter.warn(format!("access to {closed} is denied, so what runs there does not protect roles or records"));

@@ -10,6 +10,8 @@ use derive_more::Into;
 
 const NO_CREDENTIALS: &str = "give careen AWS credentials: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and \
                               AWS_SECRET_ACCESS_KEY, or run it in a pod or on an instance that has a role";
+const NO_KEY: &str =
+    "the account's default key for EBS must be enabled, and admit the role AWSServiceRoleForAutoScaling";
 const NO_QUOTA: &str = "raise that quota in AWS's Service Quotas, or free some of it; then run this again";
 const NO_CAPACITY: &str = "try again later, or choose another instanceType, or other zones for a new cluster";
 /// The code for Auto Scaling's refusal of an instance profile, which it may only not see yet.
@@ -117,6 +119,7 @@ pub fn launch_failure(message: &str) -> Failure {
     let says = |words: &[&str]| words.iter().any(|word| message.to_lowercase().contains(word));
     match Failure::new(message) {
         failure if says(&["limit", "quota", "count exceeded"]) => failure.with_code("LimitExceeded").hint(NO_QUOTA),
+        failure if says(&["kms"]) => failure.with_code("InvalidKMSKey").hint(NO_KEY),
         failure if says(&["capacity", "not supported"]) => failure.with_code("InsufficientCapacity").hint(NO_CAPACITY),
         failure => failure,
     }

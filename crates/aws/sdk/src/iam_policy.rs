@@ -33,7 +33,10 @@ const CLOUD_CONTROLLER: Actions = &[
          DeleteSecurityGroup AuthorizeSecurityGroupIngress RevokeSecurityGroupIngress",
     ),
     // CreateLoadBalancer makes these calls with its caller's rights.
-    ("ec2", "DescribeAccountAttributes DescribeAddresses DescribeInternetGateways DescribeVpcs"),
+    (
+        "ec2",
+        "DescribeAccountAttributes DescribeAddresses DescribeInternetGateways DescribeVpcs GetSecurityGroupsForVpc",
+    ),
     (
         "elasticloadbalancing",
         "DescribeLoadBalancers CreateLoadBalancer DeleteLoadBalancer DescribeLoadBalancerAttributes ModifyLoadBalancerAttributes \
@@ -74,7 +77,7 @@ const CLUSTERS: Actions = &[
          ModifyNetworkInterfaceAttribute",
     ),
     // Making a scaling group or a load balancer uses these with its caller's rights.
-    ("ec2", "RunInstances DescribeAccountAttributes"),
+    ("ec2", "RunInstances DescribeAccountAttributes GetSecurityGroupsForVpc"),
     (
         "elasticloadbalancing",
         "CreateLoadBalancer ModifyLoadBalancerAttributes CreateTargetGroup DescribeTargetGroupAttributes \
@@ -96,7 +99,7 @@ const JANITOR_READS: Actions = &[
         "DescribeRegions DescribeAddresses DescribeDhcpOptions DescribeImages DescribeInstanceAttribute DescribeInstances \
          DescribeInternetGateways DescribeKeyPairs DescribeLaunchTemplates DescribeLaunchTemplateVersions DescribeNatGateways \
          DescribeNetworkInterfaces DescribeRouteTables DescribeSecurityGroups DescribeSnapshots DescribeSubnets DescribeVolumes \
-         DescribeVpcEndpoints DescribeVpcs",
+         DescribeVpcEndpoints DescribeVpcs DescribeNetworkAcls DescribeEgressOnlyInternetGateways",
     ),
     ("ecr", "DescribeImages DescribeRepositories ListTagsForResource"),
     ("eks", "ListClusters DescribeCluster ListNodegroups DescribeNodegroup ListFargateProfiles DescribeFargateProfile"),
@@ -120,7 +123,7 @@ const JANITOR_DELETES: Actions = &[
         "TerminateInstances DeleteDhcpOptions DeleteInternetGateway DetachInternetGateway DeleteKeyPair DeleteLaunchTemplate \
          DeleteNatGateway DeleteNetworkInterface DeleteRouteTable DisassociateRouteTable DeleteSecurityGroup \
          RevokeSecurityGroupEgress RevokeSecurityGroupIngress DeleteSnapshot DeleteSubnet DeleteVolume DeleteVpc \
-         DeleteVpcEndpoints ReleaseAddress",
+         DeleteVpcEndpoints ReleaseAddress DeleteNetworkAcl DeleteEgressOnlyInternetGateway",
     ),
     ("ecr", "BatchDeleteImage"),
     ("eks", "DeleteCluster DeleteFargateProfile DeleteNodegroup"),
@@ -196,11 +199,22 @@ fn tagging_at_creation(in_ec2: &[&str]) -> [Value; 2] {
     ]
 }
 
-/// For a bucket that has a KMS key. The key is of no use but through S3.
-fn through_s3(actions: Value) -> Value {
+/// A KMS key is of no use but through that service.
+fn through(service: &str, actions: Value) -> Value {
     let mut statement = allow(actions, "*");
-    statement["Condition"] = json!({"StringLike": {"kms:ViaService": "s3.*.amazonaws.com*"}});
+    statement["Condition"] = json!({"StringLike": {"kms:ViaService": format!("{service}.*.amazonaws.com*")}});
     statement
+}
+
+/// For a bucket that has a KMS key.
+fn through_s3(actions: Value) -> Value {
+    through("s3", actions)
+}
+
+/// For an account whose default key for EBS is its own.
+fn for_encrypted_volumes() -> Value {
+    let actions = "CreateGrant Decrypt DescribeKey GenerateDataKeyWithoutPlaintext ReEncryptFrom ReEncryptTo";
+    through("ec2", actions.split(' ').map(|action| format!("kms:{action}")).collect())
 }
 
 /// A service makes its own role when an account first uses it.
@@ -235,6 +249,7 @@ fn for_clusters(location: Option<&str>) -> careen_core::Result<Value> {
         allow(json!(["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]), &format!("arn:*:s3:::{bucket}/{prefix}*")),
         allow("s3:ListBucket".into(), &format!("arn:*:s3:::{bucket}")),
         through_s3(json!(["kms:Decrypt", "kms:GenerateDataKey"])),
+        for_encrypted_volumes(),
     ]))
 }
 
@@ -255,6 +270,7 @@ pub fn for_instances(
             allow(json!(actions_in(&[CLOUD_CONTROLLER, VERIFIER, VOLUMES])), "*"),
             on_condition(allow(json!(actions_in(&[OWN_VOLUMES, TAGGING])), "*"), &tag, "owned".into()),
             first_use_of(&["elasticloadbalancing"]),
+            for_encrypted_volumes(),
         ]);
         statements.extend(tagging_at_creation(&["CreateSecurityGroup", "CreateVolume"]));
     }

@@ -50,7 +50,7 @@ fn only_a_running_instance_of_the_cluster_s_account_role_and_tag_enrols() {
     cloud.admin.create("/api/v1/namespaces/kube-system/configmaps", &stored);
     let mut verifier = Command::new(env!("CARGO_BIN_EXE_careen"));
     verifier.arg("verifier").arg("--config").arg(path("agent")).arg("--kubeconfig").arg(&cloud.cluster.kubeconfig);
-    account.configure(&mut verifier).env("AWS_ACCESS_KEY_ID", account.confined_key(Component::Verifier));
+    account.configure(&mut verifier).env("AWS_ACCESS_KEY_ID", account.confined_key(Component::Verifier, None));
     let _verifier = Background(verifier.stderr(std::fs::File::create(path("log")).unwrap()).spawn().unwrap());
     let mut caller = Caller::new(port, &authority);
 

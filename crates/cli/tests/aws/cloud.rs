@@ -111,7 +111,7 @@ impl Cloud {
             .arg(self.kubeconfig_of("careen-cloud-controller", ""));
         self.account.configure(&mut command).args(QUICKLY.split_whitespace()).args(flags.split_whitespace());
         command
-            .env("AWS_ACCESS_KEY_ID", self.account.confined_key(Component::CloudController))
+            .env("AWS_ACCESS_KEY_ID", self.account.confined_key(Component::CloudController, None))
             .env("CAREEN_OFFLINE", "1");
         let log = if std::env::var_os("CAREEN_TEST_LOGS").is_some() { Stdio::inherit() } else { Stdio::null() };
         Background(command.stdin(Stdio::null()).stderr(log).spawn().unwrap())

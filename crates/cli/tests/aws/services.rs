@@ -88,9 +88,12 @@ impl Cloud {
                 let sources = (items(&rule["IpRanges"]).map(|it| text(&it["CidrIp"])))
                     .chain(items(&rule["Ipv6Ranges"]).map(|it| text(&it["CidrIpv6"])))
                     .chain(items(&rule["UserIdGroupPairs"]).map(|_| "group".into()));
-                lines.extend(
-                    sources.map(|source| format!("{name} {} from {source}", words(rule, "IpProtocol FromPort"))),
-                );
+                let keys = if rule["FromPort"] == rule["ToPort"] {
+                    "IpProtocol FromPort"
+                } else {
+                    "IpProtocol FromPort ToPort"
+                };
+                lines.extend(sources.map(|source| format!("{name} {} from {source}", words(rule, keys))));
             }
         }
         // So that a duplicate shows.
@@ -157,8 +160,8 @@ fn each_kind_of_service_is_made_changed_and_deleted_and_leaves_the_account_as_it
             json!({}),
             local,
             but(
-                &[2, 4],
-                &["targets 1 TCP 30080 HTTP 31000", "own tcp 80 from 192.0.2.0/24", "nodes tcp 31000 from group"],
+                &[2, 4, 5],
+                &["targets 1 TCP 30080 HTTP 31000", "own tcp 80 from 192.0.2.0/24", "nodes tcp 30080 31000 from group"],
             ),
         ),
         (
@@ -179,10 +182,8 @@ fn each_kind_of_service_is_made_changed_and_deleted_and_leaves_the_account_as_it
                     "own tcp 53 from 0.0.0.0/0",
                     "own udp 53 from 0.0.0.0/0",
                     "own udp 123 from 0.0.0.0/0",
-                    "nodes tcp 30053 from group",
-                    "nodes udp 30053 from group",
-                    "nodes udp 30123 from group",
-                    "nodes tcp 10256 from group",
+                    "nodes tcp 10256 30053 from group",
+                    "nodes udp 30053 30123 from group",
                 ],
             ),
         ),

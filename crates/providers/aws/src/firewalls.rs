@@ -6,7 +6,7 @@ use derive_more::Display;
 
 use super::design::{API_PORT, Design, Part};
 use super::observe::{Found, Rule};
-use super::plan::Link;
+use super::plan::{Link, nat_zones};
 
 /// A protocol, and its first and last port. `None` is all traffic.
 pub(super) type Ports = Option<(&'static str, i32, i32)>;
@@ -41,15 +41,15 @@ impl Source {
 }
 
 /// Nothing reaches an instance from outside, but for the load balancers, and only control planes reach etcd.
-fn wanted(design: &Design) -> [(Part, Vec<(Source, Ports)>); 3] {
+fn wanted(design: &Design, found: &Found) -> [(Part, Vec<(Source, Ports)>); 3] {
     let (workers, planes) = (Source::Group(Part::NodeFirewall), Source::Group(Part::ControlPlaneFirewall));
     let pods = Source::Range(design.spec.pod_subnets.to_string());
     let clients = design.aws.api.allow_from.iter().flatten().filter_map(|range| range.parse::<ipnet::Ipv4Net>().ok());
     let mut to_api: Vec<_> = clients.map(|range| Source::Range(range.trunc().to_string())).collect();
     if design.aws.api.internal {
         to_api.extend([workers.clone(), planes.clone()]);
-    } else if design.has_own_vpc() {
-        to_api.extend((0..design.zones.len()).map(|zone| Source::AddressOf(Part::NatAddress(zone))));
+    } else {
+        to_api.extend(nat_zones(design, found).into_iter().map(|zone| Source::AddressOf(Part::NatAddress(zone))));
     }
     let mut to_planes = vec![(planes.clone(), None), (Source::Group(Part::ApiFirewall), API)];
     to_planes
@@ -64,7 +64,7 @@ fn wanted(design: &Design) -> [(Part, Vec<(Source, Ports)>); 3] {
 /// In an order in which no node is cut off from another: all is opened before anything is closed.
 pub(super) fn steps(design: &Design, found: &Found) -> Vec<Link> {
     let (mut opening, mut closing) = (Vec::new(), Vec::new());
-    for (group, wanted) in wanted(design) {
+    for (group, wanted) in wanted(design, found) {
         let existing = found.rules.get(found.id(group)).cloned().unwrap_or_default();
         let rules: BTreeSet<_> = wanted.iter().map(|(source, ports)| source.rule(*ports, found)).collect();
         for (source, ports) in

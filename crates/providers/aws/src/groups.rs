@@ -34,6 +34,8 @@ impl Session {
         // One hop keeps the role from every pod that is not on the host's network.
         let metadata = ec2::LaunchTemplateInstanceMetadataOptionsRequest::builder().http_put_response_hop_limit(1);
         let metadata = metadata.http_tokens(ec2::LaunchTemplateHttpTokensState::Required);
+        // An account may show tags there by default, and EC2 then refuses keys with a slash.
+        let metadata = metadata.instance_metadata_tags(ec2::LaunchTemplateInstanceMetadataTagsState::Disabled);
         let role = ec2::LaunchTemplateIamInstanceProfileSpecificationRequest::builder()
             .name(design.id.role(group.slot.is_some()));
         let interface = ec2::LaunchTemplateInstanceNetworkInterfaceSpecificationRequest::builder().device_index(0);

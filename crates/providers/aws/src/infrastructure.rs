@@ -14,7 +14,7 @@ use super::plan::{Infrastructure, Link, RoleStep, subnets_of};
 use super::session::{POLL_PAUSE, Session};
 use careen_aws_sdk::calls::{Text, call, ec2_tags, tagged, with_source};
 
-const ETCD_GIB: i32 = 20;
+pub(super) const ETCD_GIB: i32 = 20;
 const NAT_LIMIT: Duration = Duration::from_mins(15);
 
 fn permission(Rule { source, ports }: Rule) -> ec2::IpPermission {

@@ -52,6 +52,9 @@ pub(super) struct Launcher<'a> {
     pub updates_careen: bool,
 }
 
+/// Raised when templates must be written again for a reason that is none to replace an instance.
+const TEMPLATE_LAYOUT: u32 = 2;
+
 impl Launcher<'_> {
     pub(super) fn launches(&self) -> Result<Vec<Launch>> {
         self.design.groups.iter().map(|group| self.launch(group)).collect()
@@ -106,7 +109,7 @@ impl Launcher<'_> {
         let taints = group.taints.iter().cloned().chain(is_tainted.then(Taint::control_plane)).collect();
         let full = self.render(&Group { taints, ..group.clone() }, build, restoring)?;
         let marks = is_tainted.then_some("tainted").into_iter().chain(restoring.map(|_| full.digest.as_str()));
-        let revision = [plain.digest.as_str()].into_iter().chain(marks).join("-");
+        let revision = [plain.revision.as_str()].into_iter().chain(marks).join("-");
         Ok(Launch { config: full.config, object: full.object, user_data: full.user_data, revision, ..plain })
     }
 
@@ -141,7 +144,7 @@ impl Launcher<'_> {
             config,
             object,
             user_data,
-            revision: digest.clone(),
+            revision: format!("{digest}-{TEMPLATE_LAYOUT}"),
             digest,
             build,
             assets,

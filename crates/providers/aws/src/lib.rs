@@ -10,6 +10,8 @@ mod architecture;
 mod assets;
 mod attestation;
 mod backups;
+mod bill;
+mod checks;
 mod design;
 mod down;
 mod etcd;

@@ -293,12 +293,14 @@ impl Found {
     }
 }
 
-/// Those of the cloud controller are left out.
+/// Those of the cloud controller and of the AWS Load Balancer Controller are left out.
 fn rules(permission: &IpPermission) -> impl Iterator<Item = Rule> {
     let protocol = permission.ip_protocol().filter(|protocol| *protocol != "-1");
     let ports =
         protocol.map(|it| (it.to_owned(), permission.from_port().unwrap_or(-1), permission.to_port().unwrap_or(-1)));
-    let ours = sources_of(permission).filter(|(_, description)| !description.text().starts_with("kubernetes.io/"));
+    let is_controller_s =
+        |about: &str| ["kubernetes.io/", "elbv2.k8s.aws/"].iter().any(|start| about.starts_with(start));
+    let ours = sources_of(permission).filter(move |(_, description)| !is_controller_s(description.text()));
     ours.map(move |(source, _)| Rule { source: source.text().to_owned(), ports: ports.clone() })
 }
 

@@ -118,6 +118,7 @@ pub(super) fn infrastructure(launcher: &Launcher<'_>) -> Result<Vec<Infrastructu
     }
     let create = |part| (!found.has(part)).then_some(Create(part));
     let zones = 0..if design.has_own_vpc() { design.zones.len() } else { 0 };
+    let nat_zones = nat_zones(design, found);
     if design.has_own_vpc() {
         steps.extend(create(Part::Vpc).into_iter().chain((!found.has_host_names).then_some(Connect(NameHosts))));
         steps.extend(
@@ -127,8 +128,10 @@ pub(super) fn infrastructure(launcher: &Launcher<'_>) -> Result<Vec<Infrastructu
     }
     steps.extend(found.unshared_tables.iter().cloned().map(ShareTable).map(Connect));
     for zone in zones.clone() {
-        let parts = [Part::PublicSubnet, Part::Subnet, Part::Routes, Part::NatAddress, Part::Nat];
-        steps.extend(parts.into_iter().filter_map(|part| create(part(zone))));
+        steps.extend([Part::PublicSubnet(zone), Part::Subnet(zone), Part::Routes(zone)].into_iter().filter_map(create));
+        if nat_zones.contains(&zone) {
+            steps.extend([Part::NatAddress(zone), Part::Nat(zone)].into_iter().filter_map(create));
+        }
         for (subnet, table) in
             [(Part::PublicSubnet(zone), Part::PublicRoutes), (Part::Subnet(zone), Part::Routes(zone))]
         {
@@ -153,11 +156,19 @@ pub(super) fn infrastructure(launcher: &Launcher<'_>) -> Result<Vec<Infrastructu
     );
     // Last, since a NAT gateway takes minutes.
     let public = design.has_own_vpc().then_some((Part::PublicRoutes, Part::Gateway));
-    for (table, by) in public.into_iter().chain(zones.map(|zone| (Part::Routes(zone), Part::Nat(zone)))) {
+    let private = zones.map(|zone| (Part::Routes(zone), Part::Nat(if nat_zones.contains(&zone) { zone } else { 0 })));
+    for (table, by) in public.into_iter().chain(private) {
         let is_routed = found.ways_out.get(found.id(table)).is_some_and(|target| target == found.id(by));
         steps.extend((!is_routed).then_some(Connect(RouteOut { table, by })));
     }
     Ok(steps)
+}
+
+/// The zones with a NAT gateway: those that have a control plane, and any that has one already. Others use the first's,
+/// whose loss would take the cluster's only control plane anyway.
+pub(super) fn nat_zones(design: &Design, found: &Found) -> Vec<usize> {
+    let has_one = |zone: &usize| design.slots().contains(zone) || found.has(Part::NatAddress(*zone));
+    (0..design.zones.len()).filter(|_| design.has_own_vpc()).filter(has_one).collect()
 }
 
 /// A new one of these would pass for a repair, and lose the cluster.

@@ -43,7 +43,9 @@ pub struct AwsProvider {
 impl ClusterProvider for AwsProvider {
     async fn plan(&self, options: &UpOptions, reporter: &Reporter) -> Result<Preview> {
         let session = Session::observe(&Site::of(&self.file).await?, &self.file, options.consent).await?;
+        session.require_fit_account().await?;
         let plan = session.plan()?;
+        reporter.note(crate::bill::summary(&session.design, &session.found));
         let losses = session.losses(reporter).await?;
         losses.into_iter().filter(|line| !plan.contains(line)).for_each(|line| reporter.warn(line));
         Preview::of(&plan)
@@ -54,6 +56,7 @@ impl ClusterProvider for AwsProvider {
         let observe = |_| Session::observe(site, file, options.consent);
         let mut session = reporter.step("observe", "Reading the account", observe).await?;
         session.state.refuse_if_restoring()?;
+        session.require_fit_account().await?;
         let (is_settled, _lock) = (session.is_settled()?, folder.lock(reporter).await?);
         let outcome = if is_settled {
             Box::pin(session.converge(folder, options, reporter)).await

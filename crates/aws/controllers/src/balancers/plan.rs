@@ -3,7 +3,7 @@
 //! A step that needs the result of another is planned after the next reading. What is new comes before what it
 //! replaces goes, so traffic is not interrupted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::model::{
     ADDED_TAGS, FIXED_SETTINGS, Found, FoundBalancer, FoundGroup, FoundTargetGroup, Health, Listener, Pairs, Rule,
@@ -261,5 +261,16 @@ fn node_rules(goal: &Goal<'_>, group: Option<&String>) -> Rules {
             allow(transport, *port, if hides_clients { &checkers } else { &[] }, CLIENT_RULE);
         }
     }
-    rules
+    if group.is_some() && goal.wanted.groups.is_empty() { spanned(rules) } else { rules }
+}
+
+/// One rule for each protocol, since a security group has room for 60. It admits nothing more than one for each port
+/// would: the source is a group that only this load balancer is in.
+fn spanned(rules: Rules) -> Rules {
+    let mut by_protocol = BTreeMap::new();
+    for (rule, about) in rules {
+        let (span, _) = by_protocol.entry(rule.protocol.clone()).or_insert_with(|| (rule.clone(), about));
+        span.ports = (span.ports.0.min(rule.ports.0), span.ports.1.max(rule.ports.1));
+    }
+    by_protocol.into_values().collect()
 }

@@ -39,6 +39,31 @@ impl Kind for InternetGateway {
     }
 }
 
+pub(super) struct EgressOnlyGateway;
+
+impl Kind for EgressOnlyGateway {
+    const NAME: &str = "egress-only-gateway";
+    const IN_STACKS: &str = "AWS::EC2::EgressOnlyInternetGateway";
+    const KEEPS: &[&str] = &[Vpc::NAME];
+
+    async fn list(query: &Query<'_>) -> Listed {
+        let request = query.aws.ec2().describe_egress_only_internet_gateways();
+        let found = all!(request.set_egress_only_internet_gateway_ids(query.ids()))?;
+        let resources = found.iter().map(|it| {
+            let vpcs = || it.attachments().iter().map(|attachment| attachment.vpc_id());
+            Resource::new(it.egress_only_internet_gateway_id())
+                .tags(tags!(it.tags()))
+                .uses::<Vpc>(vpcs())
+                .supports::<Vpc>(vpcs())
+        });
+        Ok(resources.collect())
+    }
+
+    async fn delete(aws: &Aws, gateway: &Resource) -> Answer<()> {
+        call!(aws.ec2().delete_egress_only_internet_gateway().egress_only_internet_gateway_id(&gateway.id)).map(drop)
+    }
+}
+
 pub(super) struct NatGateway;
 
 impl Kind for NatGateway {
@@ -104,7 +129,7 @@ impl Kind for Endpoint {
     const IS_SLOW: bool = true;
 
     fn missing_flag(selection: &Selection) -> Option<&'static str> {
-        (!selection.vpc_endpoints).then_some("--enable-vpc-endpoints-clean")
+        (!selection.vpc_endpoints && !selection.expired_clusters).then_some("--enable-vpc-endpoints-clean")
     }
 
     async fn list(query: &Query<'_>) -> Listed {
@@ -146,6 +171,9 @@ impl Kind for RouteTable {
         let resources = found.iter().map(|it| {
             let (routes, associations) = (it.routes(), it.associations());
             let is_main = is_main(it);
+            // It bills by the hour, so `down` takes it whatever is left in a subnet.
+            let nat_gateways =
+                routes.iter().map(|route| route.nat_gateway_id()).filter(|_| query.selection.cluster.is_none());
             Resource::new(it.route_table_id())
                 .tags(tags!(it.tags()))
                 .fixture_of::<Vpc>(it.vpc_id().filter(|_| is_main))
@@ -154,7 +182,7 @@ impl Kind for RouteTable {
                 .attachments(associations.iter().map(|association| association.route_table_association_id()))
                 .relies_on::<InternetGateway>(routes.iter().map(|route| route.gateway_id()))
                 .relies_on::<Endpoint>(routes.iter().map(|route| route.gateway_id()))
-                .relies_on::<NatGateway>(routes.iter().map(|route| route.nat_gateway_id()))
+                .relies_on::<NatGateway>(nat_gateways)
                 .exempt_if(query.is_others(it.owner_id()), SHARED)
         });
         Ok(resources.collect())

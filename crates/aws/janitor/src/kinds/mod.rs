@@ -17,6 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 pub(super) use self::compute::Instance;
 pub(super) use self::iam::Role;
+pub(super) use self::network::Vpc;
 pub(super) use self::stacks::Stack;
 pub(super) use self::storage::{Bucket, Snapshot, Volume};
 use super::options::Selection;
@@ -107,7 +108,7 @@ pub(super) const fn any<K: Kind + 'static>() -> AnyKind {
 }
 
 /// In the order of the report. The order of deletion comes from the links between resources.
-pub(super) static ALL: [AnyKind; 31] = [
+pub(super) static ALL: [AnyKind; 33] = [
     any::<Stack>(),
     any::<eks::EksCluster>(),
     any::<balancers::ClassicBalancer>(),
@@ -128,8 +129,10 @@ pub(super) static ALL: [AnyKind; 31] = [
     any::<network::SecurityGroup>(),
     any::<network::Subnet>(),
     any::<gateways::RouteTable>(),
+    any::<network::NetworkAcl>(),
     any::<gateways::InternetGateway>(),
-    any::<network::Vpc>(),
+    any::<gateways::EgressOnlyGateway>(),
+    any::<Vpc>(),
     any::<network::DhcpOptions>(),
     any::<storage::Queue>(),
     any::<Bucket>(),

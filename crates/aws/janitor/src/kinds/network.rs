@@ -6,7 +6,7 @@ use super::balancers::{Balancer, ClassicBalancer};
 use super::compute::Instance;
 use super::dns::Record;
 use super::eks::EksCluster;
-use super::gateways::{Address, Endpoint, InternetGateway, NatGateway, RouteTable};
+use super::gateways::{Address, EgressOnlyGateway, Endpoint, InternetGateway, NatGateway, RouteTable};
 use super::storage::FileSystem;
 use super::{Answer, Kind, Listed, Query, all, call, if_there, network_and};
 use crate::resource::{Relation, Resource, Text, tags};
@@ -14,12 +14,19 @@ use careen_aws_sdk::Aws;
 
 pub(super) const SHARED: &str = "another account shares it with this one";
 
-pub(super) struct Vpc;
+pub(crate) struct Vpc;
 
 impl Kind for Vpc {
     const NAME: &str = "vpc";
     const IN_STACKS: &str = "AWS::EC2::VPC";
-    const KEEPS: &[&str] = &[DhcpOptions::NAME, InternetGateway::NAME, RouteTable::NAME, SecurityGroup::NAME];
+    const KEEPS: &[&str] = &[
+        DhcpOptions::NAME,
+        EgressOnlyGateway::NAME,
+        InternetGateway::NAME,
+        NetworkAcl::NAME,
+        RouteTable::NAME,
+        SecurityGroup::NAME,
+    ];
 
     async fn list(query: &Query<'_>) -> Listed {
         let found = all!(query.aws.ec2().describe_vpcs().set_vpc_ids(query.ids()))?;
@@ -70,7 +77,7 @@ pub(super) struct Subnet;
 impl Kind for Subnet {
     const NAME: &str = "subnet";
     const IN_STACKS: &str = "AWS::EC2::Subnet";
-    const KEEPS: &[&str] = &[Vpc::NAME, RouteTable::NAME];
+    const KEEPS: &[&str] = &[Vpc::NAME, NetworkAcl::NAME, RouteTable::NAME];
 
     async fn list(query: &Query<'_>) -> Listed {
         let found = all!(query.aws.ec2().describe_subnets().set_subnet_ids(query.ids()))?;
@@ -86,6 +93,32 @@ impl Kind for Subnet {
 
     async fn delete(aws: &Aws, subnet: &Resource) -> Answer<()> {
         call!(aws.ec2().delete_subnet().subnet_id(&subnet.id)).map(drop)
+    }
+}
+
+pub(super) struct NetworkAcl;
+
+impl Kind for NetworkAcl {
+    const NAME: &str = "network-acl";
+    const IN_STACKS: &str = "AWS::EC2::NetworkAcl";
+    const KEEPS: &[&str] = &[Vpc::NAME];
+
+    async fn list(query: &Query<'_>) -> Listed {
+        let found = all!(query.aws.ec2().describe_network_acls().set_network_acl_ids(query.ids()))?;
+        let resources = found.iter().map(|it| {
+            let is_default = it.is_default() == Some(true);
+            Resource::new(it.network_acl_id())
+                .tags(tags!(it.tags()))
+                .fixture_of::<Vpc>(it.vpc_id().filter(|_| is_default))
+                .uses::<Vpc>(it.vpc_id().filter(|_| !is_default))
+                .used_by::<Subnet>(it.associations().iter().filter(|_| !is_default).map(|it| it.subnet_id()))
+                .exempt_if(query.is_others(it.owner_id()), SHARED)
+        });
+        Ok(resources.collect())
+    }
+
+    async fn delete(aws: &Aws, list: &Resource) -> Answer<()> {
+        call!(aws.ec2().delete_network_acl().network_acl_id(&list.id)).map(drop)
     }
 }
 

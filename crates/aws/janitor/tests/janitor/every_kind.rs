@@ -1,4 +1,4 @@
-//! One of each of the thirty kinds.
+//! One of each kind.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use crate::rig::Account;
 const OPT_INS: &str = "--enable-target-group-clean --enable-key-pairs-clean=true --enable-vpc-endpoints-clean \
     --enable-s3-buckets-clean --enable-dns-zone-clean --clean-ecr-repositories absent,images";
 /// Each kind, and the call that deletes it. The last six are opt-in.
-const KINDS: [(&str, &str); 30] = [
+const KINDS: [(&str, &str); 32] = [
     ("stack", "cloudformation:DeleteStack"),
     ("eks-cluster", "eks:DeleteCluster"),
     ("classic-load-balancer", "elb:DeleteLoadBalancer"),
@@ -27,6 +27,8 @@ const KINDS: [(&str, &str); 30] = [
     ("subnet", "ec2:DeleteSubnet"),
     ("security-group", "ec2:DeleteSecurityGroup"),
     ("internet-gateway", "ec2:DeleteInternetGateway"),
+    ("egress-only-gateway", "ec2:DeleteEgressOnlyInternetGateway"),
+    ("network-acl", "ec2:DeleteNetworkAcl"),
     ("route-table", "ec2:DeleteRouteTable"),
     ("nat-gateway", "ec2:DeleteNatGateway"),
     ("vpc", "ec2:DeleteVpc"),
@@ -72,6 +74,15 @@ async fn create_the_rest(aws: &Aws, Leak { vpc, subnets, groups, .. }: &Leak, bu
             .launch_configuration_name("old")
             .image_id(IMAGE)
             .instance_type("t3.micro")
+    );
+    make!(ec2.create_egress_only_internet_gateway().vpc_id(vpc));
+    let list = make!(ec2.create_network_acl().vpc_id(vpc)).network_acl.unwrap().network_acl_id;
+    let lists = make!(ec2.describe_network_acls()).network_acls.unwrap();
+    let link = lists.iter().flat_map(|it| it.associations()).find(|it| it.subnet_id() == Some(&subnets[2])).unwrap();
+    make!(
+        ec2.replace_network_acl_association()
+            .set_association_id(link.network_acl_association_id.clone())
+            .set_network_acl_id(list)
     );
     make!(ec2.create_network_interface().subnet_id(&subnets[1]).groups(&groups[1]));
     let setting = ec2::types::NewDhcpConfiguration::builder().key("domain-name").values("example.test").build();
@@ -125,13 +136,15 @@ async fn each_is_listed_and_deleted_and_the_opt_in_ones_only_when_asked() {
         |lines: Vec<String>| BTreeSet::from_iter(lines.iter().map(|line| line.split(' ').next().unwrap().to_owned()));
 
     account.take_calls();
-    let listed =
-        try_sweep(&account.aws_as(careen_aws_sdk::Component::JanitorDryRun), "--all --enable-s3-buckets-clean=false")
-            .await
-            .unwrap();
+    let listed = try_sweep(
+        &account.aws_as(careen_aws_sdk::Component::JanitorDryRun, None),
+        "--all --enable-s3-buckets-clean=false",
+    )
+    .await
+    .unwrap();
     listed.verdict().unwrap();
     let due = kinds(with(&listed, Outcome::Due));
-    assert!(KINDS[24..].iter().all(|(kind, _)| !due.contains(*kind)), "{due:?}");
+    assert!(KINDS[26..].iter().all(|(kind, _)| !due.contains(*kind)), "{due:?}");
     assert!(reason(&listed, &leak.vpc).starts_with("it stays with vpc-endpoint"));
     let is_read = |name: &str| [":Describe", ":List", ":Get"].iter().any(|verb| name.contains(verb));
     assert_eq!(account.take_calls().into_iter().find(|call| !is_read(&call.name)), None);

@@ -35,7 +35,10 @@ async fn try_sweep(aws: &Aws, flags: &str) -> Result<SweepReport> {
 }
 
 async fn delete(account: &Account, flags: &str) -> SweepReport {
-    try_sweep(&account.aws_as(Component::Janitor), &format!("--delete --account {} {flags}", account.id)).await.unwrap()
+    let state = flags.split_whitespace().find(|word| word.starts_with("s3://"));
+    try_sweep(&account.aws_as(Component::Janitor, state), &format!("--delete --account {} {flags}", account.id))
+        .await
+        .unwrap()
 }
 
 /// Lines of `TYPE ID`.

@@ -68,6 +68,19 @@ async fn every_region_is_swept_and_one_that_is_left_out_still_keeps_its_roles() 
 }
 
 #[tokio::test]
+async fn a_region_that_the_organisation_closes_is_an_error_only_if_it_is_named_or_all_are() {
+    let account = Account::new();
+    account.note("regions", json!(["eu-west-1", "us-east-1"]));
+    account.note("denied_regions", json!(["eu-west-1"]));
+    create_role(&account.aws(), "leaked").await;
+    assert!(delete(&account, "--all --region eu-west-1,us-east-1").await.verdict().is_err());
+    let report = delete(&account, "--all").await;
+    assert_eq!((report.verdict(), with(&report, Outcome::Deleted)), (Ok(()), vec!["role leaked".into()]));
+    account.fail("ec2:DescribeVpcs", 403, "UnauthorizedOperation");
+    assert!(delete(&account, "--all").await.verdict().is_err());
+}
+
+#[tokio::test]
 async fn what_cannot_go_is_reported_with_what_blocks_it() {
     let account = Account::new();
     let aws = account.aws();

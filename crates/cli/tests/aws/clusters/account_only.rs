@@ -43,7 +43,9 @@ fn up_is_killed_at_each_step_and_makes_one_of_everything_and_down_leaves_nothing
     for group in &groups {
         let wanted = json!({"LaunchTemplateName": group["AutoScalingGroupName"], "Versions": ["$Latest"]});
         let data = account.call("ec2:DescribeLaunchTemplateVersions", wanted)["LaunchTemplateVersions"][0]["LaunchTemplateData"].take();
-        assert_eq!(data["MetadataOptions"], json!({"HttpTokens": "required", "HttpPutResponseHopLimit": 1}));
+        let metadata =
+            json!({"HttpTokens": "required", "HttpPutResponseHopLimit": 1, "InstanceMetadataTags": "disabled"});
+        assert_eq!(data["MetadataOptions"], metadata);
         assert!(data["BlockDeviceMappings"][0]["Ebs"]["Encrypted"] == true && data["KeyName"].is_null(), "{data}");
         let user_data = String::from_utf8(STANDARD.decode(text(&data["UserData"])).unwrap()).unwrap();
         assert!(user_data.len() < 16_000 && !user_data.contains("PRIVATE KEY"), "{user_data}");
@@ -100,11 +102,24 @@ fn refusals_name_the_call_and_the_remedy_and_a_shared_vpc_is_left_as_it_was() {
     let subnet =
         account.call("ec2:CreateSubnet", json!({"VpcId": vpc, "CidrBlock": "10.9.0.0/24"}))["Subnet"]["SubnetId"]
             .take();
-    let before = site.inventory();
     site.describe(json!({}), json!({"zones": ["us-east-1z"]}));
     site.fails(UP, &["us-east-1 has no zone us-east-1z", "us-east-1a"]);
     let aws = json!({"vpc": {"id": vpc, "subnets": [subnet]}, "api": {"internal": true}, "addons": {"cloudController": false}});
     site.describe(json!({}), aws);
+    let resolves =
+        |on: bool| account.call("ec2:ModifyVpcAttribute", json!({"VpcId": vpc, "EnableDnsSupport": {"Value": on}}));
+    resolves(false);
+    account.take_calls();
+    site.fails(UP, &["enableDnsSupport", &format!("{} has no route to S3", text(&subnet))]);
+    assert_eq!(site.changing_calls(), [""; 0]);
+    resolves(true);
+    let table = site.list("ec2:DescribeRouteTables", "RouteTables").into_iter().find(|it| it["VpcId"] == vpc).unwrap();
+    let nat = account.call("ec2:CreateNatGateway", json!({"SubnetId": subnet}))["NatGateway"]["NatGatewayId"].take();
+    account.call(
+        "ec2:CreateRoute",
+        json!({"RouteTableId": table["RouteTableId"], "DestinationCidrBlock": "0.0.0.0/0", "NatGatewayId": nat}),
+    );
+    let before = site.inventory();
     let anonymous =
         site.careen_command(UP).env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_SECRET_ACCESS_KEY").output().unwrap();
     let errors = String::from_utf8_lossy(&anonymous.stderr);

@@ -2,6 +2,7 @@
 
 mod account_only;
 mod losses;
+mod ordinary_accounts;
 mod second_day;
 mod with_machines;
 
@@ -43,7 +44,7 @@ fn tag(resource: &Value, key: &str) -> Value {
     tags.find(|tag| tag["Key"] == key).map(|tag| tag["Value"].clone()).unwrap_or_default()
 }
 
-/// An account with a bucket, and a user who has only the policy `clusters`.
+/// An account with a bucket and with the settings that careful owners choose, and a user who has only the policy `clusters`.
 struct Site {
     account: Account,
     folder: tempfile::TempDir,
@@ -55,6 +56,7 @@ impl Site {
     fn new() -> Self {
         let site = Self { account: Account::new(), folder: tempfile::tempdir().unwrap(), lab: None };
         site.account.call("s3:CreateBucket", json!({"Bucket": site.bucket()}));
+        ["bucket_key", "ebs_key", "metadata_tags"].into_iter().for_each(|it| site.account.note(it, true.into()));
         site
     }
 
@@ -78,7 +80,8 @@ impl Site {
 
     fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(if self.lab.is_some() { "ip".as_ref() } else { program.as_ref() });
-        self.account.configure(&mut command).env("AWS_ACCESS_KEY_ID", self.account.confined_key(Component::Clusters));
+        let key = self.account.confined_key(Component::Clusters, Some(&format!("s3://{}/clusters", self.bucket())));
+        self.account.configure(&mut command).env("AWS_ACCESS_KEY_ID", key);
         if let Some(lab) = &self.lab {
             command.args(["netns", "exec", &format!("{lab}-switch")]).arg(program);
             command

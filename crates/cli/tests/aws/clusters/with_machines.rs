@@ -104,6 +104,8 @@ fn a_cluster_of_the_last_release_keeps_its_instances_and_loses_nothing_unasked()
         std::fs::write(site.path("cluster.yaml"), text.replace(r#""allowFrom":["192.0.2.0/24"]"#, "")).unwrap();
     };
     without_api("a");
+    // The last release works with none of these.
+    ["bucket_key", "ebs_key", "metadata_tags"].into_iter().for_each(|it| site.account.note(it, false.into()));
     let mut old = site.command(installed("CAREEN_TEST_TOOLS").join("last-release/careen"));
     succeeds(old.args(["up", "-f", "cluster.yaml"]), b"");
     let nodes = || kubectl(&site, "get nodes -o jsonpath={.items[*].metadata.name}");

@@ -66,7 +66,7 @@ const CLUSTERS: Actions = &[
     (
         "autoscaling",
         "CreateAutoScalingGroup UpdateAutoScalingGroup CreateOrUpdateTags DeleteTags DescribeScalingActivities \
-         TerminateInstanceInAutoScalingGroup",
+         TerminateInstanceInAutoScalingGroup DetachInstances SuspendProcesses",
     ),
     (
         "ec2",

@@ -6,8 +6,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use careen_core::Result;
 
-use super::design::Part;
+use super::design::{Part, Tags};
 use super::launch::Launch;
+use super::observe::{DETACHED_TAG, Instance, REBALANCING};
 use super::plan::{stale_tags, subnets_of};
 use super::session::Session;
 use careen_aws_sdk::calls::{call, ec2_tags, tagged};
@@ -89,9 +90,30 @@ impl Session {
         Ok(call!(request.min_size(group.least).max_size(group.most).set_vpc_zone_identifier(subnets)).map(drop)?)
     }
 
-    /// With `least`, the group shrinks by it. Otherwise it launches another.
-    pub(super) async fn terminate(&self, id: &str, group: &str, least: Option<i32>) -> Result<()> {
-        let client = self.aws.autoscaling();
+    /// It would drain none of them, and their replacements would be in another zone than their volumes.
+    pub(super) async fn stop_rebalancing(&self, group: &str) -> Result<()> {
+        let request = self.aws.autoscaling().suspend_processes().auto_scaling_group_name(self.design.id.name_of(group));
+        Ok(call!(request.scaling_processes(REBALANCING)).map(drop)?)
+    }
+
+    /// It runs on, and its group launches another. The tag comes first, so that a later run knows to end it.
+    pub(super) async fn detach(&self, Instance { id, group, .. }: &Instance) -> Result<()> {
+        let mark = Tags::from([(DETACHED_TAG.into(), "true".into())]);
+        call!(self.aws.ec2().create_tags().resources(id).set_tags(ec2_tags(&mark)))?;
+        if self.found.groups.get(group).is_some_and(|it| it.members.contains(id)) {
+            let request =
+                self.aws.autoscaling().detach_instances().auto_scaling_group_name(self.design.id.name_of(group));
+            call!(request.instance_ids(id).should_decrement_desired_capacity(false))?;
+        }
+        Ok(())
+    }
+
+    /// With `least`, its group shrinks by it. Otherwise that launches another, unless it has already.
+    pub(super) async fn terminate(&self, instance: &Instance, least: Option<i32>) -> Result<()> {
+        let (client, Instance { id, group, .. }) = (self.aws.autoscaling(), instance);
+        if instance.is_detached {
+            return Ok(call!(self.aws.ec2().terminate_instances().instance_ids(id)).map(drop)?);
+        }
         if let Some(least) = least {
             call!(
                 client

@@ -16,6 +16,9 @@ use careen_aws_sdk::calls::{Text, all, call, filter, if_there, is_main, sources_
 
 /// On an instance: the digest of all that it was launched with.
 pub(super) const LAUNCH_TAG: &str = "careen.dev/launch";
+/// On an instance that has left its scaling group, or is about to, so that its replacement can start first.
+pub(super) const DETACHED_TAG: &str = "careen.dev/detached";
+pub(super) const REBALANCING: &str = "AZRebalance";
 pub(super) const POLICY: &str = "careen";
 pub(super) const ANYWHERE: &str = "0.0.0.0/0";
 pub(super) const CROSS_ZONE: (&str, &str) = ("load_balancing.cross_zone.enabled", "true");
@@ -78,7 +81,10 @@ pub(super) struct Scaling {
     pub desired: i32,
     /// It launches the latest version of its own template.
     pub follows_template: bool,
+    /// It ends instances to even out its zones.
+    pub rebalances: bool,
     pub subnets: BTreeSet<String>,
+    pub members: BTreeSet<String>,
     pub tags: Tags,
 }
 
@@ -87,6 +93,7 @@ pub(super) struct Instance {
     pub id: String,
     pub group: String,
     pub launch: String,
+    pub is_detached: bool,
 }
 
 fn part_in(tags: &[Tag]) -> &str {
@@ -114,7 +121,12 @@ async fn in_states(aws: &Aws, id: &Identity, states: [&str; 2]) -> Result<Vec<In
     found.sort_by_key(|it| (it.launch_time().copied(), it.instance_id()));
     let describe = |it: &aws_sdk_ec2::types::Instance| {
         let [group, launch] = [PART_TAG, LAUNCH_TAG].map(|key| tag(it.tags(), key).text().to_owned());
-        Instance { id: it.instance_id().text().to_owned(), group, launch }
+        Instance {
+            id: it.instance_id().text().to_owned(),
+            group,
+            launch,
+            is_detached: tag(it.tags(), DETACHED_TAG).is_some(),
+        }
     };
     Ok(found.into_iter().map(describe).collect())
 }
@@ -284,6 +296,8 @@ impl Found {
                 most: it.max_size().unwrap_or(0),
                 desired: it.desired_capacity().unwrap_or(0),
                 follows_template: template == Some((Some(&name), Some("$Latest"))),
+                rebalances: it.suspended_processes().iter().all(|process| process.process_name() != Some(REBALANCING)),
+                members: it.instances().iter().map(|member| member.instance_id().text().into()).collect(),
                 subnets: it.vpc_zone_identifier().text().split_terminator(',').map(Into::into).collect(),
                 tags: it.tags().iter().map(|tag| (tag.key().text().into(), tag.value().text().into())).collect(),
             };

@@ -74,6 +74,8 @@ pub(super) enum Change {
     Template(Box<Launch>),
     #[display("set the scaling group {}, of {} to {}", _0.group.name, _0.group.least, _0.group.most)]
     Scale(Box<Launch>),
+    #[display("keep the scaling group {_0} from ending instances to even out its zones")]
+    StopRebalancing(String),
     #[display("drain and replace {}, of {}", _0.id, _0.group)]
     Replace(Instance),
     /// With the size that its group may then have.
@@ -201,7 +203,8 @@ pub(super) fn machines(launcher: &Launcher<'_>) -> Result<Vec<Change>> {
         steps.extend(
             (found.templates.get(&group.name) != Some(&launch.revision)).then(|| Change::Template(launch.clone())),
         );
-        let mut instances = members(&group.name);
+        let (detached, mut instances): (Vec<_>, Vec<_>) =
+            members(&group.name).into_iter().partition(|it| it.is_detached);
         instances.sort_by_key(|it| it.launch == launch.digest);
         // More instances than its group wants are ones that it is already ending.
         let surplus = scaling.map_or(0, |it| it.desired - group.most).try_into().unwrap_or(0).min(instances.len());
@@ -209,7 +212,10 @@ pub(super) fn machines(launcher: &Launcher<'_>) -> Result<Vec<Change>> {
         steps.extend(
             (!scaling.is_some_and(|it| fits(it, &launch, design, found))).then(|| Change::Scale(launch.clone())),
         );
-        steps.extend(instances.into_iter().filter(|it| it.launch != launch.digest).map(Change::Replace));
+        let rebalances = group.slot.is_none() && design.zones.len() > 1 && scaling.is_none_or(|it| it.rebalances);
+        steps.extend(rebalances.then(|| Change::StopRebalancing(group.name.clone())));
+        let outdated = instances.into_iter().filter(|it| it.launch != launch.digest);
+        steps.extend(detached.into_iter().chain(outdated).map(Change::Replace));
     }
     let known: BTreeSet<_> = found.groups.keys().chain(found.templates.keys()).collect();
     for name in known.into_iter().filter(|name| design.groups.iter().all(|group| group.name != **name)) {

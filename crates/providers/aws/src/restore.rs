@@ -158,7 +158,7 @@ async fn replace_instances(session: &Session, options: &UpOptions, reporter: &Re
     let (old, workers): (Vec<_>, Vec<_>) =
         all.filter(|it| found.groups.contains_key(&it.group)).partition(is_control_plane);
     for instance in &old {
-        session.terminate(&instance.id, &instance.group, None).await?;
+        session.terminate(instance, None).await?;
     }
 
     let client = &session.client().await?;
@@ -176,7 +176,7 @@ async fn replace_instances(session: &Session, options: &UpOptions, reporter: &Re
     };
     let (known, living) = Wait::new("the restored API server", options.timeout * STAGES).poll(look).await?;
     for worker in workers.iter().filter(|it| living.contains(it) && !known.contains(&it.id)) {
-        session.terminate(&worker.id, &worker.group, None).await?;
+        session.terminate(worker, None).await?;
     }
     // The other may still have connections to an instance that has vanished.
     let client = &session.client().await?;

@@ -33,17 +33,25 @@ impl Fleet<'_> {
         }
     }
 
-    /// With `least`, its group shrinks. Otherwise this waits for the instance that takes its place.
+    /// With `least`, its group shrinks. Otherwise this waits for the instance that takes its place: first for a
+    /// worker's, and last for a control plane's, which needs its interface and its volume.
     pub(super) async fn take_out(&self, instance: &Instance, least: Option<i32>, consent: Consent) -> Result<()> {
         let (session, id) = (self.session, &instance.id);
         let group = session.design.groups.iter().find(|group| group.name == instance.group);
         // A cluster that was never usable has nothing to keep in service, and may be waiting for this very change.
         if !session.state.finished {
-            return session.terminate(id, &instance.group, least).await;
+            return session.terminate(instance, least).await;
         }
         let others = session.design.groups.iter().filter(|it| it.slot.is_some() && it.name != instance.group);
         let waited = self.await_groups(&Vec::from_iter(others.cloned()), Stage::Ready, "").await;
         waited.with_context(|| format!("{id} stays until the control planes are healthy"))?;
+        let mut instance = instance.clone();
+        if let Some(group) = group.filter(|group| group.slot.is_none() && least.is_none()) {
+            session.detach(&instance).await?;
+            instance.is_detached = true;
+            let waited = self.await_groups(std::slice::from_ref(group), Stage::Ready, id).await;
+            waited.with_context(|| format!("{id} stays until its replacement is ready"))?;
+        }
         let is_unproven = session.state.unproven.contains(&instance.launch);
         let held = match self.nodes_in_the_end().await {
             Ok(nodes) => {
@@ -56,7 +64,7 @@ impl Fleet<'_> {
                 return Err(failure.within(format!("{id} stays, because it cannot be drained")).hint(hint));
             }
         };
-        session.terminate(id, &instance.group, least).await?;
+        session.terminate(&instance, least).await?;
         if let Some(group) = group.filter(|_| least.is_none()) {
             self.await_groups(std::slice::from_ref(group), Stage::Ready, id).await?;
         }

@@ -323,6 +323,7 @@ impl Session {
             }
             Change::Template(launch) => self.write_template(launch).await,
             Change::Scale(launch) => self.scale(launch).await,
+            Change::StopRebalancing(name) => self.stop_rebalancing(name).await,
             Change::Replace(_) | Change::Retire(..) => Ok(()),
             Change::RemoveGroup(name) => self.remove_group(name).await,
             Change::Prune(object) => self.store.delete(object).await,

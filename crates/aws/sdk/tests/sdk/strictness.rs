@@ -150,7 +150,8 @@ fn an_owner_s_settings_refuse_s3_s_own_key_tags_in_metadata_and_a_region() {
         "explicit deny"
     ));
 
-    let data = json!({"ImageId": "ami-12c6146b", "InstanceType": "t3.micro", "NetworkInterfaces": [{"DeviceIndex": 0}]});
+    let data =
+        json!({"ImageId": "ami-12c6146b", "InstanceType": "t3.micro", "NetworkInterfaces": [{"DeviceIndex": 0}]});
     account.call("ec2:CreateLaunchTemplate", json!({"LaunchTemplateName": "nodes", "LaunchTemplateData": data}));
     let group = json!({
         "AutoScalingGroupName": "a", "MinSize": 1, "MaxSize": 1, "VPCZoneIdentifier": subnet(&account),

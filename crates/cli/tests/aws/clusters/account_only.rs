@@ -55,6 +55,7 @@ fn up_is_killed_at_each_step_and_makes_one_of_everything_and_down_leaves_nothing
             (tag(group, "k8s.io/cluster-autoscaler/enabled") == "true", group["MaxSize"] == 9),
             (is_batch, is_batch)
         );
+        assert_eq!(group["SuspendedProcesses"][0]["ProcessName"] == "AZRebalance", is_batch);
         assert!(tag(group, "careen.dev/expires-at").is_string());
     }
 

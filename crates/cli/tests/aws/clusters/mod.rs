@@ -122,11 +122,15 @@ impl Site {
         self.careen("up -f cluster.yaml --dry-run")
     }
 
-    /// Kills `up` once AWS has carried out a call that matches, and before it has answered.
     fn kill_up_at(&self, call: &str) {
+        self.kill_at("up -f cluster.yaml", call);
+    }
+
+    /// Kills careen once AWS has carried out a call that matches, and before it has answered.
+    fn kill_at(&self, arguments: &str, call: &str) {
         self.account.note("hung", Value::Null);
         self.account.note("unanswered", json!([call]));
-        let mut up = self.careen_command("up -f cluster.yaml");
+        let mut up = self.careen_command(arguments);
         let mut up =
             Background(up.stderr(Stdio::from(std::fs::File::create(self.path("log")).unwrap())).spawn().unwrap());
         eventually(call, || {

@@ -93,6 +93,39 @@ fn three_control_planes_and_a_worker_are_rolled_to_the_next_minor() {
 
 #[test]
 #[ignore = "slow"]
+fn a_worker_serves_until_its_replacement_is_ready_and_a_killed_roll_leaves_no_instance_over() {
+    let site = site();
+    let spec = |team: &str| json!({"workers": [{"labels": {"team": team}}], "backups": {"enabled": false}});
+    let workers = || {
+        kubectl(
+            &site,
+            "get nodes -l team -o jsonpath={range.items[*]}{.metadata.labels.team}{.spec.unschedulable},{end}",
+        )
+    };
+    describe(&site, spec("a"));
+    site.careen("up -f cluster.yaml");
+    describe(&site, spec("b"));
+    site.account.note("launch_failure", "You have requested more vCPU capacity than your current vCPU limit".into());
+    site.fails("up -f cluster.yaml --yes", &["stays until its replacement is ready", "Service Quotas"]);
+    assert_eq!(workers(), "a,");
+
+    site.account.note("launch_failure", Value::Null);
+    let groups = site.list("autoscaling:DescribeAutoScalingGroups", "AutoScalingGroups");
+    let group = groups.iter().find(|it| it["AutoScalingGroupName"].to_string().contains("worker")).unwrap();
+    // AWS tries again by itself, and moto does not.
+    site.account.call(
+        "autoscaling:SetDesiredCapacity",
+        json!({"AutoScalingGroupName": group["AutoScalingGroupName"], "DesiredCapacity": 1}),
+    );
+    site.kill_at("up -f cluster.yaml --yes", "ec2:CreateTags");
+    site.careen("up -f cluster.yaml --yes");
+    assert_eq!((workers().as_str(), site.plan().as_str()), ("b,", ""));
+    let is_running = |it: &&Value| it["Instances"][0]["State"]["Name"] == "running";
+    assert_eq!(site.list("ec2:DescribeInstances", "Reservations").iter().filter(is_running).count(), 2);
+}
+
+#[test]
+#[ignore = "slow"]
 fn a_cluster_of_the_last_release_keeps_its_instances_and_loses_nothing_unasked() {
     let site = site();
     let mut before = site.inventory();

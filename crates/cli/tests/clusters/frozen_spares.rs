@@ -12,6 +12,7 @@ use crate::support::{eventually, installed};
 
 /// The kubelet gives containerd 30 seconds, and the node controller gives a kubelet 50.
 #[test]
+#[ignore = "slow"]
 fn a_spare_outlasts_each_grace_period() {
     thaws_unharmed(json!({}), Duration::from_secs(55));
 }

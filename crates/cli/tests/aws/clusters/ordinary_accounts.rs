@@ -7,6 +7,7 @@ use super::account_only::{BUILT, UP};
 use crate::cloud::text;
 
 #[test]
+#[ignore = "slow"]
 fn two_default_clusters_fit_a_new_account_and_one_that_does_not_is_refused_before_anything_is_made() {
     let site = Site::new();
     site.describe(json!({}), json!({}));

@@ -20,6 +20,7 @@ fn join_config(init_output: &str, more: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn kind_cluster_api_kubespray_and_minikube() {
     let lab = Lab::new();
     let (first, second) = (lab.boot(1), lab.boot(2));

@@ -1,7 +1,8 @@
 //! The processes that outlive a command: they refill a pool, or clean up after a run that was killed.
 
-use std::io::{BufRead, Write};
-use std::process::{Child, Command, Stdio};
+use std::io::{BufRead, PipeReader, PipeWriter, Write, pipe};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use careen_cluster::Home;
@@ -10,7 +11,6 @@ use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
 use careen_lease::{Client, Endpoint};
 use careen_lifecycle::{has_root, keep_root};
 use rustix::process::{Pid, Signal, kill_process_group};
-use serde::{Deserialize, Serialize};
 
 use crate::standalone::ticket;
 use crate::standalone::warm::{self, Pool};
@@ -45,53 +45,52 @@ pub(crate) fn start_refill(pool: &Pool) -> Result<()> {
     Ok(())
 }
 
-/// A process that cleans up once this one has gone, however it goes.
+/// A process that cleans up once this one has gone, however it goes. It reads lines: a process group, or a lease.
 pub(crate) struct Watchdog {
-    child: Child,
-    duties: Duties,
+    input: PipeWriter,
+    /// So that no write raises SIGPIPE. If the watchdog is gone, the next run or refill reclaims the cluster, and a
+    /// lease expires.
+    _reader: PipeReader,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Duties {
-    /// 0 for none.
-    group: i32,
-    lease: Option<(Endpoint, String)>,
-}
+type Lease = Option<(Endpoint, String)>;
 
 impl Watchdog {
     pub(crate) fn start(home: &Home) -> Result<Self> {
-        let mut command = detached(home, ["watchdog", &std::process::id().to_string()])?;
-        let child = command.stdin(Stdio::piped()).spawn();
-        child
-            .map(|child| Self { child, duties: Duties::default() })
-            .context("could not start the process that cleans up after a kill")
+        let (mut command, (reader, input)) = (detached(home, ["watchdog", &std::process::id().to_string()])?, pipe()?);
+        command
+            .stdin(reader.try_clone()?)
+            .spawn()
+            .context("could not start the process that cleans up after a kill")?;
+        Ok(Self { input, _reader: reader })
     }
 
-    /// The process group to kill then.
-    pub(crate) fn set_group(&mut self, group: Option<Pid>) {
-        self.duties.group = Pid::as_raw(group);
-        self.tell();
+    /// The command will lead the process group to kill then. It says so itself before its program runs, since this
+    /// process may not live to.
+    #[expect(unsafe_code)]
+    pub(crate) fn guard(&self, command: &mut Command) -> std::io::Result<()> {
+        let mut input = self.input.try_clone()?;
+        // SAFETY: this only asks for the process's id and writes it to a pipe, which takes no lock and allocates nothing.
+        unsafe { command.pre_exec(move || writeln!(input, "{}", std::process::id())) };
+        Ok(())
+    }
+
+    pub(crate) fn forget_group(&mut self) {
+        drop(writeln!(self.input, "0"));
     }
 
     /// The lease to give back then, by its server and its key.
-    pub(crate) fn set_lease(&mut self, lease: Option<(Endpoint, String)>) {
-        self.duties.lease = lease;
-        self.tell();
-    }
-
-    fn tell(&mut self) {
-        if let Some(input) = &mut self.child.stdin {
-            // If it is gone, the next run or refill reclaims the cluster, and a lease expires.
-            let _ = writeln!(input, "{}", serde_json::json!(self.duties));
-        }
+    pub(crate) fn set_lease(&mut self, lease: &Lease) {
+        drop(writeln!(self.input, "{}", serde_json::json!(lease)));
     }
 }
 
 /// The far side of [`Watchdog`].
 pub async fn watchdog(home: &Home, parent: u32, reporter: &Reporter) -> Result<()> {
     detach();
-    let lines = std::io::stdin().lock().lines().map_while(Result::ok);
-    let Duties { group, lease } = lines.filter_map(|line| serde_json::from_str(&line).ok()).last().unwrap_or_default();
+    let lines = Vec::from_iter(std::io::stdin().lock().lines().map_while(Result::ok));
+    let group = lines.iter().rev().find_map(|line| line.parse().ok()).unwrap_or(0);
+    let lease = lines.iter().rev().find_map(|line| serde_json::from_str::<Lease>(line).ok()).flatten();
     if let Some(group) = Pid::from_raw(group) {
         let _ = kill_process_group(group, Signal::KILL);
     }

@@ -33,8 +33,7 @@ fn the_lease_is_let_go_however_the_command_ends() {
         ("", r#"test "$CAREEN_LEASE" = rack-1 && exit 7"#, Some(7)),
         ("--timeout 1s", "sleep 600", Some(124)),
         ("", "kill -TERM $PPID; sleep 600", Some(143)),
-        // careen passes a signal on only after its watchdog knows the group.
-        ("", "trap 'kill -9 $PPID; sleep 600' TERM; kill -TERM $PPID; while :; do sleep 1; done", None),
+        ("", "kill -9 $PPID; sleep 600", None),
     ] {
         // This waits for all that has the output open, so `sleep` has been ended too.
         let output = run(&site, &format!("--lease rack {flags}"), script).output().unwrap();

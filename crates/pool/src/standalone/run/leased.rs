@@ -27,17 +27,17 @@ pub async fn run_leased(home: &Home, mut run: LeasedRun, reporter: &Reporter) ->
     let (client, key, mut signals) = (Client::new(run.server.clone())?, new_key()?, Signals::catch()?);
     let mut watchdog = Watchdog::start(home)?;
     // Before the request, whose answer may never be read.
-    watchdog.set_lease(Some((run.server.clone(), key.clone())));
+    watchdog.set_lease(&Some((run.server.clone(), key.clone())));
     let held =
         match signals.unless_one_comes(client.acquire((&run.kind, &run.owner, &key), run.patience, reporter)).await {
             Ok(held) => held?,
             Err(signal) => return Ok(code_for_signal(signal.as_raw())),
         };
     reporter.note(format!("Leased {}", held.name));
-    let outcome = hold_during(&mut run, (&client, &held, &key), (&mut signals, &mut watchdog), reporter).await;
-    watchdog.set_group(None);
+    let outcome = hold_during(&mut run, (&client, &held, &key), (&mut signals, &watchdog), reporter).await;
+    watchdog.forget_group();
     match signals.unless_one_comes(client.let_go(&key)).await {
-        Ok(Ok(())) => watchdog.set_lease(None),
+        Ok(Ok(())) => watchdog.set_lease(&None),
         Ok(Err(failure)) => reporter.warn(format!("{} is not released yet: {failure}", held.name)),
         Err(_) => {}
     }
@@ -47,7 +47,7 @@ pub async fn run_leased(home: &Home, mut run: LeasedRun, reporter: &Reporter) ->
 async fn hold_during(
     LeasedRun { command, timeout, .. }: &mut LeasedRun,
     (client, held, key): (&Client, &Resource, &str),
-    (signals, watchdog): (&mut Signals, &mut Watchdog),
+    (signals, watchdog): (&mut Signals, &Watchdog),
     reporter: &Reporter,
 ) -> Result<u8> {
     for (name, value) in held.environment() {
@@ -56,10 +56,9 @@ async fn hold_during(
             None => command.env_remove(name),
         };
     }
-    let Ending { code, trouble } = match Group::start(command) {
+    let Ending { code, trouble } = match Group::start(command, watchdog) {
         Err(error) => Ending::never_begun(&error),
         Ok(group) => {
-            watchdog.set_group(Some(group.leader));
             let mut ending = std::pin::pin!(group.wait(*timeout, signals));
             tokio::select! {
                 ending = &mut ending => ending?,

@@ -184,8 +184,7 @@ impl Run<'_> {
         let mut command = Command::new(&self.options.program);
         command.args(&self.options.arguments).envs(self.options.artifacts.iter().map(|folder| ("ARTIFACTS", folder)));
         command.env("KUBECONFIG", ticket.lend_kubeconfig()?).env("CAREEN_CLUSTER", ticket.cluster.name());
-        let started = Group::start(&mut command);
-        self.watchdog.set_group(started.as_ref().ok().map(|group| group.leader));
+        let started = Group::start(&mut command, &self.watchdog);
         // Only now, so that it takes no processor time from this run's start.
         if let Some(Err(failure)) =
             self.options.pool.as_ref().filter(|pool| pool.exists()).map(background::start_refill)
@@ -196,7 +195,7 @@ impl Run<'_> {
             Ok(group) => group.wait(self.options.timeout, &mut self.signals).await?,
             Err(error) => Ending::never_begun(&error),
         };
-        self.watchdog.set_group(None);
+        self.watchdog.forget_group();
         Ok(ending)
     }
 

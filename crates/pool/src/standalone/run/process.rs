@@ -17,6 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
 use super::signals::{self, Signals};
+use crate::standalone::background::Watchdog;
 
 /// How long the command has to end after a signal, and then what it left running.
 const GRACE: Duration = Duration::from_secs(10);
@@ -45,12 +46,13 @@ enum Cause {
 }
 
 pub(super) struct Group {
-    pub(super) leader: Pid,
+    leader: Pid,
     terminal: Option<std::fs::File>,
 }
 
 impl Group {
-    pub(super) fn start(command: &mut Command) -> std::io::Result<Self> {
+    pub(super) fn start(command: &mut Command, watchdog: &Watchdog) -> std::io::Result<Self> {
+        watchdog.guard(command)?;
         let leader = Pid::from_child(&command.process_group(0).spawn()?);
         Ok(Self { leader, terminal: std::fs::File::open("/dev/tty").ok() })
     }

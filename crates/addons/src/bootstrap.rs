@@ -4,7 +4,7 @@ use backon::{ExponentialBuilder, Retryable};
 use careen_api::KubernetesVersion;
 use careen_api::addon::Addon;
 use careen_components::Settings;
-use careen_core::{Reporter, Result};
+use careen_core::{Failure, Reporter, Result};
 use kube::Client;
 
 use crate::refusal::{MISSING_RULES, NO_ANSWER};
@@ -51,7 +51,7 @@ impl BootstrapAddons {
             installer.apply(&plan, waiting, reporter).await.map(|_| plan)
         };
         // A new cluster's load balancer may still pick a control plane that is starting, and has not read its roles.
-        let may_pass = |failure: &careen_core::Failure| failure.has_code(NO_ANSWER) || failure.has_code(MISSING_RULES);
+        let may_pass = |failure: &Failure| failure.has_code(NO_ANSWER) || failure.has_code(MISSING_RULES);
         let plan = attempt.retry(ExponentialBuilder::new().with_max_times(5)).when(may_pass).await?;
         Ok(plan.addons.into_iter().filter(|addon| addon.operation != Operation::None).map(|addon| addon.name).collect())
     }

@@ -1,15 +1,11 @@
 //! The keys that all control planes share: a tar archive, which each unpacks in the cluster's `certificatesDir`.
 
-use std::collections::BTreeMap;
-use std::io::Read;
-
 use careen_core::{Context, Result};
 use careen_kubeadm::certs::rotation::SIGNING_CA;
 use careen_pki::Certificate;
 
 use crate::design::Design;
-
-type Files = BTreeMap<String, Vec<u8>>;
+use crate::small_tar::{self, Files, unpack};
 
 pub(super) fn generate(design: &Design) -> Result<Vec<u8>> {
     let files = careen_kubeadm::certs::shared_keys(&design.spec.cluster)?;
@@ -30,25 +26,7 @@ pub(super) fn pack(mut files: Files) -> Result<Vec<u8>> {
     if let [signer, _, ..] = &Certificate::bundle_from_pem(str::from_utf8(trusted)?)?[..] {
         files.insert(SIGNING_CA.into(), signer.pem().into());
     }
-    let mut archive = tar::Builder::new(Vec::new());
-    for (name, content) in files {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(content.len() as u64);
-        header.set_mode(if name.ends_with(".crt") { 0o644 } else { 0o600 });
-        header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());
-        archive.append_data(&mut header, name, &content[..])?;
-    }
-    Ok(archive.into_inner()?)
-}
-
-pub(super) fn unpack(archive: impl Read) -> Result<Files> {
-    let mut files = Files::new();
-    for entry in tar::Archive::new(archive).entries()? {
-        let mut entry = entry?;
-        let content = files.entry(entry.path()?.display().to_string()).or_default();
-        entry.read_to_end(content)?;
-    }
-    Ok(files)
+    small_tar::pack(files, |name| if name.ends_with(".crt") { 0o644 } else { 0o600 })
 }
 
 pub(super) fn file(keys: &[u8], name: &str) -> Result<String> {

@@ -36,6 +36,7 @@ mod roles;
 mod rotation;
 mod session;
 mod site;
+mod small_tar;
 mod ssm;
 mod state;
 mod store;

@@ -64,7 +64,7 @@ pub(super) async fn exec(aws: &Aws, cluster: &Identity, node: &str, command: &[S
     let words = command.iter().map(|word| quoted(word)).join(" ");
     let script = format!("(cd / && exec -- {words}) >stdout 2>stderr; echo $? >code");
     let results = ssm::collect(aws, id, &script).await.with_context(|| format!("could not run the command on {id}"))?;
-    let mut files = super::keys::unpack(GzDecoder::new(&results[..]))?;
+    let mut files = super::small_tar::unpack(GzDecoder::new(&results[..]))?;
     let mut file = |name| files.remove(name).with_context(|| format!("the instance sent no {name}"));
     Ok(Output {
         code: String::from_utf8(file("code")?)?.trim().parse()?,

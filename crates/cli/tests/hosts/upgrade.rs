@@ -161,6 +161,18 @@ fn a_new_configuration_restarts_only_what_it_changes() {
     let by_name = "kubectl --tls-server-name api.example get --raw /readyz";
     eventually("the new certificate", || attempt(&mut plane.command(by_name)));
 
+    // These two are replaced side by side, and the one that works goes back with the other.
+    let manifests = || plane.run(&format!("cat {MANIFESTS}/*"));
+    let (before, flag) = (manifests(), |name| format!("{{extraArgs: [{{name: {name}, value: '3'}}]}}"));
+    let broken = format!(
+        "{FAST_KEYS}\napiServer: {{certSANs: [api.example]}}\ncontrollerManager: {}\nscheduler: {}",
+        flag("v"),
+        flag("vee")
+    );
+    plane.write("/root/new.yaml", config("", &broken));
+    assert_says(&plane.fails(1, apply), &["was rolled back", "unknown flag: --vee"]);
+    assert_eq!(manifests(), before);
+
     let users = "ps -o user:12= -C etcd,kube-apiserver,kube-controller-manager,kube-scheduler | sort | xargs";
     reconfigure("featureGates: {RootlessControlPlane: true}");
     assert_eq!(plane.run(users), "kubeadm-etcd kubeadm-kas kubeadm-kcm kubeadm-ks\n");

@@ -5,6 +5,7 @@ use careen_core::{Check, Reporter, Result, Wait};
 use jiff::Timestamp;
 
 use super::Upgrade;
+use super::change::FileChange;
 use super::journal::Journal;
 use super::survey::{members, version_in};
 use crate::layout::Component;
@@ -15,6 +16,10 @@ use crate::pod_file::PodFile;
 use crate::record::Recorder;
 use crate::settings::{ControlPlane, key_algorithm};
 use crate::{health, users};
+
+/// Each needs the stage before it, and those of one stage are replaced side by side.
+const STAGES: [&[Component]; 3] =
+    [&[Component::Etcd], &[Component::ApiServer], &[Component::ControllerManager, Component::Scheduler]];
 
 impl Upgrade {
     pub(super) async fn upgrade_control_plane(
@@ -56,24 +61,31 @@ impl Upgrade {
     }
 
     async fn replace_components(&self, journal: &mut Journal, step: &Reporter) -> Result<()> {
-        for component in Component::ALL.into_iter().filter(|it| self.disk.exists(&it.manifest())) {
-            let name = component.name();
-            let Some(file) = self.change.files.iter().find(|file| file.component == Some(component)) else {
-                step.detail(format!("[upgrade/staticpods] {name} does not change, and is not restarted"));
-                health::wait_for_component(component, &self.installed, step).await?;
-                continue;
-            };
-            let step = step.start(name, format!("Replace {name}"));
-            self.renew(Some(component), &step)?;
-            if let Some(tag) = self.change.etcd_via.filter(|_| component == Component::Etcd) {
-                step.detail(format!("[upgrade/etcd] Going by way of {tag}, as etcd's upgrade guide demands"));
-                let plan = || self.change.plan_for_etcd_at(tag, &self.installed, &self.disk);
-                journal.replace(file, &plan, &self.installed, &step).await?;
+        for stage in STAGES {
+            let mut changed = Vec::new();
+            for &component in stage.iter().filter(|it| self.disk.exists(&it.manifest())) {
+                let name = component.name();
+                let Some(file) = self.change.files.iter().find(|file| file.component == Some(component)) else {
+                    step.detail(format!("[upgrade/staticpods] {name} does not change, and is not restarted"));
+                    health::wait_for_component(component, &self.installed, step).await?;
+                    continue;
+                };
+                let step = step.start(name, format!("Replace {name}"));
+                self.renew(Some(component), &step)?;
+                if let Some(tag) = self.change.etcd_via.filter(|_| component == Component::Etcd) {
+                    step.detail(format!("[upgrade/etcd] Going by way of {tag}, as etcd's upgrade guide demands"));
+                    let plan = |_: &_| self.change.plan_for_etcd_at(tag, &self.installed, &self.disk);
+                    journal.replace(&[(file, &step)], &plan, &self.installed).await?;
+                }
+                changed.push((name, file, step));
             }
-            let plan = || self.change.plan_for(Some(component), &self.installed, &self.disk);
-            journal.replace(file, &plan, &self.installed, &step).await?;
-            step.detail(format!("[upgrade/staticpods] Component {name:?} upgraded successfully!"));
-            step.finish();
+            let files = Vec::from_iter(changed.iter().map(|(_, file, step)| (*file, &**step)));
+            let plan = |file: &FileChange| self.change.plan_for(file.component, &self.installed, &self.disk);
+            journal.replace(&files, &plan, &self.installed).await?;
+            for (name, _, step) in changed {
+                step.detail(format!("[upgrade/staticpods] Component {name:?} upgraded successfully!"));
+                step.finish();
+            }
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use careen_core::files::{if_found, read_versioned, replace_atomically, versioned, write_atomically};
 use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
+use futures::future::join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -56,6 +57,31 @@ impl Replaced {
         let tag = |text: &str| PodFile::parse(text.to_owned()).map(|file| file.tag().to_owned());
         Ok(self.component == Some(Component::Etcd) && self.is_healthy && tag(&self.original)? != tag(now)?)
     }
+
+    /// Waits until the old pod has gone, and its successor is healthy.
+    async fn settle(
+        &mut self,
+        installed: &Installed,
+        after_stop: impl Fn() -> Result<()>,
+        step: &Reporter,
+    ) -> Result<()> {
+        if self.is_healthy {
+            return Ok(());
+        }
+        let (component, endpoint) = (self.component, &installed.node.runtime_endpoint);
+        let is_written = fs_err::read_to_string(path_of(component))? != self.original;
+        let healthy = async {
+            if let Some((component, old)) = component.zip(self.pod.as_deref()).filter(|_| is_written) {
+                wait_until_gone(component, old, installed).await?;
+                interim_manifest::wait_until_ended(old, &Runtime::at(endpoint)?).await;
+                after_stop()?;
+            }
+            wait_for_health(component, installed, step).await
+        };
+        CrashWatch::new(endpoint, self.since)?.limited_to(component.as_slice()).guard(healthy).await?;
+        self.is_healthy = is_written;
+        Ok(())
+    }
 }
 
 impl Journal {
@@ -85,23 +111,38 @@ impl Journal {
     /// Waits for what an interrupted run had replaced.
     pub(super) async fn resume(&mut self, installed: &Installed, step: &Reporter) -> Result<()> {
         for index in 0..self.replaced.len() {
-            self.settle(index, installed, &|| Ok(()), step).await?;
+            self.replaced[index].settle(installed, || Ok(()), step).await?;
+            self.save()?;
         }
         Ok(())
     }
 
-    /// Applies `plan`, and waits until the component runs with the new file and is healthy.
+    /// Applies each file's plan, and waits until all their components run with the new files and are healthy.
     pub(super) async fn replace(
         &mut self,
-        file: &FileChange,
-        plan: &impl Fn() -> Result<Plan>,
+        files: &[(&FileChange, &Reporter)],
+        plan: &impl Fn(&FileChange) -> Result<Plan>,
         installed: &Installed,
-        step: &Reporter,
     ) -> Result<()> {
+        let disk = Disk::at("/");
+        for (file, step) in files {
+            let (has_old_pod, plan) = (self.note(file, installed).await?, plan(file)?);
+            disk.apply(if has_old_pod { interim_manifest::mark(plan, &file.path())? } else { plan }, step)?;
+        }
+        let settle = async |(replaced, (file, step)): (&mut Replaced, &(&FileChange, &Reporter))| {
+            // All of it again: the old process may have made files under its own user until it ended.
+            replaced.settle(installed, || disk.apply(plan(file)?, &Reporter::silent()), step).await
+        };
+        // A rollback must not meet one of them halfway.
+        let outcomes = join_all(self.replaced.iter_mut().rev().zip(files.iter().rev()).map(settle)).await;
+        outcomes.into_iter().collect::<Result<()>>().and_then(|()| self.save())
+    }
+
+    /// Puts the file last in the journal. Tells whether it has a pod.
+    async fn note(&mut self, file: &FileChange, installed: &Installed) -> Result<bool> {
         let containers = Runtime::at(&installed.node.runtime_endpoint)?.system_containers().await?;
         let own = containers.iter().filter(|it| file.component.is_some_and(|component| it.is_static(component.name())));
         let pod = own.max_by_key(|it| it.created_at).map(|it| it.pod_uid().to_owned());
-        let (disk, has_old_pod) = (Disk::at("/"), pod.is_some());
         let earlier =
             self.replaced.iter().position(|it| it.component == file.component).map(|at| self.replaced.remove(at));
         let now = fs_err::read_to_string(file.path())?;
@@ -109,43 +150,9 @@ impl Journal {
             Some(earlier) if !earlier.stays(&now)? => earlier.original,
             _ => now,
         };
-        self.replaced.push(Replaced {
-            component: file.component,
-            original,
-            pod,
-            since: Timestamp::now(),
-            is_healthy: false,
-        });
-        self.save()?;
-        disk.apply(if has_old_pod { interim_manifest::mark(plan()?, &file.path())? } else { plan()? }, step)?;
-        // All of it again: the old process may have made files under its own user until it ended.
-        self.settle(self.replaced.len() - 1, installed, &|| disk.apply(plan()?, &Reporter::silent()), step).await
-    }
-
-    async fn settle(
-        &mut self,
-        index: usize,
-        installed: &Installed,
-        after_stop: &dyn Fn() -> Result<()>,
-        step: &Reporter,
-    ) -> Result<()> {
-        let Replaced { component, original, pod, since, is_healthy } = self.replaced[index].clone();
-        if is_healthy {
-            return Ok(());
-        }
-        let is_written = fs_err::read_to_string(path_of(component))? != original;
-        let watch = CrashWatch::new(&installed.node.runtime_endpoint, since)?.limited_to(component.as_slice());
-        let healthy = async {
-            if let Some((component, old)) = component.zip(pod).filter(|_| is_written) {
-                wait_until_gone(component, &old, installed).await?;
-                interim_manifest::wait_until_ended(&old, &Runtime::at(&installed.node.runtime_endpoint)?).await;
-                after_stop()?;
-            }
-            wait_for_health(component, installed, step).await
-        };
-        watch.guard(healthy).await?;
-        self.replaced[index].is_healthy = is_written;
-        self.save()
+        let (component, has_pod) = (file.component, pod.is_some());
+        self.replaced.push(Replaced { component, original, pod, since: Timestamp::now(), is_healthy: false });
+        self.save().map(|()| has_pod)
     }
 
     /// Gives the failure to report. The journal is gone if all is as it was.

@@ -17,18 +17,24 @@ pub(super) const INTERVAL: Duration = Duration::from_millis(300);
 /// A leader renews every two seconds. One that is alive on another host of the same name has done so within this time.
 const SILENCE: SignedDuration = SignedDuration::from_secs(4);
 
-/// Never ends. A failure only leaves the lease to expire.
-pub(super) async fn release_abandoned(runtime_endpoint: &str, client: Client) {
-    let leases = Api::namespaced(client, "kube-system");
+/// Never ends. A failure only leaves the lease to expire. The only control plane has no namesake to listen for.
+pub(super) async fn release_abandoned(runtime_endpoint: &str, is_alone: bool, client: Client) {
+    let (leases, silence) =
+        (Api::namespaced(client, "kube-system"), if is_alone { SignedDuration::ZERO } else { SILENCE });
     loop {
         for component in [Component::ControllerManager, Component::Scheduler] {
-            drop(release_if_abandoned(component, runtime_endpoint, &leases).await);
+            drop(release_if_abandoned(component, runtime_endpoint, silence, &leases).await);
         }
         tokio::time::sleep(INTERVAL).await;
     }
 }
 
-async fn release_if_abandoned(component: Component, runtime_endpoint: &str, leases: &Api<Lease>) -> Result<()> {
+async fn release_if_abandoned(
+    component: Component,
+    runtime_endpoint: &str,
+    silence: SignedDuration,
+    leases: &Api<Lease>,
+) -> Result<()> {
     // With other timings, silence proves nothing.
     if PodFile::of(component, &Disk::at("/"))?.is_none_or(|file| file.flag("leader-elect-retry-period").is_some()) {
         return Ok(());
@@ -36,9 +42,9 @@ async fn release_if_abandoned(component: Component, runtime_endpoint: &str, leas
     let mut lease = leases.get(component.name()).await?;
     let containers = Runtime::at(runtime_endpoint)?.system_containers().await?;
     let oldest = containers.iter().filter(|it| it.runs(component)).map(|it| it.created_at).min();
-    let (Some(spec), Some(oldest)) = (&mut lease.spec, oldest) else { return Ok(()) };
-    let (host, running_since) = (rustix::system::uname(), Timestamp::from_nanosecond(oldest.into())?);
-    if is_abandoned(spec, &host.nodename().to_string_lossy(), running_since, Timestamp::now()) {
+    let running_since = oldest.map(|it| Timestamp::from_nanosecond(it.into())).transpose()?;
+    let (host, spec) = (rustix::system::uname(), lease.spec.get_or_insert_default());
+    if is_abandoned(spec, &host.nodename().to_string_lossy(), running_since, Timestamp::now() - silence) {
         spec.holder_identity = Some(String::new());
         // This is refused if the lease has changed since it was read.
         leases.replace(component.name(), &Default::default(), &lease).await?;
@@ -46,11 +52,14 @@ async fn release_if_abandoned(component: Component, runtime_endpoint: &str, leas
     Ok(())
 }
 
-/// Its holder was on this host, and has not renewed it since before the process that runs here now began.
-fn is_abandoned(lease: &LeaseSpec, host: &str, running_since: Timestamp, now: Timestamp) -> bool {
+/// Its holder was on this host, and last renewed it before `silent_since`, and before any process that runs here began.
+fn is_abandoned(lease: &LeaseSpec, host: &str, running_since: Option<Timestamp>, silent_since: Timestamp) -> bool {
     let holder = lease.holder_identity.as_deref().and_then(|holder| holder.rsplit_once('_'));
     holder.is_some_and(|(its_host, _)| its_host == host)
-        && lease.renew_time.as_ref().is_some_and(|renewed| renewed.0 < running_since.min(now - SILENCE))
+        && lease
+            .renew_time
+            .as_ref()
+            .is_some_and(|renewed| renewed.0 < running_since.unwrap_or(Timestamp::MAX).min(silent_since))
 }
 
 #[cfg(test)]
@@ -62,14 +71,16 @@ mod tests {
     #[test]
     fn only_the_lease_of_a_process_that_is_gone_from_this_host_is_released() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let is_released = |holder: &str, renewed, started| {
+        let is_released = |holder: &str, renewed, started: Option<i64>| {
             let (holder_identity, renew_time) = (Some(holder.into()), Some(MicroTime(at(renewed))));
-            is_abandoned(&LeaseSpec { holder_identity, renew_time, ..Default::default() }, "a", at(started), at(100))
+            is_abandoned(&LeaseSpec { holder_identity, renew_time, ..Default::default() }, "a", started.map(at), at(96))
         };
-        assert!(is_released("a_1", 95, 98));
-        assert!(!is_released("a_b_1", 95, 98), "it is another host's");
-        assert!(!is_released("a_1", 95, 90), "the process that runs may be its holder");
-        assert!(!is_released("a_1", 98, 99), "it may be a namesake's");
-        assert!(!is_released("", 95, 98));
+        assert!(is_released("a_1", 95, Some(98)));
+        assert!(is_released("a_1", 95, None), "its successor is yet to start");
+        assert!(!is_released("a_1", 98, None), "it may be a namesake's");
+        assert!(!is_released("a_b_1", 95, Some(98)), "it is another host's");
+        assert!(!is_released("a_1", 95, Some(90)), "the process that runs may be its holder");
+        assert!(!is_released("a_1", 98, Some(99)), "it may be a namesake's");
+        assert!(!is_released("", 95, Some(98)));
     }
 }

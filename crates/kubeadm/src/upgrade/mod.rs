@@ -108,7 +108,13 @@ pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
         while !Path::new(JOURNAL).exists() {
             tokio::time::sleep(leader_leases::INTERVAL).await;
         }
-        leader_leases::release_abandoned(&upgrade.installed.node.runtime_endpoint, upgrade.client.kube()).await;
+        let node = &upgrade.installed.node;
+        let is_alone = upgrade
+            .survey
+            .nodes
+            .iter()
+            .all(|it| it.name == node.name || it.api_server.is_none() && !it.is_control_plane);
+        leader_leases::release_abandoned(&node.runtime_endpoint, is_alone, upgrade.client.kube()).await;
     };
     tokio::select! {
         outcome = workflow.run(reporter, perform) => outcome?,
@@ -328,7 +334,7 @@ impl Upgrade {
         match self.change.files.iter().find(|file| file.component.is_none()) {
             None => self.disk.apply(plan()?, step)?,
             Some(file) => {
-                if let Err(failure) = journal.replace(file, &plan, &self.installed, step).await {
+                if let Err(failure) = journal.replace(&[(file, step)], &|_| plan(), &self.installed).await {
                     return Err(journal.roll_back(failure, &self.installed, step).await);
                 }
             }

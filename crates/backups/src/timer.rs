@@ -28,10 +28,7 @@ async fn install(command: &str, tick: Duration) -> Result<()> {
         "{about}\n[Service]\nType=oneshot\nUser=root\nNice=10\nTimeoutStartSec=1h\n\
          EnvironmentFile=-/etc/careen/environment\nExecStart={command}\n"
     );
-    write_atomically(&systemd::path_of(UNITS[0]), timer, 0o644)?;
-    systemd::install(UNITS[1], &service).await?;
-    systemd::enable(UNITS[0]).await?;
-    systemd::ctl(&["restart", UNITS[0]]).await.map(drop)
+    systemd::install_timer((UNITS[0], &timer), (UNITS[1], &service)).await
 }
 
 /// For a host that is given its schedule.

@@ -20,6 +20,14 @@ pub async fn install(name: &str, content: &str) -> Result<()> {
     ctl(&["daemon-reload"]).await.map(drop)
 }
 
+/// Each is a name and its content. The timer runs from now on.
+pub async fn install_timer(timer: (&str, &str), service: (&str, &str)) -> Result<()> {
+    write_atomically(&path_of(service.0), service.1, 0o644)?;
+    install(timer.0, timer.1).await?;
+    enable(timer.0).await?;
+    ctl(&["restart", timer.0]).await.map(drop)
+}
+
 /// For the next boot. That needs no reload, which takes a good part of a second.
 pub async fn enable(name: &str) -> Result<()> {
     ctl(&["enable", "--no-reload", name]).await.map(drop)

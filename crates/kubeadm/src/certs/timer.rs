@@ -22,9 +22,7 @@ pub async fn enable(ahead: Duration) -> Result<()> {
     let timer = format!(
         "{about}\n[Timer]\nOnCalendar=daily\nRandomizedDelaySec=12h\nPersistent=true\n\n[Install]\nWantedBy=timers.target\n"
     );
-    systemd::install(SERVICE, &service).await?;
-    systemd::install(TIMER, &timer).await?;
-    systemd::ctl(&["enable", "--now", TIMER]).await.map(drop)
+    systemd::install_timer((TIMER, &timer), (SERVICE, &service)).await
 }
 
 pub fn is_enabled() -> bool {

@@ -66,7 +66,7 @@ pub(super) async fn host(file: &AgentFile, step: Reporter) -> Result<Option<Comp
     Ok(components)
 }
 
-pub async fn import_images(archive: &Path) -> Result<()> {
+async fn import_images(archive: &Path) -> Result<()> {
     let archive = archive.display().to_string();
     let import = run("ctr", &["--namespace=k8s.io", "images", "import", &archive], None).await;
     import.map(drop).with_context(|| format!("could not load {archive}"))

@@ -42,7 +42,7 @@ pub fn of_bytes(bytes: &[u8]) -> String {
     hex::encode(digest(&SHA256, bytes))
 }
 
-pub(crate) fn of_file(path: &Path) -> io::Result<String> {
+pub fn of_file(path: &Path) -> io::Result<String> {
     Hasher::of_file(path).map(Hasher::finish)
 }
 

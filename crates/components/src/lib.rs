@@ -30,7 +30,7 @@ mod unpack;
 mod upstream;
 
 pub use cache::Cache;
-pub use digest::of_bytes as sha256;
+pub use digest::{of_bytes as sha256, of_file as sha256_of_file};
 pub use hosting::SINGLE_USE_MARKER;
 pub use image_tags::Image;
 pub use manifest::Source;

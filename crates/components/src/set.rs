@@ -1,12 +1,14 @@
 //! A complete set of components, as the rest of careen sees it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use careen_api::KubernetesVersion;
+use careen_core::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::image_tags::{COREDNS, ETCD, Image, PAUSE};
-use crate::manifest::{Manifest, Source};
+use crate::manifest::{Entry, Manifest, Source};
 
 /// Everything that a node of one Kubernetes version runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +56,12 @@ impl ComponentSet {
     /// The bytes in all of the set's files.
     pub fn size(&self) -> u64 {
         self.size
+    }
+
+    /// The SHA-256 of each plain file, by its path in the set.
+    pub fn digests(&self) -> Result<BTreeMap<PathBuf, String>> {
+        let digest = |(path, entry)| if let Entry::File { sha256, .. } = entry { Some((path, sha256)) } else { None };
+        Ok(Manifest::read(&self.root)?.entries.into_iter().filter_map(digest).collect())
     }
 
     fn tag(&self, repository: &str) -> &str {

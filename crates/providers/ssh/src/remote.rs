@@ -19,7 +19,7 @@ use crate::hosts::{Hosts, ssh_of};
 use crate::layout::ADMIN_KUBECONFIG;
 use crate::session::Session;
 use crate::ssh::{Destination, as_root};
-use crate::transfer::stream_to;
+use crate::transfer::{IMPORT_IMAGES, stream_to};
 
 const LARGEST_DUMP: u64 = 1 << 30;
 const COLLECT: &str =
@@ -87,8 +87,7 @@ pub(crate) async fn load_image(
     };
     let load = async |(node, host): (String, &Rc<Session>)| {
         let layout = layout.clone();
-        let import =
-            |_| stream_to(host, "ctr --namespace=k8s.io images import -", &[], move |to| layout.write(to, |_| false));
+        let import = |_| stream_to(host, IMPORT_IMAGES, &[], move |to| layout.write(to, |_| false));
         reporter.step(&node, format!("Loading {} into {node}", source.display()), import).await
     };
     each(chosen.into_iter().map(session).collect::<Result<Vec<_>>>()?, load).await?;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use careen_cluster::child;
 use careen_core::{Context, Failure, Reporter, Result};
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
@@ -131,8 +132,19 @@ impl Session {
     }
 
     pub(crate) async fn ask(&self, request: &Request, reporter: &Reporter) -> Result<()> {
+        self.output_of(request, reporter).await.map(drop)
+    }
+
+    /// For a request that has an answer. A login script may have printed lines before that.
+    pub(crate) async fn query<T: DeserializeOwned>(&self, request: &Request, reporter: &Reporter) -> Result<T> {
+        let output = self.output_of(request, reporter).await?;
+        let answer = output.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+        serde_json::from_slice(answer).with_context(|| format!("could not read the answer of {}", self.address()))
+    }
+
+    async fn output_of(&self, request: &Request, reporter: &Reporter) -> Result<Vec<u8>> {
         let (command, request) = (self.careen(&["internal", "ssh", "answer"]), serde_json::to_string(request)?);
-        child::run(command, Some(&request), reporter).await.map(drop).with_context(|| format!("on {}", self.address()))
+        child::run(command, Some(&request), reporter).await.with_context(|| format!("on {}", self.address()))
     }
 
     /// Starts a shell script, whose arguments stay text. [`Self::finish`] waits for it.

@@ -7,12 +7,13 @@ use std::process::Stdio;
 
 use careen_api::KubernetesVersion;
 use careen_api::cluster::Role;
-use careen_components::{Cache, ComponentSet, Settings, blocking};
+use careen_components::{Cache, ComponentSet, Image, Settings, blocking};
 use careen_core::files::if_found;
 use careen_core::{Context, Reporter, Result};
+use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::host::Request;
-use crate::layout::INCOMING;
+use crate::host::{Programs, Request};
+use crate::layout::{INCOMING, RELEASES};
 use crate::session::Session;
 
 /// The folder is new each time, since a transfer that was cut off may still be writing to its own.
@@ -20,6 +21,12 @@ const UNPACK: &str = r#"rm -rf "${1%/*}"; umask 022; mkdir -p "$1"; tar -xf - --
 const REPLACE_CAREEN: &str = r#"umask 022; "$1/careen" --version >/dev/null; sync "$1/careen"; mkdir -p /opt/careen/bin
     rm -f /opt/careen/bin/build; mv "$1/careen" /opt/careen/bin/; rm -r "${1%/*}"
     systemctl try-restart careen-host careen-verifier 2>/dev/null || true; echo "$2" >/opt/careen/bin/build"#;
+
+const MARK_LOADED: &str = r#": >"$1/loaded""#;
+const SYNC_AND_MARK: &str = r#"sync -f "$1" /var/lib; : >"$1/loaded""#;
+pub(crate) const IMPORT_IMAGES: &str = "ctr --namespace=k8s.io images import -";
+/// One is unpacked while the next is on its way. sshd allows a connection ten commands at once.
+const IMAGES_AT_ONCE: usize = 3;
 
 pub(crate) struct Supplies {
     cache: Cache,
@@ -77,27 +84,50 @@ impl Supplies {
         if host.installed.borrow().releases.contains(&release) {
             return Ok(release);
         }
-        let mut files = Vec::new();
-        for folder in ["bin", "cni", "lib"] {
-            for entry in if_found(fs_err::read_dir(set.root.join(folder)))?.into_iter().flatten() {
-                let entry = entry?;
-                files.push((entry.path(), Path::new(folder).join(entry.file_name())));
-            }
-        }
-        // Only local clusters use the first, and a worker has no kubeconfig for the second.
-        files.retain(|(_, name)| !(name.ends_with("slirp4netns") || name.ends_with("kubectl") && role == Role::Worker));
-        for image in set.images.iter().filter(|image| role == Role::ControlPlane || !image.is_for_control_planes()) {
-            files
-                .push((image.archive.clone(), Path::new("images").join(image.archive.file_name().unwrap_or_default())));
-        }
         let (name, address) = (format!("install-{}", host.label()), host.address());
         let step = reporter.start(&name, format!("Installing {version} on {address}"));
+        let (mut files, mut unchanged) = (programs_of(&set, role)?, Vec::<PathBuf>::new());
+        if !activates {
+            let mut digests = set.digests()?;
+            digests.retain(|path, _| files.iter().any(|(_, name)| name == path));
+            unchanged = host.query(&Request::Compare(digests), &step).await?;
+            files.retain(|(_, name)| !unchanged.contains(name));
+        }
         let (from, pause_image) = (send(host, files).await?.into(), set.pause_image().into());
-        host.ask(&Request::Install { from, release: release.clone(), pause_image, activates }, &step).await?;
+        let programs = Programs { from, unchanged, release: release.clone(), pause_image, activates };
+        if host.query(&Request::Install(programs), &step).await? {
+            let images = set.images.iter().filter(|image| role == Role::ControlPlane || !image.is_for_control_planes());
+            stream::iter(images).map(Ok).try_for_each_concurrent(IMAGES_AT_ONCE, |it| import(host, it)).await?;
+        } else {
+            step.warn("this host's runtime is not containerd, so it pulls Kubernetes' images itself");
+        }
+        // A new host is synced later, and wiped if it loses power before that.
+        host.run(if activates { MARK_LOADED } else { SYNC_AND_MARK }, &[&format!("{RELEASES}/{release}")]).await?;
         step.finish();
         host.installed.borrow_mut().releases.insert(release.clone());
         Ok(release)
     }
+}
+
+/// Each file here, and its name on a host.
+fn programs_of(set: &ComponentSet, role: Role) -> Result<Vec<(PathBuf, PathBuf)>> {
+    let mut files = Vec::new();
+    for folder in ["bin", "cni", "lib"] {
+        for entry in if_found(fs_err::read_dir(set.root.join(folder)))?.into_iter().flatten() {
+            let entry = entry?;
+            files.push((entry.path(), Path::new(folder).join(entry.file_name())));
+        }
+    }
+    // Only local clusters use the first, and a worker has no kubeconfig for the second.
+    files.retain(|(_, name)| !(name.ends_with("slirp4netns") || name.ends_with("kubectl") && role == Role::Worker));
+    Ok(files)
+}
+
+/// Straight into containerd, so that the archive is never on the host's disk.
+async fn import(host: &Session, image: &Image) -> Result<()> {
+    let archive = fs_err::File::open(&image.archive)?.into_file();
+    let imported = host.finish(host.start(IMPORT_IMAGES, &[], archive.into(), Stdio::null())?).await;
+    imported.map(drop).with_context(|| format!("could not load {}", image.reference))
 }
 
 /// Gives the folder on the host that has each file, under the second of its pair.

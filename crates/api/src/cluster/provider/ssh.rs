@@ -12,7 +12,7 @@ use crate::check::names::{self, require};
 use crate::check::{Findings, Kind};
 use crate::cluster::implied::Row;
 use crate::cluster::spec::DEFAULT_GROUP;
-use crate::cluster::{ClusterFile, ClusterSpec, IpFamily, PodNetwork, Role, WorkerGroup};
+use crate::cluster::{ClusterFile, ClusterSpec, IpFamily, JoinMethod, PodNetwork, Role, WorkerGroup};
 use crate::is_unset;
 
 /// Where each host balances over the API servers.
@@ -131,7 +131,10 @@ fn node_address(address: IpAddr) -> Result<(), String> {
 pub(super) fn values(file: &ClusterFile) -> Vec<Row> {
     use Kind::ClusterConfiguration as Cluster;
     let builtin_network = (file.spec.network.pod_network == PodNetwork::Builtin).then_some("network.podNetwork");
+    // An adopted cluster, which joins with tokens, keeps kubeadm's flags.
+    let made_by_careen = (file.spec.join == JoinMethod::Attested).then_some("provider.ssh");
     vec![
+        (Cluster, "apiServer/extraArgs/shutdown-watch-termination-grace-period", json!("3s"), made_by_careen, "an API server ends once its requests have"),
         (Cluster, "controlPlaneEndpoint", json!(HOST_BALANCER), Some("provider.ssh"), "each host balances over the API servers"),
         (Cluster, "controllerManager/extraArgs/allocate-node-cidrs", json!("false"), builtin_network, "careen gives each node its range"),
     ]

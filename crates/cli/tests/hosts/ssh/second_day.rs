@@ -25,7 +25,8 @@ fn three_control_planes_are_upgraded_repaired_and_given_new_keys_and_lose_no_wri
         "cd /opt/careen/current/bin; cp containerd old; echo >>old; mv old containerd; systemctl restart containerd",
     );
     let [runtime, same_runtime] = [&worker, &second].map(|host| host.run("pgrep -x containerd"));
-    let writer = Writer::start(&laptop, "upgrade");
+    let inode_of_runc = || worker.run("stat -c %i /opt/careen/current/bin/runc");
+    let (runc, writer) = (inode_of_runc(), Writer::start(&laptop, "upgrade"));
     laptop.describe(&hosts, spec("1.34"));
     laptop.kill_at(UP, &start_of("upgrade-host2/control-plane/kube-apiserver"), || ());
     laptop.careen(UP);
@@ -33,6 +34,7 @@ fn three_control_planes_are_upgraded_repaired_and_given_new_keys_and_lose_no_wri
     assert_ne!(worker.run("pgrep -x containerd"), runtime);
     assert_eq!(second.run("pgrep -x containerd"), same_runtime);
     assert_says(&worker.run("readlink /proc/$(pgrep -x containerd)/exe"), &["/v1.34.3-"]);
+    assert_eq!(inode_of_runc(), runc, "a program that the host has is not sent again");
     writer.finish(&laptop, "the upgrade");
 
     let writer = Writer::start(&laptop, "loss");

@@ -5,6 +5,8 @@ mod network;
 mod programs;
 mod service;
 
+use std::collections::BTreeMap;
+use std::io::Write;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
@@ -19,6 +21,7 @@ use careen_kubeadm::encryption::Keyring;
 use careen_kubeadm::{backup, certs, systemd};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::programs::Programs;
 pub use self::service::serve;
 use crate::layout::{APPLIED, INCOMING, MACHINES, MEMBER, PROGRAM, SECRET, SESSION_VARIABLE};
 use crate::state::{Member, to_text};
@@ -32,13 +35,10 @@ pub(crate) enum Request {
         settings: Box<Settings>,
         digest: String,
     },
-    /// Takes a release from the folder that it was sent to, and loads its images.
-    Install {
-        from: PathBuf,
-        release: String,
-        pause_image: String,
-        activates: bool,
-    },
+    /// Answers which of these files, each with its SHA-256, the release that runs has too.
+    Compare(BTreeMap<PathBuf, String>),
+    /// Answers whether `ctr` can load the release's images.
+    Install(Programs),
     /// Has the release's programs take over. The kubelet is stopped.
     Activate(String),
     RemoveEtcdMember(IpAddr),
@@ -81,9 +81,8 @@ pub fn end_with_session() {
 pub async fn answer(reporter: &Reporter) -> Result<()> {
     match child::request()? {
         Request::Configure { settings, digest } => configure(&settings, &digest).await,
-        Request::Install { from, release, pause_image, activates } => {
-            programs::install(&from, &release, &pause_image, activates, reporter).await
-        }
+        Request::Compare(digests) => reply(&programs::unchanged(digests)),
+        Request::Install(programs) => reply(&programs::install(&programs, reporter).await?),
         Request::Activate(release) => programs::activate(&release).await,
         Request::RemoveEtcdMember(address) => careen_kubeadm::remove_member_at(address).await,
         Request::Leave { saves_etcd } => Box::pin(leave::run(saves_etcd, reporter)).await,
@@ -97,6 +96,10 @@ pub async fn answer(reporter: &Reporter) -> Result<()> {
         }
         Request::InstallKeyring(keyring) => Box::pin(keyring.install(reporter)).await,
     }
+}
+
+fn reply(answer: &impl Serialize) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "\n{}", serde_json::to_string(answer)?)?)
 }
 
 async fn configure(settings: &Settings, digest: &str) -> Result<()> {

@@ -2,15 +2,16 @@
 //!
 //! The kubelet is always careen's. So is containerd, unless the host had a runtime: that one is left to its owner.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use careen_agent::prepare::{self, CONTAINERD_UNIT, KERNEL_SETTINGS, KUBELET_DROP_IN, KUBELET_UNIT};
+use careen_components::sha256_of_file;
 use careen_core::files::{if_found, write_atomically};
 use careen_core::{Reporter, Result};
 use careen_kubeadm::node::{is_in_path, run};
 use careen_kubeadm::{containerd, systemd};
-use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::{CURRENT, INCOMING, PATH, PROGRAM, RELEASES};
@@ -21,6 +22,17 @@ const RUNTIME_UNIT: &str = "containerd.service";
 const KUBELET_OVERRIDE: &str = "kubelet.service.d/90-careen-release.conf";
 const LINKS: &str = "/usr/local/bin";
 const LIBRARIES: &str = "/etc/ld.so.conf.d/careen.conf";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Programs {
+    /// The folder that they were sent to.
+    pub from: PathBuf,
+    /// These were not sent, and are taken from the release that runs.
+    pub unchanged: Vec<PathBuf>,
+    pub release: String,
+    pub pause_image: String,
+    pub activates: bool,
+}
 
 /// The files outside `/opt/careen` that were not there before. Each is listed before it is made.
 #[derive(Default, Serialize, Deserialize)]
@@ -77,13 +89,18 @@ async fn has_unit(name: &str) -> bool {
     systemd::ctl(&["cat", name]).await.is_ok()
 }
 
-pub(super) async fn install(
-    from: &Path,
-    release: &str,
-    pause_image: &str,
-    activates: bool,
-    step: &Reporter,
-) -> Result<()> {
+pub(super) fn unchanged(digests: BTreeMap<PathBuf, String>) -> Vec<PathBuf> {
+    let has = |name: &Path, wanted: &str| sha256_of_file(&Path::new(CURRENT).join(name)).is_ok_and(|own| own == wanted);
+    digests.into_iter().filter(|(name, wanted)| has(name, wanted)).map(|(name, _)| name).collect()
+}
+
+/// Tells whether containerd runs, and takes images from `ctr`.
+pub(super) async fn install(programs: &Programs, step: &Reporter) -> Result<bool> {
+    let &Programs { ref from, ref unchanged, ref release, ref pause_image, activates } = programs;
+    for name in unchanged {
+        from.join(name).parent().map_or(Ok(()), fs_err::create_dir_all)?;
+        fs_err::hard_link(Path::new(CURRENT).join(name), from.join(name))?;
+    }
     let (folder, mut made) = (Path::new(RELEASES).join(release), Made::read()?);
     let others = futures::future::join_all(["containerd", "crio", "cri-docker"].map(has_unit)).await;
     if activates && !others.contains(&true) {
@@ -110,19 +127,11 @@ pub(super) async fn install(
         }
         take_over(&mut made).await?;
     }
-    let images = entries(&folder.join("images"))?;
-    if is_in_path("ctr") && (made.has_runtime() || others[0]) {
+    let takes_images = is_in_path("ctr") && (made.has_runtime() || others[0]);
+    if takes_images {
         systemd::ctl(&["start", "containerd"]).await?;
-        try_join_all(images.iter().map(|image| prepare::import_images(image))).await?;
-    } else {
-        step.warn("this host's runtime is not containerd, so it pulls Kubernetes' images itself");
     }
-    images.into_iter().try_for_each(fs_err::remove_file)?;
-    // A new host is synced later, and wiped if it loses power before that.
-    if !activates {
-        run("sync", &["-f", RELEASES, "/var/lib"], None).await?;
-    }
-    Ok(fs_err::write(folder.join("loaded"), "")?)
+    Ok(takes_images)
 }
 
 fn point_at(folder: &Path) -> Result<()> {

@@ -30,6 +30,7 @@ pub(crate) struct Bootstrap<'a, P> {
     spec: &'a FullSpec,
     /// The control plane that has the cluster's files, and is the first to be upgraded.
     lead: &'a NodeSpec,
+    creates_cluster: bool,
     authority: OnceCell<String>,
     token: BootstrapToken,
     certificate_key: CertificateKey,
@@ -44,6 +45,7 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
             provider,
             spec,
             lead,
+            creates_cluster: plan.creates_cluster(),
             authority: OnceCell::new(),
             token: BootstrapToken::generate()?,
             certificate_key: CertificateKey::generate()?,
@@ -109,6 +111,9 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
             return self.run_agent(node, pins, documents(join), reporter).await;
         }
         self.provider.certify_kubelet(&node.name)?;
+        if self.creates_cluster && node.role == Role::Worker {
+            self.provider.certify_first_worker(&node.name)?;
+        }
         join.patches = self.write_patches(node).await?;
         join.discovery.bootstrap_token = Some(kubeadm::BootstrapTokenDiscovery {
             token: self.token.to_string(),

@@ -98,6 +98,11 @@ pub trait Machines {
         Ok(())
     }
 
+    /// Gives a new cluster's worker its kubelet's client certificate, so that it need not wait for the controller manager.
+    fn certify_first_worker(&self, _machine: &str) -> Result<()> {
+        Ok(())
+    }
+
     /// Puts what the spec wants on a booted machine, beyond Kubernetes itself.
     async fn provision(&self, _machine: &str, _reporter: &Reporter) -> Result<()> {
         Ok(())

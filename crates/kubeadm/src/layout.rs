@@ -13,6 +13,8 @@ pub(crate) const TEMPORARY: &str = "/etc/kubernetes/tmp";
 pub(crate) const KUBELET_ROOT: &str = "/var/lib/kubelet";
 pub(crate) const KUBELET_INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
 pub(crate) const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
+/// In there, the link to the newest client certificate and key.
+pub(crate) const KUBELET_CERTIFICATE: &str = "kubelet-client-current.pem";
 pub(crate) const FLEX_VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
 
 pub(crate) const ETCD_CLIENT_PORT: u16 = 2379;

@@ -13,7 +13,7 @@ use careen_pki::KeyAlgorithm;
 use ipnet::IpNet;
 
 use crate::host::{Host, RUNTIME_SOCKETS};
-use crate::layout::{KUBELET_PKI, KUBERNETES};
+use crate::layout::{KUBELET_CERTIFICATE, KUBELET_PKI, KUBERNETES};
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -69,7 +69,7 @@ impl Node {
     /// The link that the kubelet moves to its newest client certificate and key.
     pub fn kubelet_certificate(&self) -> PathBuf {
         let folder = argument(&self.registration.kubelet_extra_args, "cert-dir").unwrap_or(KUBELET_PKI);
-        Path::new(folder).join("kubelet-client-current.pem")
+        Path::new(folder).join(KUBELET_CERTIFICATE)
     }
 
     /// The same for its serving certificate, with `serverTLSBootstrap`.

@@ -36,6 +36,9 @@ pub struct Resolved {
     /// It was made without a key for its Secrets, as was every cluster whose record lacks this field.
     #[serde(default = "always")]
     pub has_plain_secrets: bool,
+    /// Its kube-proxy asks to be the last that is killed for memory, as in every cluster whose record lacks this field.
+    #[serde(default = "always")]
+    pub shields_kube_proxy: bool,
 }
 
 fn always() -> bool {

@@ -91,6 +91,14 @@ fn one_of_etcds_timings_is_never_mixed_with_an_implied_other() {
 }
 
 #[test]
+fn kube_proxy_keeps_its_rank_only_in_a_cluster_that_was_made_with_it() {
+    let score =
+        |resolved: Resolved| expand(&ClusterFile::default(), &resolved).unwrap().kube_proxy["oomScoreAdj"].clone();
+    assert_eq!(score(Resolved::default()), 0);
+    assert!(score(serde_json::from_value(json!({"etcdTag": "3.6.5-0"})).unwrap()).is_null());
+}
+
+#[test]
 fn etcd_syncs_unless_the_cluster_is_thrown_away_or_was_made_without() {
     let syncs = |resolved: Resolved| {
         let etcd = expand(&ClusterFile::default(), &resolved).unwrap().cluster.etcd.local.unwrap();

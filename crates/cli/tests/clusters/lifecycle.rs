@@ -44,6 +44,7 @@ fn up_changes_only_what_differs() {
 
     sandbox.careen("up live --workers 2");
     assert_eq!(node_names(&sandbox), "control-plane-1 worker-1 worker-2");
+    assert_eq!(sandbox.kubectl("get csr -o name").lines().count(), 2, "later workers ask for their certificates");
     sandbox.assert_usable("live", "worker-2");
 
     let taken = TcpListener::bind(("127.0.0.1", second_port)).unwrap();
@@ -78,6 +79,8 @@ fn up_changes_only_what_differs() {
 fn data_survives_stop_a_new_mount_and_the_death_of_every_process() {
     let sandbox = Sandbox::new();
     sandbox.careen("up keep --workers 1");
+    assert_eq!(sandbox.kubectl("get csr -o name"), "", "the first workers wait for no controller");
+    sandbox.kubectl("-n kube-system rollout status daemonset/kube-proxy --timeout=120s");
     sandbox.load_busybox("keep");
     let request = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     sandbox.apply(

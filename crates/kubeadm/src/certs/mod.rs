@@ -1,5 +1,6 @@
 //! A control plane's credentials after `init`: their expiry, their renewal, and new ones for others.
 
+mod joining_kubelet;
 mod recover;
 pub(crate) mod restart;
 pub mod rotation;
@@ -17,6 +18,7 @@ use careen_pki::{Authority, Credentials, PrivateKey, Profile, Validity};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 
+pub use self::joining_kubelet::certify_joining_kubelet;
 pub use self::recover::recover;
 pub use self::restart::restart_readers;
 use crate::encryption::{self, Keyring};

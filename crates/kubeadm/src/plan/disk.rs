@@ -84,7 +84,12 @@ impl Disk {
                 Action::Write { path, content, mode } => replace_atomically(&self.locate(&path), content, mode)?,
                 Action::Link { path, target } => {
                     if_found(fs_err::remove_file(self.locate(&path)))?;
-                    fs_err::os::unix::fs::symlink(self.locate(&target), self.locate(&path))?;
+                    // Under another root, only a relative link holds from both sides.
+                    let beside = path
+                        .parent()
+                        .filter(|_| self.root != Path::new("/"))
+                        .and_then(|it| target.strip_prefix(it).ok());
+                    fs_err::os::unix::fs::symlink(beside.unwrap_or(&target), self.locate(&path))?;
                 }
                 Action::Accounts(accounts) => accounts.create(&self.root)?,
                 Action::Grant { path, grant } => grant.apply(&self.locate(&path))?,

@@ -159,7 +159,7 @@ pub(crate) fn kubelet_store(node: &Node, certificate: &str, key: &str, now: Time
 }
 
 /// `current` is the link of either of the kubelet's stores, and `pair` a certificate with its key.
-pub(super) fn fill_store(current: PathBuf, pair: String, now: Timestamp) -> Plan {
+pub(crate) fn fill_store(current: PathBuf, pair: String, now: Timestamp) -> Plan {
     let name = current.file_name().unwrap_or_default().to_string_lossy();
     let dated = current.with_file_name(name.replace("current", &now.strftime("%Y-%m-%d-%H-%M-%S").to_string()));
     let mut plan = Plan::default();

@@ -64,6 +64,11 @@ impl<'a> LocalMachines<'a> {
         Ok(&self.spec.nodes.first().context("the cluster has no node")?.name)
     }
 
+    /// The files as a node that runs sees them.
+    fn live_root(&self, machine: &str) -> Result<Option<PathBuf>> {
+        Ok(process_lock::holder(&self.paths.node_lock(machine))?.map(process_lock::root_of))
+    }
+
     fn slot(&self, machine: &str) -> Result<Slot> {
         Ok(Inventory::load(self.folder)?.machines.get(machine).context("the machine has not booted")?.slot)
     }
@@ -245,7 +250,7 @@ impl Machines for LocalMachines<'_> {
     fn certify_kubelet(&self, machine: &str) -> Result<()> {
         // A running node's own view has a CA that the user has mounted.
         let (first, folder) = (self.first_node()?, &self.spec.cluster.certificates_dir);
-        let live = process_lock::holder(&self.paths.node_lock(first))?.map(process_lock::root_of);
+        let live = self.live_root(first)?;
         if let Some(root) = live.as_ref().filter(|_| machine == first) {
             certs::create_authority(&self.spec.cluster, root, &Reporter::silent())?;
         }
@@ -254,6 +259,14 @@ impl Machines for LocalMachines<'_> {
             live.filter(|keys| keys.join("ca.key").exists()).unwrap_or_else(|| self.paths.on_node(first, folder));
         serving_certificate::ensure(&self.paths, machine, &self.slot(machine)?.node_addresses(self.spec), &keys)
             .with_context(|| format!("could not make the serving certificate of {machine}"))
+    }
+
+    fn certify_first_worker(&self, machine: &str) -> Result<()> {
+        let Some((plane, own)) = self.live_root(self.first_node()?)?.zip(self.live_root(machine)?) else {
+            return Ok(());
+        };
+        certs::certify_joining_kubelet(&self.spec.cluster, &plane, machine, &own)
+            .with_context(|| format!("could not make the kubelet's certificate of {machine}"))
     }
 
     async fn provision(&self, machine: &str, reporter: &Reporter) -> Result<()> {

@@ -3,15 +3,19 @@
 //! All of it is what Kubernetes would have made seconds later, and the controllers take it over as their own.
 //! This only saves time: if it fails or comes too late, they do it as usual.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::time::Duration;
 
 use careen_core::{Result, Wait};
 use careen_kube::{manifest::variable, metadata, unless_status};
+use futures::TryStreamExt;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, ReplicaSetSpec};
 use k8s_openapi::api::core::v1::{ConfigMap, Container, Node, Pod, PodSpec, PodTemplateSpec, ServiceAccount};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
@@ -31,7 +35,7 @@ pub(super) const CLUSTER_CRITICAL: SystemPriority = (
 );
 
 /// No pod starts without it.
-async fn publish_authority(client: &Client, namespace: &str, pem: &str) -> Result<()> {
+pub(super) async fn publish_authority(client: &Client, namespace: &str, pem: &str) -> Result<()> {
     let data = Some([("ca.crt".into(), pem.into())].into());
     let map = ConfigMap { metadata: metadata(None, "kube-root-ca.crt"), data, ..ConfigMap::default() };
     let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
@@ -67,13 +71,7 @@ pub(super) async fn lift_not_ready_taint(client: &Client, name: &str) -> Result<
 }
 
 /// With `api_server`, this one pod calls that address and not the cluster's endpoint.
-pub(super) async fn start_kube_proxy(
-    client: &Client,
-    node: &str,
-    authority: &str,
-    api_server: Option<SocketAddr>,
-) -> Result<()> {
-    publish_authority(client, NAMESPACE, authority).await?;
+pub(super) async fn start_kube_proxy(client: &Client, node: &str, api_server: Option<SocketAddr>) -> Result<()> {
     let set = Api::<DaemonSet>::namespaced(client.clone(), NAMESPACE).get("kube-proxy").await?;
     let mut template = set.spec.clone().unwrap_or_default().template;
     if set.status.as_ref().is_some_and(|status| status.observed_generation.is_some()) || !runs_anywhere(&template) {
@@ -85,6 +83,20 @@ pub(super) async fn start_kube_proxy(
     // With this label, a DaemonSet takes a pod to be up to date.
     label(&mut template, "pod-template-generation", &set.metadata.generation.unwrap_or(1).to_string());
     create_pod(client, &set, template, node).await.map(drop)
+}
+
+/// On each node as it registers. A kubelet that is already watching can see a pod before the API server lets it read
+/// that pod's ConfigMaps, and then backs off; one that has just started finds both ready.
+pub(super) async fn start_kube_proxy_on_others(client: &Client, own: &str) -> Result<()> {
+    let mut served = BTreeSet::from([own.to_owned()]);
+    let nodes = watcher(Api::<Node>::all(client.clone()), watcher::Config::default()).applied_objects();
+    let mut nodes = pin!(nodes);
+    while let Some(node) = nodes.try_next().await? {
+        if served.insert(node.name_any()) {
+            start_kube_proxy(client, &node.name_any(), None).await?;
+        }
+    }
+    Ok(())
 }
 
 /// With `api_server`, this one pod calls that address and so need not wait for kube-proxy. It `overrides` a patch's.

@@ -54,7 +54,18 @@ pub(super) async fn after_kube_proxy(init: &Init, step: &Reporter) -> Result<()>
         && let Some(authority) = authority_for_pods(init)?
     {
         report(start_first_kube_proxy(init, &authority).await, step);
-        report(proxy_role::revoke_once_replaced(init.client().await?).await, step);
+        let client = init.client().await?;
+        // The controller manager is let in once the roles exist, and makes these pods from then on.
+        let for_workers = async {
+            if calls_are_held(init) {
+                report(first_pods::start_kube_proxy_on_others(&client.kube(), init.node.registered_name()).await, step);
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            revoked = proxy_role::revoke_once_replaced(client) => report(revoked, step),
+            () = for_workers => {}
+        }
     }
     Ok(())
 }
@@ -64,7 +75,8 @@ async fn start_first_kube_proxy(init: &Init, authority: &str) -> Result<()> {
     proxy_role::grant(client).await?;
     first_pods::create_priority_class(&client.kube(), first_pods::NODE_CRITICAL).await?;
     let direct = only_server(init).filter(|_| calls_are_held(init));
-    first_pods::start_kube_proxy(&client.kube(), init.node.registered_name(), authority, direct).await
+    first_pods::publish_authority(&client.kube(), first_pods::NAMESPACE, authority).await?;
+    first_pods::start_kube_proxy(&client.kube(), init.node.registered_name(), direct).await
 }
 
 /// The CoreDNS pod that is started on this node without the scheduler.

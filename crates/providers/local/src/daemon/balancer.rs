@@ -33,6 +33,8 @@ type Backends = BTreeMap<SocketAddr, Option<Client>>;
 pub(super) struct Balancer {
     backends: watch::Sender<Backends>,
     is_paused: watch::Sender<bool>,
+    /// A new cluster's API server serves, and is yet to make the default roles. Workers need none of them to join.
+    takes_workers: watch::Sender<bool>,
 }
 
 impl Balancer {
@@ -40,10 +42,18 @@ impl Balancer {
         TcpListener::bind((gateway, PORT)).await.context("could not open the API endpoint")
     }
 
-    pub(super) async fn serve(self, listener: TcpListener, on_connection: impl Fn()) {
-        let dial = move || {
+    pub(super) async fn serve_host(self, listener: TcpListener, on_connection: impl Fn()) {
+        let dial = move |_| {
             on_connection();
-            self.clone().dial()
+            self.clone().dial(false)
+        };
+        forward::streams(Protocol::Tcp, listener, dial).await;
+    }
+
+    pub(super) async fn serve_nodes(self, listener: TcpListener) {
+        let dial = move |caller| {
+            let is_worker = self.backends.borrow().keys().all(|server| server.ip() != caller);
+            self.clone().dial(is_worker)
         };
         forward::streams(Protocol::Tcp, listener, dial).await;
     }
@@ -65,8 +75,12 @@ impl Balancer {
     }
 
     /// Servers that are not ready come last, so that a sick cluster can still be looked into.
-    async fn dial(self) -> Option<TcpStream> {
-        let _ = timeout(LONGEST_HOLD, self.client()).await;
+    async fn dial(self, is_worker: bool) -> Option<TcpStream> {
+        let mut takes_workers = self.takes_workers.subscribe();
+        tokio::select! {
+            _ = timeout(LONGEST_HOLD, self.client()) => {}
+            _ = takes_workers.wait_for(|it| *it), if is_worker => {}
+        }
         let mut candidates: Vec<_> =
             self.backends.borrow().iter().map(|(address, ready)| (ready.is_none(), *address)).collect();
         fastrand::shuffle(&mut candidates);
@@ -77,11 +91,36 @@ impl Balancer {
     /// Keeps a server in the balancer, with its readiness, until the future is dropped.
     pub(super) async fn watch_backend(self, address: SocketAddr, credentials: PathBuf) {
         let _membership = Membership(self.clone(), address);
-        let path = if credentials.exists() { READY_AGAIN } else { "/readyz" };
+        if credentials.exists() {
+            return self.follow(address, READY_AGAIN, &credentials).await;
+        }
+        // Unlike the administrator, this user needs no role.
+        let unchecked = credentials.with_file_name("super-admin.conf");
+        tokio::join!(self.follow(address, "/readyz", &credentials), self.take_workers_until_ready(address, &unchecked));
+    }
+
+    /// A kubelet looks for pods only a second after its start, which can pass while the roles are made.
+    async fn take_workers_until_ready(&self, address: SocketAddr, credentials: &Path) {
+        let take_workers = async {
+            let mut client = None;
+            while !check(&mut client, address, READY_AGAIN, credentials).await.unwrap_or_default() {
+                sleep(SHORTEST_PAUSE).await;
+            }
+            self.takes_workers.send_replace(true);
+            std::future::pending().await
+        };
+        tokio::select! {
+            _ = timeout(LONGEST_HOLD, self.client()) => {}
+            () = take_workers => {}
+        }
+        self.takes_workers.send_replace(false);
+    }
+
+    async fn follow(&self, address: SocketAddr, path: &str, credentials: &Path) {
         let (mut client, mut last_ready) = (None, Instant::now());
         loop {
             self.until_resumed().await;
-            let outcome = timeout(CHECK_LIMIT, check(&mut client, address, path, &credentials)).await;
+            let outcome = timeout(CHECK_LIMIT, check(&mut client, address, path, credentials)).await;
             let ready = matches!(outcome, Ok(Ok(true)));
             if !matches!(outcome, Ok(Ok(_))) {
                 client = None;
@@ -122,5 +161,24 @@ struct Membership(Balancer, SocketAddr);
 impl Drop for Membership {
     fn drop(&mut self) {
         self.0.backends.send_modify(|backends| drop(backends.remove(&self.1)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_workers_reach_a_server_that_lacks_its_roles() {
+        let (balancer, server) = (Balancer::default(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        balancer.backends.send_replace([(server.local_addr().unwrap(), None)].into());
+        let [mut worker, mut control_plane] = [true, false].map(|is_worker| balancer.clone().dial(is_worker).boxed());
+        let moment = Duration::from_millis(50);
+        assert!(timeout(moment, &mut worker).await.is_err());
+        balancer.takes_workers.send_replace(true);
+        assert!(worker.await.is_some());
+        assert!(timeout(moment, &mut control_plane).await.is_err());
     }
 }

@@ -34,7 +34,7 @@ pub(super) fn open(
         socket.set_nonblocking(true)?;
         task.spawn(udp(UdpSocket::from_std(socket)?, move || fastrand::choice(targets())));
     } else {
-        task.spawn(streams(protocol, outside.run(|| listen(protocol, address))?, move || {
+        task.spawn(streams(protocol, outside.run(|| listen(protocol, address))?, move |_| {
             let mut targets = targets();
             fastrand::shuffle(&mut targets);
             connect_to_first(protocol, targets)
@@ -59,19 +59,19 @@ pub(super) fn listen(protocol: Protocol, address: SocketAddr) -> std::io::Result
 }
 
 /// Joins each connection to one from `dial`. Dropping the future closes them all.
-pub(super) async fn streams<F>(protocol: Protocol, listener: TcpListener, dial: impl Fn() -> F)
+pub(super) async fn streams<F>(protocol: Protocol, listener: TcpListener, dial: impl Fn(IpAddr) -> F)
 where
     F: Future<Output = Option<TcpStream>> + Send + 'static,
 {
     let mut connections = JoinSet::new();
     loop {
-        let Ok((mut client, _)) = listener.accept().await else {
+        let Ok((mut client, caller)) = listener.accept().await else {
             // Out of descriptors, most likely: give the open connections time to end.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
         while connections.try_join_next().is_some() {}
-        let server = dial();
+        let server = dial(caller.ip());
         connections.spawn(async move {
             let mut server = server.await?;
             if protocol == Protocol::Sctp {

@@ -116,7 +116,7 @@ impl Server {
         let balancer = Balancer::default();
         let (nodes, load_balancer_is_on) = (watch::Sender::default(), watch::Sender::default());
         tokio::spawn(storage::provision(paths.clone(), balancer.clone(), nodes.subscribe()));
-        tokio::spawn(balancer.clone().serve(Balancer::listen_inside(gateway).await?, || ()));
+        tokio::spawn(balancer.clone().serve_nodes(Balancer::listen_inside(gateway).await?));
         let load_balancers = LoadBalancers::new(
             settings.folder.path(),
             host.clone(),
@@ -273,7 +273,7 @@ impl Server {
             listener.map_err(|failure| taken(failure, wanted, "choose another provider.local.apiServer.port"))?;
         let (address, mut tasks) = (listener.local_addr()?, JoinSet::new());
         let freezer = self.freezer.clone();
-        tasks.spawn(self.balancer.clone().serve(listener, move || freezer.thaw()));
+        tasks.spawn(self.balancer.clone().serve_host(listener, move || freezer.thaw()));
         self.api = Some((address, tasks));
         Ok(address)
     }
@@ -295,7 +295,7 @@ impl Server {
                 .run(|| forward::listen(Protocol::Tcp, address))
                 .with_context(|| format!("could not share {address} with the node"))?;
             let host = self.host.clone();
-            tasks.spawn(forward::streams(Protocol::Tcp, listener, move || {
+            tasks.spawn(forward::streams(Protocol::Tcp, listener, move |_| {
                 let socket = host.run(|| forward::socket(Protocol::Tcp, address));
                 async move { socket.ok()?.connect(address).await.ok() }
             }));

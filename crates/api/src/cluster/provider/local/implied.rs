@@ -77,6 +77,7 @@ pub(in crate::cluster) fn values(own: &LocalSpec, file: &ClusterFile, resolved: 
         (KubeProxy, "mode", json!("iptables"), local, "it works on the most kernels"),
         (KubeProxy, "conntrack/maxPerCore", json!(0), local, "the limit is a setting of the whole host"),
         (KubeProxy, "iptables/minSyncPeriod", json!("0s"), local, "new Services work sooner"),
+        (KubeProxy, "oomScoreAdj", json!(0), local.filter(|_| !resolved.shields_kube_proxy), "it must not outrank your own programs, and starts late where it may not"),
     ]
 }
 

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import floor
 from contenders import Contenders, Run
-from report import KUBEADM, Results, table, timeline
+from report import KUBEADM, Results, floor_table, table, timeline
 
 MARKED = re.compile(r"(<!-- bench-up -->\n).*(<!-- /bench-up -->)", re.DOTALL)
 
@@ -42,7 +43,8 @@ def main() -> None:
     contenders = Contenders(options.careen.resolve(), options.lab)
     contenders.save_snapshot()
     results = {key: runs for size in rounds.items() for key, runs in race(contenders, *size).items()}
-    text = table(results)
+    floors = [floor.measure(options.lab) for _ in range(rounds.get(1, 0))]
+    text = table(results) + floor_table(results, floors)
     print(text)
     if options.write:
         page = Path("docs/design/benchmarks.md")

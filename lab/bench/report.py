@@ -64,6 +64,20 @@ def processor_table(results: Results) -> list[str]:
     return lines
 
 
+def floor_table(results: Results, rounds: list[dict[str, float]]) -> str:
+    if not rounds:
+        return ""
+    lines = ["", "| With the settings of | A bare API server is ready | Range | With the idle check | Of kubeadm's time |"]
+    lines.append("|---" * 5 + "|")
+    for command in rounds[0]:
+        times = [seconds[command] for seconds in rounds]
+        shortest = median(times) + min(run.idle_check for run in results[1, command])
+        share = shortest / middle(results[1, KUBEADM], lambda run: run.usable)
+        spread = f"{min(times):.1f} to {max(times):.1f} s"
+        lines.append(f"| `{command}` | {median(times):.1f} s | {spread} | {shortest:.1f} s | {share:.2f} |")
+    return "\n".join(lines) + "\n"
+
+
 def stage_ends(runs: list[Run]) -> list[float]:
     """Of the median run. A component that starts before the one above it gets a stage of no length."""
     run = sorted(runs, key=lambda run: run.usable)[len(runs) // 2]

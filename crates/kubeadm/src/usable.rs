@@ -8,7 +8,7 @@ use careen_core::{Check, Reporter, Result, Wait};
 use careen_kube::{RetryingClient, manifest};
 use serde_json::Value;
 
-use crate::cri::{Container, Runtime};
+use crate::cri::Runtime;
 use crate::health;
 use crate::installed::Installed;
 use crate::layout::Component;
@@ -16,6 +16,7 @@ use crate::plan::Disk;
 use crate::pod_file::PodFile;
 use crate::probe::{DnsCheck, probe_this_node};
 use crate::settings::{Node, dns_service_address};
+use crate::upgrade::superseded;
 
 const JOBS: &str = "/apis/batch/v1/namespaces/kube-system/jobs";
 
@@ -61,9 +62,7 @@ pub(crate) async fn components_are_healthy(installed: &Installed) -> Result<()> 
     for component in Component::ALL.into_iter().filter(|it| it.manifest().exists()) {
         let is_replaced = async || {
             let containers = runtime.system_containers().await?;
-            let newest = containers.iter().filter(|it| it.is_static(component.name())).max_by_key(|it| it.created_at);
-            let is_old = |it: &Container| it.runs(component) && Some(it.pod_uid()) != newest.map(Container::pod_uid);
-            Ok(Check::when(!containers.iter().any(is_old), "the old one still runs"))
+            Ok(Check::when(superseded::of(component, &containers).next().is_none(), "the old one still runs"))
         };
         let limit = installed.node.timeouts.upgrade_manifests.0;
         Wait::new(format!("the kubelet to replace {}", component.name()), limit).poll(is_replaced).await?;

@@ -17,6 +17,7 @@ mod normalized;
 mod phases;
 mod report;
 mod rules;
+pub(crate) mod superseded;
 mod survey;
 
 use std::path::{Path, PathBuf};
@@ -103,7 +104,7 @@ pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
     }
     let (upgrade, journal) = (Upgrade::prepare(options, Some(installed), reporter).await?, Mutex::new(journal));
     let perform = async |task, step: &Reporter| Box::pin(upgrade.perform(task, &mut *journal.lock().await, step)).await;
-    let release_leases = async {
+    let make_way = async {
         // Nothing is written before the first change, to which the user has agreed.
         while !Path::new(JOURNAL).exists() {
             tokio::time::sleep(leader_leases::INTERVAL).await;
@@ -114,11 +115,14 @@ pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
             .nodes
             .iter()
             .all(|it| it.name == node.name || it.api_server.is_none() && !it.is_control_plane);
-        leader_leases::release_abandoned(&node.runtime_endpoint, is_alone, upgrade.client.kube()).await;
+        tokio::join!(
+            leader_leases::release_abandoned(&node.runtime_endpoint, is_alone, upgrade.client.kube()),
+            superseded::stop_all(&node.runtime_endpoint)
+        );
     };
     tokio::select! {
         outcome = workflow.run(reporter, perform) => outcome?,
-        () = release_leases => {}
+        () = make_way => {}
     }
     if upgrade.options.only_phase.as_deref() != Some("preflight") {
         Journal::discard()?;

@@ -140,6 +140,11 @@ impl Container {
     }
 }
 
+/// The UID of the pod of `component` that last made a container.
+pub(crate) fn newest_pod(component: Component, containers: &[Container]) -> Option<&str> {
+    containers.iter().filter(|it| it.is_static(component.name())).max_by_key(|it| it.created_at).map(Container::pod_uid)
+}
+
 #[derive(Clone, prost::Message)]
 pub(crate) struct ContainerStatus {
     /// Zero if it could not be started.

@@ -43,6 +43,8 @@ pub(crate) enum Component {
 impl Component {
     pub(crate) const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
     pub(crate) const KUBERNETES: [Self; 3] = [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
+    /// Of each, only the one that holds a lease works.
+    pub(crate) const LEADERS: [Self; 2] = [Self::ControllerManager, Self::Scheduler];
 
     pub(crate) fn name(self) -> &'static str {
         match self {

@@ -87,5 +87,6 @@ pub(crate) enum Runner {
 pub(crate) enum Ssh {
     Answer,
     Serve,
+    StopControlPlane,
     Balancer { folder: PathBuf },
 }

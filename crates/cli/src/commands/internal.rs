@@ -21,6 +21,7 @@ pub(crate) fn run(command: Internal, reporter: &Reporter) -> Result<ExitCode> {
         Internal::Runner(command) => finish(runner(command, reporter)),
         Internal::Ssh(Ssh::Answer) => finish(ssh::host::answer(reporter)),
         Internal::Ssh(Ssh::Serve) => finish(ssh::host::serve(reporter)),
+        Internal::Ssh(Ssh::StopControlPlane) => finish(careen_kubeadm::stop_control_plane()),
         Internal::Ssh(Ssh::Balancer { folder }) => finish(ssh::serve_balancer(&folder)),
         Internal::Backup { from_cluster } => finish(careen_backups::timer::fire(from_cluster, reporter)),
         Internal::HostAgent { address, timeout } => {

@@ -1,18 +1,26 @@
 //! Upgrading CoreDNS and kube-proxy, where the cluster has them.
 
+use std::time::Duration;
+
 use careen_api::patches::{Patch, Target};
 use careen_api::yaml;
 use careen_components::sha256;
 use careen_core::{Check, Reporter, Result, Wait};
 use careen_kube::RetryingClient;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::plan::addons::{self, Addon, COREDNS_DEPLOYMENT_PATH, PATCHES_ANNOTATION, RunningCoreDns};
 use crate::plan::stored_config::KUBE_PROXY;
+use crate::registration::is_ready;
 use crate::settings::{ControlPlane, Node};
+use crate::usable::PODS;
 
 const KUBE_PROXY_PATH: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
 const CONFIG_ANNOTATION: &str = "careen.dev/config";
+const RUNNING_COREDNS: &str = "labelSelector=k8s-app%3Dkube-dns&fieldSelector=status.phase%3DRunning";
+const PROBE_ANNOTATION: &str = "careen.dev/probe";
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// That many show that the new pods work. A large cluster's others follow by themselves.
 const ENOUGH_PODS: u64 = 3;
 
@@ -56,6 +64,13 @@ impl Addons<'_> {
 
     /// The old pods would otherwise answer for the new.
     pub(super) async fn wait_for_new_pods(&self) -> Result<()> {
+        tokio::select! {
+            outcome = self.wait_for_rollouts() => outcome,
+            never = self.prompt_readiness_probes() => never,
+        }
+    }
+
+    async fn wait_for_rollouts(&self) -> Result<()> {
         for (name, path) in [("kube-proxy", KUBE_PROXY_PATH), ("CoreDNS", COREDNS_DEPLOYMENT_PATH)] {
             let is_done = async || {
                 let is_out = self.client.find(path).await?.is_none_or(|workload| has_rolled_out(&workload));
@@ -66,6 +81,19 @@ impl Addons<'_> {
             wait.poll(is_done).await.map_err(|failure| failure.hint(hint))?;
         }
         Ok(())
+    }
+
+    /// CoreDNS is probed as it starts, and then only every ten seconds or when its pod changes.
+    async fn prompt_readiness_probes(&self) -> ! {
+        loop {
+            let running = self.client.get(&format!("{PODS}?{RUNNING_COREDNS}")).await.unwrap_or_default();
+            for pod in running["items"].as_array().into_iter().flatten().filter(|pod| !is_ready(pod)) {
+                let path = format!("{PODS}/{}", pod["metadata"]["name"].as_str().unwrap_or_default());
+                let touch = |_: &Value| json!({"metadata": {"annotations": {PROBE_ANNOTATION: Timestamp::now()}}});
+                drop(self.client.update(&path, touch).await);
+            }
+            tokio::time::sleep(PROBE_INTERVAL).await;
+        }
     }
 
     async fn running(&self, path: &str, is_disabled: bool) -> Result<Option<Value>> {

@@ -18,8 +18,7 @@ use crate::settings::{ControlPlane, key_algorithm};
 use crate::{health, users};
 
 /// Each needs the stage before it, and those of one stage are replaced side by side.
-const STAGES: [&[Component]; 3] =
-    [&[Component::Etcd], &[Component::ApiServer], &[Component::ControllerManager, Component::Scheduler]];
+const STAGES: [&[Component]; 3] = [&[Component::Etcd], &[Component::ApiServer], &Component::LEADERS];
 
 impl Upgrade {
     pub(super) async fn upgrade_control_plane(

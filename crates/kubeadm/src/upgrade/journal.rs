@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::change::{FileChange, path_of};
 use super::interim_manifest;
 use crate::crashes::CrashWatch;
-use crate::cri::{Container, Runtime};
+use crate::cri::{Container, Runtime, newest_pod};
 use crate::health;
 use crate::installed::Installed;
 use crate::layout::Component;
@@ -141,8 +141,7 @@ impl Journal {
     /// Puts the file last in the journal. Tells whether it has a pod.
     async fn note(&mut self, file: &FileChange, installed: &Installed) -> Result<bool> {
         let containers = Runtime::at(&installed.node.runtime_endpoint)?.system_containers().await?;
-        let own = containers.iter().filter(|it| file.component.is_some_and(|component| it.is_static(component.name())));
-        let pod = own.max_by_key(|it| it.created_at).map(|it| it.pod_uid().to_owned());
+        let pod = file.component.and_then(|component| newest_pod(component, &containers)).map(String::from);
         let earlier =
             self.replaced.iter().position(|it| it.component == file.component).map(|at| self.replaced.remove(at));
         let now = fs_err::read_to_string(file.path())?;

@@ -4,13 +4,17 @@
 use std::time::Duration;
 
 use careen_core::Result;
+use careen_kube::RetryingClient;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::{Api, Client};
 
+use super::survey::{is_only_control_plane, members};
 use crate::cri::Runtime;
+use crate::installed::Installed;
 use crate::layout::Component;
 use crate::plan::Disk;
+use crate::plan::kubeconfigs::User;
 use crate::pod_file::PodFile;
 
 pub(super) const INTERVAL: Duration = Duration::from_millis(300);
@@ -22,11 +26,24 @@ pub(super) async fn release_abandoned(runtime_endpoint: &str, is_alone: bool, cl
     let (leases, silence) =
         (Api::namespaced(client, "kube-system"), if is_alone { SignedDuration::ZERO } else { SILENCE });
     loop {
-        for component in [Component::ControllerManager, Component::Scheduler] {
+        for component in Component::LEADERS {
             drop(release_if_abandoned(component, runtime_endpoint, silence, &leases).await);
         }
         tokio::time::sleep(INTERVAL).await;
     }
+}
+
+/// For the only control plane, before its API server stops: its next leaders then get their leases at the first try.
+pub(crate) async fn release_if_alone(installed: &Installed) -> Result<()> {
+    let node = &installed.node;
+    let client = RetryingClient::from_file(&User::Admin.kubeconfig(), node.timeouts.kubernetes_api_call.0).await?;
+    if is_only_control_plane(&node.name, &members(&client).await?) {
+        let leases = Api::namespaced(client.kube(), "kube-system");
+        for component in Component::LEADERS {
+            release_if_abandoned(component, &node.runtime_endpoint, SignedDuration::ZERO, &leases).await?;
+        }
+    }
+    Ok(())
 }
 
 async fn release_if_abandoned(

@@ -12,12 +12,11 @@ mod etcd_images;
 mod etcd_route;
 mod interim_manifest;
 mod journal;
-mod leader_leases;
+pub(crate) mod leader_leases;
 mod normalized;
 mod phases;
 mod report;
 mod rules;
-pub(crate) mod superseded;
 mod survey;
 
 use std::path::{Path, PathBuf};
@@ -104,25 +103,18 @@ pub async fn run(options: Options, reporter: &Reporter) -> Result<()> {
     }
     let (upgrade, journal) = (Upgrade::prepare(options, Some(installed), reporter).await?, Mutex::new(journal));
     let perform = async |task, step: &Reporter| Box::pin(upgrade.perform(task, &mut *journal.lock().await, step)).await;
-    let make_way = async {
+    let release_leases = async {
         // Nothing is written before the first change, to which the user has agreed.
         while !Path::new(JOURNAL).exists() {
             tokio::time::sleep(leader_leases::INTERVAL).await;
         }
         let node = &upgrade.installed.node;
-        let is_alone = upgrade
-            .survey
-            .nodes
-            .iter()
-            .all(|it| it.name == node.name || it.api_server.is_none() && !it.is_control_plane);
-        tokio::join!(
-            leader_leases::release_abandoned(&node.runtime_endpoint, is_alone, upgrade.client.kube()),
-            superseded::stop_all(&node.runtime_endpoint)
-        );
+        let is_alone = survey::is_only_control_plane(&node.name, &upgrade.survey.nodes);
+        leader_leases::release_abandoned(&node.runtime_endpoint, is_alone, upgrade.client.kube()).await;
     };
     tokio::select! {
         outcome = workflow.run(reporter, perform) => outcome?,
-        () = make_way => {}
+        () = release_leases => {}
     }
     if upgrade.options.only_phase.as_deref() != Some("preflight") {
         Journal::discard()?;

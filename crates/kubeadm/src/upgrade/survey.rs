@@ -99,6 +99,10 @@ pub(super) async fn members(client: &RetryingClient) -> Result<Vec<Member>> {
     Ok(items(&nodes["items"]).into_iter().map(member).collect())
 }
 
+pub(super) fn is_only_control_plane(name: &str, nodes: &[Member]) -> bool {
+    nodes.iter().all(|it| it.name == name || it.api_server.is_none() && !it.is_control_plane)
+}
+
 pub(super) fn version_in(file: &PodFile) -> Option<KubernetesVersion> {
     file.tag().replace('_', "+").parse().ok()
 }

@@ -13,15 +13,19 @@ use careen_cluster::{ClusterFolder, Machine, MachineState, Machines, Record, eac
 use careen_core::{Context, Reporter, Result};
 use careen_pki::CertificateKey;
 use ipnet::IpNet;
-use itertools::Either;
+use itertools::{Either, Itertools};
 use tokio::sync::{Mutex, OnceCell, RwLock};
 
 use crate::access::{self, SERVER_NAME};
 use crate::host::Request;
-use crate::layout::{MACHINES, SECRET};
+use crate::layout::{MACHINES, PROGRAM, SECRET};
 use crate::members::{Members, wipe};
 use crate::session::Session;
 use crate::state::Entry;
+
+/// Such a kubelet takes each static pod for a new one, and starts that while the old one holds its ports, which can keep
+/// the API away for a minute. It is one script, so that the kubelet starts even if the connection is lost.
+const START_KUBELET_OF_OTHER_MINOR: &str = r#""$1" internal ssh stop-control-plane || true; systemctl start kubelet"#;
 
 /// A host of the file.
 pub(crate) struct Wanted {
@@ -128,15 +132,14 @@ impl Machines for SshMachines<'_> {
         self.route_api()
     }
 
-    /// The first control plane has the network to itself, so that it starts while the others are still being supplied.
+    /// The first two control planes have the network to themselves in turn, since all else waits for their start.
     async fn prepare_boot(&self, node: &NodeSpec) -> Result<()> {
-        let is_first = self.spec.nodes.first() == Some(node);
-        let _turn = if is_first {
-            Either::Left(self.supplying.write().await)
-        } else {
-            Either::Right(self.supplying.read().await)
-        };
         let install = async || {
+            let _turn = if node.role == Role::ControlPlane && self.spec.nodes.iter().take(2).contains(node) {
+                Either::Left(self.supplying.write().await)
+            } else {
+                Either::Right(self.supplying.read().await)
+            };
             if self.entry(&node.name).is_none() {
                 self.claim(&[node], self.reporter).await?;
                 self.route_api()?;
@@ -152,7 +155,11 @@ impl Machines for SshMachines<'_> {
         }
         let host = self.members.session(&node.name)?;
         if self.is_release_switched.get() {
-            host.ask(&Request::Activate(self.send_release(node, false).await?), reporter).await?;
+            let activate = Request::Activate(self.send_release(node, false).await?);
+            let before: Option<KubernetesVersion> = host.query(&activate, reporter).await?;
+            if before.is_none_or(|it| it.minor_release() != self.spec.kubernetes_version.minor_release()) {
+                return host.run(START_KUBELET_OF_OTHER_MINOR, &[PROGRAM]).await.map(drop);
+            }
         }
         host.run("systemctl start kubelet", &[]).await.map(drop)
     }

@@ -39,7 +39,7 @@ pub(crate) enum Request {
     Compare(BTreeMap<PathBuf, String>),
     /// Answers whether `ctr` can load the release's images.
     Install(Programs),
-    /// Has the release's programs take over. The kubelet is stopped.
+    /// Has the release's programs take over, and answers the version of the kubelet before. That is stopped.
     Activate(String),
     RemoveEtcdMember(IpAddr),
     Leave {
@@ -83,7 +83,10 @@ pub async fn answer(reporter: &Reporter) -> Result<()> {
         Request::Configure { settings, digest } => configure(&settings, &digest).await,
         Request::Compare(digests) => reply(&programs::unchanged(digests)),
         Request::Install(programs) => reply(&programs::install(&programs, reporter).await?),
-        Request::Activate(release) => programs::activate(&release).await,
+        Request::Activate(release) => {
+            let before = careen_kubeadm::config::kubelet_version();
+            programs::activate(&release).await.and_then(|()| reply(&before))
+        }
         Request::RemoveEtcdMember(address) => careen_kubeadm::remove_member_at(address).await,
         Request::Leave { saves_etcd } => Box::pin(leave::run(saves_etcd, reporter)).await,
         Request::Restore { from, passphrase, address } => {

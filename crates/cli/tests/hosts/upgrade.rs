@@ -180,3 +180,31 @@ fn a_new_configuration_restarts_only_what_it_changes() {
     assert_eq!(plane.run(users), "root root root root\n");
     assert_eq!(plane.run("grep kubeadm /etc/passwd || find /etc/kubernetes /var/lib/etcd ! -user root"), "");
 }
+
+#[test]
+fn the_api_server_makes_way_for_a_new_etcd_and_comes_back_also_if_that_is_broken() {
+    let lab = Lab::new();
+    let plane = lab.boot(1);
+    plane.write("/root/init.yaml", config("", FAST_KEYS));
+    plane.run("careen init --config /root/init.yaml; kubectl create configmap kept");
+    let apply = "careen upgrade apply --reconfigure --config /root/new.yaml --yes --skip-phases post-upgrade";
+    let give_etcd = |flag: &str| {
+        let local = format!("  local:\n    extraArgs: [{{name: {flag}, value: '9000'}}]\n");
+        plane.write("/root/new.yaml", config("", FAST_KEYS).replace("  local:\n", &local));
+    };
+    let manifests = |names| plane.run(&format!("cat {MANIFESTS}/{names}.yaml"));
+    let api_server = manifests("kube-apiserver");
+    eventually("etcd's mirror pod", || attempt(&mut plane.command("kubectl -n kube-system get pod etcd-host1")));
+
+    give_etcd("snapshot-count");
+    plane.run(apply);
+    plane.run("pgrep -f '^etcd .*--snapshot-count=9000'");
+    assert_eq!(manifests("kube-apiserver"), api_server);
+    plane.fails(1, "journalctl -u kubelet | grep 'Failed deleting a mirror pod.*Timeout'");
+
+    let before = manifests("*");
+    give_etcd("snapshot-cont");
+    assert_says(&plane.fails(1, apply), &["was rolled back", "etcd"]);
+    assert_eq!(manifests("*"), before);
+    plane.run("kubectl get configmap kept");
+}

@@ -3,35 +3,52 @@
 //! is yet another pod, which it starts at once. If careen is killed in between, the first runs just as well.
 
 use std::path::Path;
-use std::time::Duration;
 
 use careen_api::yaml;
-use careen_core::{Check, Result, Wait};
+use careen_core::Result;
+use careen_core::files::replace_atomically;
 use serde_json::Value;
 
-use crate::cri::Runtime;
-use crate::plan::Plan;
+use super::old_pod;
+use crate::cri::{Runtime, newest_pod};
+use crate::installed::Installed;
+use crate::layout::Component;
+use crate::plan::{Disk, Plan};
+use crate::pod_file::PodFile;
 
 pub(super) const ANNOTATION: &str = "careen.dev/interim";
-const SANDBOX_LIMIT: Duration = Duration::from_secs(3);
-/// The kubelet looks at its pods once a second, and nothing shows when it has.
-const NOTICED: Duration = Duration::from_millis(1400);
 
 pub(super) fn mark(mut plan: Plan, manifest: &Path) -> Result<Plan> {
-    let Some(text) = plan.written(manifest) else { return Ok(plan) };
-    let mut pod: Value = yaml::from_str(text)?;
-    pod["metadata"]["annotations"][ANNOTATION] = "true".into();
+    let Some(text) = plan.written(manifest).map(marked).transpose()? else { return Ok(plan) };
     drop(plan.postpone(manifest));
-    plan.write(manifest, yaml::to_string(&pod)?, 0o600);
+    plan.write(manifest, text, 0o600);
     Ok(plan)
 }
 
-/// Going on too soon costs only the kubelet's pause.
-pub(super) async fn wait_until_ended(pod_uid: &str, runtime: &Runtime) {
-    let has_stopped = async || {
-        let runs = runtime.kubelet_pods().await?.iter().any(|pod| pod.uid() == pod_uid && pod.is_ready());
-        Ok(Check::when(!runs, "its sandbox still runs"))
-    };
-    drop(Wait::new("the old pod to end", SANDBOX_LIMIT).poll(has_stopped).await);
-    tokio::time::sleep(NOTICED).await;
+fn marked(manifest: &str) -> Result<String> {
+    let mut pod: Value = yaml::from_str(manifest)?;
+    pod["metadata"]["annotations"][ANNOTATION] = "true".into();
+    Ok(yaml::to_string(&pod)?)
+}
+
+/// Keeps the API server away while its etcd is replaced. Without that it takes requests and does not answer them, and
+/// the kubelet waits 34 s for such an answer before it starts the new etcd.
+pub(super) struct ApiServerPause {
+    manifest: String,
+}
+
+impl ApiServerPause {
+    pub(super) async fn begin(installed: &Installed) -> Result<Option<Self>> {
+        let containers = Runtime::at(&installed.node.runtime_endpoint)?.system_containers().await?;
+        let file = PodFile::of(Component::ApiServer, &Disk::at("/"))?;
+        let Some((pod, file)) = newest_pod(Component::ApiServer, &containers).zip(file) else { return Ok(None) };
+        replace_atomically(&Component::ApiServer.manifest(), marked(&file.text)?, 0o600)?;
+        // It needs etcd to shut down.
+        old_pod::wait_until_gone(Component::ApiServer, pod, installed).await?;
+        Ok(Some(Self { manifest: file.text }))
+    }
+
+    pub(super) fn end(self) -> Result<()> {
+        replace_atomically(&Component::ApiServer.manifest(), self.manifest, 0o600)
+    }
 }

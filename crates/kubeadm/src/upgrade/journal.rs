@@ -1,17 +1,16 @@
 //! Replacing files so that it can be undone. Each is noted before it changes, so a run that is killed can be resumed.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use careen_core::files::{if_found, read_versioned, replace_atomically, versioned, write_atomically};
-use careen_core::{Check, Context, Failure, Reporter, Result, Wait};
-use futures::future::join_all;
+use careen_core::{Context, Failure, Reporter, Result};
+use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 
 use super::change::{FileChange, path_of};
-use super::interim_manifest;
+use super::interim_manifest::{self, ApiServerPause};
+use super::old_pod;
 use crate::crashes::CrashWatch;
 use crate::cri::{Container, Runtime, newest_pod};
 use crate::health;
@@ -26,9 +25,6 @@ use crate::record::Recorder;
 /// It exists while an upgrade is unfinished.
 pub const JOURNAL: &str = "/var/lib/careen/upgrade.json";
 const FORMAT: u64 = 1;
-/// An API server closes its port at once and ends its requests in this time. It then waits for watches, which never
-/// end, until the kubelet kills it after 30 s.
-const LAST_REQUESTS: Duration = Duration::from_secs(5);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -58,28 +54,19 @@ impl Replaced {
         Ok(self.component == Some(Component::Etcd) && self.is_healthy && tag(&self.original)? != tag(now)?)
     }
 
-    /// Waits until the old pod has gone, and its successor is healthy.
-    async fn settle(
-        &mut self,
-        installed: &Installed,
-        after_stop: impl Fn() -> Result<()>,
-        step: &Reporter,
-    ) -> Result<()> {
-        if self.is_healthy {
-            return Ok(());
-        }
-        let (component, endpoint) = (self.component, &installed.node.runtime_endpoint);
-        let is_written = fs_err::read_to_string(path_of(component))? != self.original;
-        let healthy = async {
-            if let Some((component, old)) = component.zip(self.pod.as_deref()).filter(|_| is_written) {
-                wait_until_gone(component, old, installed).await?;
-                interim_manifest::wait_until_ended(old, &Runtime::at(endpoint)?).await;
-                after_stop()?;
-            }
-            wait_for_health(component, installed, step).await
-        };
-        CrashWatch::new(endpoint, self.since)?.limited_to(component.as_slice()).guard(healthy).await?;
-        self.is_healthy = is_written;
+    fn is_written(&self) -> Result<bool> {
+        Ok(fs_err::read_to_string(path_of(self.component))? != self.original)
+    }
+
+    fn old_pod(&self) -> Option<(Component, &str)> {
+        self.component.zip(self.pod.as_deref())
+    }
+
+    /// The old pod has ended.
+    async fn wait_for_successor(&mut self, installed: &Installed, step: &Reporter) -> Result<()> {
+        let crashes = CrashWatch::new(&installed.node.runtime_endpoint, self.since)?;
+        crashes.limited_to(self.component.as_slice()).guard(wait_for_health(self.component, installed, step)).await?;
+        self.is_healthy = self.is_written()?;
         Ok(())
     }
 }
@@ -111,7 +98,16 @@ impl Journal {
     /// Waits for what an interrupted run had replaced.
     pub(super) async fn resume(&mut self, installed: &Installed, step: &Reporter) -> Result<()> {
         for index in 0..self.replaced.len() {
-            self.replaced[index].settle(installed, || Ok(()), step).await?;
+            let replaced = &mut self.replaced[index];
+            if replaced.is_healthy {
+                continue;
+            }
+            if replaced.is_written()?
+                && let Some((component, pod)) = replaced.old_pod()
+            {
+                old_pod::wait_until_ended(component, pod, installed).await?;
+            }
+            replaced.wait_for_successor(installed, step).await?;
             self.save()?;
         }
         Ok(())
@@ -124,18 +120,29 @@ impl Journal {
         plan: &impl Fn(&FileChange) -> Result<Plan>,
         installed: &Installed,
     ) -> Result<()> {
-        let disk = Disk::at("/");
+        if files.is_empty() {
+            return Ok(());
+        }
+        let (disk, has_etcd) = (Disk::at("/"), files.iter().any(|(file, _)| file.component == Some(Component::Etcd)));
+        let pause = if has_etcd { ApiServerPause::begin(installed).await? } else { None };
+        let mut with_pods = Vec::new();
         for (file, step) in files {
             let (has_old_pod, plan) = (self.note(file, installed).await?, plan(file)?);
             disk.apply(if has_old_pod { interim_manifest::mark(plan, &file.path())? } else { plan }, step)?;
+            with_pods.extend(has_old_pod.then_some(file));
         }
-        let settle = async |(replaced, (file, step)): (&mut Replaced, &(&FileChange, &Reporter))| {
-            // All of it again: the old process may have made files under its own user until it ended.
-            replaced.settle(installed, || disk.apply(plan(file)?, &Reporter::silent()), step).await
-        };
+        let first = self.replaced.len() - files.len();
+        let old_pods = self.replaced[first..].iter().filter_map(Replaced::old_pod);
+        try_join_all(old_pods.map(|(component, pod)| old_pod::wait_until_ended(component, pod, installed))).await?;
+        // All of it again: the old process may have made files under its own user until it ended.
+        with_pods.into_iter().try_for_each(|file| disk.apply(plan(file)?, &Reporter::silent()))?;
+        pause.map_or(Ok(()), ApiServerPause::end)?;
+        let successors = self.replaced[first..].iter_mut().zip(files);
         // A rollback must not meet one of them halfway.
-        let outcomes = join_all(self.replaced.iter_mut().rev().zip(files.iter().rev()).map(settle)).await;
-        outcomes.into_iter().collect::<Result<()>>().and_then(|()| self.save())
+        let outcomes = join_all(successors.map(|(replaced, (_, step))| replaced.wait_for_successor(installed, step)));
+        outcomes.await.into_iter().collect::<Result<()>>()?;
+        self.save()?;
+        if has_etcd { wait_for_api_server(installed).await } else { Ok(()) }
     }
 
     /// Puts the file last in the journal. Tells whether it has a pod.
@@ -182,7 +189,7 @@ impl Journal {
                 if let Some(component) = component.filter(|_| old.text != now.text) {
                     let is_new = |it: &&Container| it.runs(component) && Some(it.pod_uid()) != pod.as_deref();
                     if let Some(new) = containers.iter().find(is_new) {
-                        wait_until_gone(component, new.pod_uid(), installed).await?;
+                        old_pod::wait_until_gone(component, new.pod_uid(), installed).await?;
                     }
                 }
                 if let Some((data, user)) = old.host_path("etcd-data").zip(old.user()) {
@@ -194,31 +201,15 @@ impl Journal {
             self.save()?;
         }
         // The longer etcd was away, the later the API server tries it again.
-        if has_etcd { wait_for_health(Some(Component::ApiServer), installed, step).await } else { Ok(()) }
+        if has_etcd { wait_for_api_server(installed).await } else { Ok(()) }
     }
 }
 
-/// Until then, a health check is answered by the old process.
-async fn wait_until_gone(component: Component, pod: &str, installed: &Installed) -> Result<()> {
-    let (runtime, start) = (Runtime::at(&installed.node.runtime_endpoint)?, Instant::now());
-    let file = PodFile::of(component, &Disk::at("/"))?.unwrap_or_default();
-    let lingers = component == Component::ApiServer && file.flag("shutdown-delay-duration").is_none();
-    let is_gone = async || {
-        let containers = runtime.system_containers().await?;
-        let Some(old) = containers.iter().find(|it| it.runs(component) && it.pod_uid() == pod) else {
-            return Ok(Check::Ready(()));
-        };
-        let has_closed = async |address| tokio::net::TcpStream::connect(address).await.is_err();
-        if let Some(address) = installed.address.filter(|_| lingers && start.elapsed() > LAST_REQUESTS)
-            && has_closed(address).await
-        {
-            runtime.stop(old, Duration::ZERO).await?;
-        }
-        Ok(Check::Pending("the old one still runs".into()))
-    };
-    Wait::new(format!("the kubelet to replace {}", component.name()), installed.node.timeouts.upgrade_manifests.0)
-        .poll(is_gone)
-        .await
+async fn wait_for_api_server(installed: &Installed) -> Result<()> {
+    if !Component::ApiServer.manifest().exists() {
+        return Ok(());
+    }
+    wait_for_health(Some(Component::ApiServer), installed, &Reporter::silent()).await
 }
 
 async fn wait_for_health(component: Option<Component>, installed: &Installed, step: &Reporter) -> Result<()> {

@@ -14,6 +14,7 @@ mod interim_manifest;
 mod journal;
 pub(crate) mod leader_leases;
 mod normalized;
+mod old_pod;
 mod phases;
 mod report;
 mod rules;

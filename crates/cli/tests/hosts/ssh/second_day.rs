@@ -34,8 +34,8 @@ fn three_control_planes_are_upgraded_repaired_and_given_new_keys_and_lose_no_wri
     assert_ne!(worker.run("pgrep -x containerd"), runtime);
     assert_eq!(second.run("pgrep -x containerd"), same_runtime);
     assert_says(&worker.run("readlink /proc/$(pgrep -x containerd)/exe"), &["/v1.34.3-"]);
-    let back_offs = second.run(r#"journalctl -u kubelet | grep -c 'for ."etcd." with CrashLoopBackOff' || true"#);
-    assert_eq!(back_offs, "0\n", "the new kubelet's etcd found its port free");
+    let of_taken_ports = second.run("grep -rl 'address already in use' /var/log/pods || true");
+    assert_eq!(of_taken_ports, "", "the old control plane has gone before the new kubelet starts its own");
     assert_eq!(inode_of_runc(), runc, "a program that the host has is not sent again");
     writer.finish(&laptop, "the upgrade");
 

@@ -40,7 +40,8 @@ def local_config() -> str:
 def time_of_answer(path: str) -> float:
     """Moves this thread to the hosts' network."""
     with Path(f"/run/netns/{os.environ['LAB']}-switch").open() as switch:
-        ctypes.CDLL(None).setns(switch.fileno(), 0)
+        if ctypes.CDLL(None, use_errno=True).setns(switch.fileno(), 0) != 0:
+            raise OSError(ctypes.get_errno(), "could not enter the hosts' network")
     keys = Path(call(LAB / "host", "root", "1").strip(), "etc/kubernetes/pki")
     context = ssl.create_default_context(cafile=keys / "ca.crt")
     context.load_cert_chain(keys / "floor.pem")

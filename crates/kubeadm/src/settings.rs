@@ -62,10 +62,6 @@ impl Node {
         argument(&self.registration.kubelet_extra_args, "hostname-override").unwrap_or(&self.name)
     }
 
-    pub(crate) fn kubelet_user(&self) -> String {
-        format!("system:node:{}", self.registered_name())
-    }
-
     /// The link that the kubelet moves to its newest client certificate and key.
     pub fn kubelet_certificate(&self) -> PathBuf {
         let folder = argument(&self.registration.kubelet_extra_args, "cert-dir").unwrap_or(KUBELET_PKI);

@@ -15,8 +15,8 @@ use careen_core::{Context, Failure, Reporter, Result};
 use careen_kube::controller::server::Server;
 use careen_kube::controller::{Controller, touched};
 use careen_kube::{RetryingClient, config_from_file, unless_status};
-use careen_kubeadm::node::{AUTOMATIC_APPROVALS, NODES_GROUP, cluster_signer, read_shared_files, stored_cluster};
-use careen_pki::{Authority, Certificate, Profile, PublicKey, Validity};
+use careen_kubeadm::node::{AUTOMATIC_APPROVALS, cluster_signer, kubelet_profile, read_shared_files, stored_cluster};
+use careen_pki::{Authority, Certificate, PublicKey, Validity};
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
@@ -144,7 +144,7 @@ impl<R: Records> Verifier<R> {
         unless_status(409, created).context("could not create the Node")?;
 
         let cluster = stored_cluster(client).await?;
-        let profile = Profile::client(&format!("system:node:{}", machine.node_name), &[NODES_GROUP]);
+        let profile = kubelet_profile(&machine.node_name);
         let validity = Validity::starting(Timestamp::now(), cluster.certificate_validity_period.0)?;
         let files = if claim.control_plane { read_shared_files(&cluster)? } else { Vec::new() };
         let shared_files = files.into_iter().map(|(name, path, content)| SharedFile { name, path, content }).collect();

@@ -173,6 +173,14 @@ fn a_new_configuration_restarts_only_what_it_changes() {
     assert_says(&plane.fails(1, apply), &["was rolled back", "unknown flag: --vee"]);
     assert_eq!(manifests(), before);
 
+    // The first probe is skipped, and the next is long in coming.
+    let coredns = "{name: coredns, readinessProbe: {initialDelaySeconds: 3, periodSeconds: 30}}";
+    let late = format!("spec: {{template: {{spec: {{containers: [{coredns}]}}}}}}");
+    plane.write("/root/patches/corednsdeployment.yaml", late);
+    plane.write("/root/patches/kube-scheduler.yaml", "metadata: {labels: {team: platform}}");
+    plane.run("careen upgrade node --patches /root/patches");
+    assert_says(&plane.run("kubectl -n kube-system get pods -l k8s-app=kube-dns -o yaml"), &["careen.dev/probe"]);
+
     let users = "ps -o user:12= -C etcd,kube-apiserver,kube-controller-manager,kube-scheduler | sort | xargs";
     reconfigure("featureGates: {RootlessControlPlane: true}");
     assert_eq!(plane.run(users), "kubeadm-etcd kubeadm-kas kubeadm-kcm kubeadm-ks\n");

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use careen_api::kubeadm::ClusterConfiguration;
 use careen_core::{Reporter, Result};
-use careen_pki::{Authority, KeyAlgorithm, PrivateKey, Profile, Validity};
+use careen_pki::{Authority, KeyAlgorithm, PrivateKey, Validity};
 use jiff::Timestamp;
 
 use crate::layout::{KUBELET_CERTIFICATE, KUBELET_PKI};
 use crate::plan::Disk;
 use crate::plan::certificates::{Ca, KeyPair};
-use crate::plan::kubeconfigs::{NODES_GROUP, fill_store};
+use crate::plan::kubeconfigs::{fill_store, kubelet_profile};
 
 /// The controller manager's default.
 const SIGNING_DURATION: Duration = Duration::from_hours(365 * 24);
@@ -28,10 +28,7 @@ pub fn certify_joining_kubelet(
     let has_own_rules = cluster.controller_manager.extra_args.iter().any(|it| it.name.starts_with("cluster-signing-"));
     let found = plane.certificate(&pair.public_path(cluster))?.zip(plane.key(&pair.key_path(cluster))?);
     let Some((certificate, signing_key)) = found.filter(|_| !has_own_rules) else { return Ok(()) };
-    let (key, profile) = (
-        PrivateKey::generate(KeyAlgorithm::EcdsaP256)?,
-        Profile::client(&format!("system:node:{node}"), &[NODES_GROUP]),
-    );
+    let (key, profile) = (PrivateKey::generate(KeyAlgorithm::EcdsaP256)?, kubelet_profile(node));
     let issued =
         Authority::new(certificate, signing_key)?.issue(&profile, &key, Validity::starting(now, SIGNING_DURATION)?)?;
     let store = Path::new(KUBELET_PKI).join(KUBELET_CERTIFICATE);

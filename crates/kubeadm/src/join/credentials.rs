@@ -5,20 +5,20 @@
 
 use careen_core::{Check, Context, Failure, Result, Wait};
 use careen_kube::RetryingClient;
-use careen_pki::{KeyAlgorithm, PrivateKey, Profile};
+use careen_pki::{KeyAlgorithm, PrivateKey};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
 use kube::Api;
 use kube::api::ObjectMeta;
 
-use crate::plan::kubeconfigs::NODES_GROUP;
+use crate::plan::kubeconfigs::kubelet_profile;
 use crate::settings::Node;
 
 /// The PEM certificate and its key. The request is the one that a kubelet makes, so the same rules approve it.
 pub(super) async fn request(node: &Node, client: &RetryingClient) -> Result<(String, PrivateKey)> {
     let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256)?;
     let spec = CertificateSigningRequestSpec {
-        request: ByteString(Profile::client(&node.kubelet_user(), &[NODES_GROUP]).signing_request(&key)?.into()),
+        request: ByteString(kubelet_profile(node.registered_name()).signing_request(&key)?.into()),
         signer_name: "kubernetes.io/kube-apiserver-client-kubelet".into(),
         usages: Some(vec!["digital signature".into(), "client auth".into()]),
         ..Default::default()

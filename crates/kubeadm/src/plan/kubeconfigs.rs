@@ -18,6 +18,11 @@ use crate::settings::{ControlPlane, Node};
 
 pub const NODES_GROUP: &str = "system:nodes";
 
+/// Who the kubelet of this Node is to the API server.
+pub fn kubelet_profile(node: &str) -> Profile {
+    Profile::client(&format!("system:node:{node}"), &[NODES_GROUP])
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum User {
     Admin,
@@ -49,7 +54,7 @@ impl User {
         match self {
             Self::Admin => Profile::client("kubernetes-admin", &[ADMINS_GROUP]),
             Self::SuperAdmin => Profile::client("kubernetes-super-admin", &["system:masters"]),
-            Self::Kubelet => Profile::client(&node.kubelet_user(), &[NODES_GROUP]),
+            Self::Kubelet => kubelet_profile(node.registered_name()),
             Self::ControllerManager => Profile::client("system:kube-controller-manager", &[]),
             Self::Scheduler => Profile::client("system:kube-scheduler", &[]),
         }
@@ -149,7 +154,8 @@ pub(crate) fn use_kubelet_store(plane: ControlPlane<'_>, disk: &Disk, now: Times
 /// Whether the kubelet's store holds a current certificate for this node, from this cluster.
 pub(crate) fn kubelet_is_certified(node: &Node, authority: &str, disk: &Disk, now: Timestamp) -> bool {
     let chain = disk.certificates(&node.kubelet_certificate()).unwrap_or_default();
-    chain.first().is_some_and(|own| own.common_name == node.kubelet_user() && own.validity.contains(now))
+    let user = kubelet_profile(node.registered_name()).common_name;
+    chain.first().is_some_and(|own| own.common_name == user && own.validity.contains(now))
         && leads_to(&chain, &Certificate::bundle_from_pem(authority).unwrap_or_default())
 }
 

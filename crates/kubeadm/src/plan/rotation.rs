@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::certificates::{Ca, KeyPair, Leaf};
-use super::kubeconfigs::{NODES_GROUP, User, fill_store};
+use super::kubeconfigs::{User, fill_store, kubelet_profile};
 use super::renewal::trusting;
 use super::{Disk, PRIVATE, PUBLIC, Plan};
 use crate::layout::Component;
@@ -154,7 +154,7 @@ impl CaRotation {
             let key = PrivateKey::generate(key_algorithm(cluster))?;
             Result::<_>::Ok(signer.issue(profile, &key, validity)?.pem() + chain + key.pem())
         };
-        let client = Profile::client(&format!("system:node:{node}"), &[NODES_GROUP]);
+        let client = kubelet_profile(node);
         let alt_names = vec![AltName::Dns(node.into()), AltName::Ip(address)];
         let server = Profile { alt_names, usage: Usage::Server, ..client.clone() };
         Ok([pair(&client, "")?, pair(&server, &self.cross_certificate)?])

@@ -17,7 +17,9 @@ fn three_control_planes_are_upgraded_repaired_and_given_new_keys_and_lose_no_wri
     let spec = |version| with_backups(spec(version), "/var/backups/careen", "10m");
     let mut hosts = [(1, PLANE), (2, PLANE), (3, PLANE), (4, WORKER)];
     laptop.describe(&hosts, spec("1.33"));
-    laptop.careen(UP);
+    let events = laptop.careen(&format!("{UP} --progress json"));
+    let (_, later) = events.split_once(r#""finished","step":"install-host2""#).unwrap();
+    assert_says(later, &[&start_of("install-host3"), &start_of("install-host4")]);
     laptop.kubectl("create secret generic kept --from-literal=a=b");
 
     // Both releases have the same containerd, but for this.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use careen_core::Result;
 use careen_kubeadm::certs::is_due;
+use careen_kubeadm::node::kubelet_profile;
 use careen_pki::{AltName, Authority, Certificate, KeyAlgorithm, PrivateKey, Profile, Usage, Validity};
 use jiff::Timestamp;
 
@@ -40,11 +41,7 @@ pub(crate) fn ensure(paths: &Paths, node: &str, addresses: &[IpAddr], keys: &Pat
     let key = new_key()?;
     let authority = cluster.map_or_else(|| Authority::self_signed(&format!("{node}-ca"), new_key()?, validity), Ok)?;
     let alt_names = [node.into()].into_iter().chain(addresses.iter().copied().map(AltName::Ip)).collect();
-    let profile = Profile {
-        usage: Usage::Server,
-        alt_names,
-        ..Profile::client(&format!("system:node:{node}"), &["system:nodes"])
-    };
+    let profile = Profile { usage: Usage::Server, alt_names, ..kubelet_profile(node) };
     disk::write(paths, node, KEY, key.pem(), 0o600)?;
     disk::write(paths, node, CERTIFICATE, &authority.issue(&profile, &key, validity)?.pem(), 0o644)
 }

@@ -22,6 +22,7 @@ const UPGRADE_CONFIG: &str = "/etc/careen/upgrade.yaml";
 const PATCHES: &str = "/etc/careen/patches";
 const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
+const APPLY: [&str; 4] = ["upgrade", "apply", "--yes", "--reconfigure"];
 /// A token serves one run of `up`.
 const TOKEN_LIFE: Duration = Duration::from_secs(3600);
 
@@ -127,8 +128,12 @@ impl<'a, P: Machines> Bootstrap<'a, P> {
     /// With `is_its_turn`, the first control plane gives the cluster its new documents. Every other call follows those.
     pub(crate) async fn upgrade(&self, node: &NodeSpec, is_its_turn: bool, reporter: &Reporter) -> Result<()> {
         let leads = is_its_turn && node.name == self.lead.name;
-        let arguments = if leads { &["upgrade", "apply", "--yes", "--reconfigure"][..] } else { &["upgrade", "node"] };
-        self.run_upgrade(node, arguments, reporter).await
+        self.run_upgrade(node, if leads { &APPLY } else { &["upgrade", "node"] }, reporter).await
+    }
+
+    /// It waits for the components' health, and leaves the trial Job and the add-ons' new pods to a later call.
+    pub(crate) async fn upgrade_lead_without_trial(&self, reporter: &Reporter) -> Result<()> {
+        self.run_upgrade(self.lead, &[&APPLY[..], &["--skip-phases=post-upgrade"]].concat(), reporter).await
     }
 
     /// It does not ask for cluster DNS afterwards, which a drained node may have taken with it.

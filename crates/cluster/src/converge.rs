@@ -231,7 +231,7 @@ impl<P: Machines> Run<'_, P> {
         }
         for (index, node) in planes.iter().enumerate() {
             note(node, &|has| has.settings = None).await?;
-            roller.upgrade_control_plane(node, reporter).await?;
+            roller.upgrade_control_plane(node, nodes.contains(node), reporter).await?;
             note(node, &|has| has.control_plane = Some(spec.kubernetes_version.clone())).await?;
             if index + 1 == planes.len() {
                 roller.finish_etcd(reporter).await?;

@@ -31,9 +31,19 @@ impl<P: Machines> Roller<'_, P> {
         Ok(())
     }
 
-    pub(crate) async fn upgrade_control_plane(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {
+    /// The trial keeps a bad change from the next node. A lone node that `is_rolled` too has just the one after that.
+    pub(crate) async fn upgrade_control_plane(
+        &self,
+        node: &NodeSpec,
+        is_rolled: bool,
+        reporter: &Reporter,
+    ) -> Result<()> {
         let (name, title) = (format!("upgrade-{}", node.name), format!("Upgrading the control plane on {}", node.name));
-        reporter.step(&name, title, async |step| self.bootstrap.upgrade(node, true, &step).await).await
+        let upgrade = async |step| match is_rolled && self.spec.nodes.len() == 1 {
+            true => self.bootstrap.upgrade_lead_without_trial(&step).await,
+            false => self.bootstrap.upgrade(node, true, &step).await,
+        };
+        reporter.step(&name, title, upgrade).await
     }
 
     /// No member of etcd leaves its minor until all are at a late patch of it, so that takes a second round.

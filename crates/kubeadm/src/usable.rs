@@ -22,7 +22,11 @@ pub(crate) const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 
 /// Cluster DNS resolves the API's Service, and that accepts a connection.
 pub(crate) async fn services_work(cluster: &ClusterConfiguration, limit: Duration) -> Result<()> {
-    let server: IpAddr = dns_service_address(cluster)?;
+    services_work_by(dns_service_address(cluster)?, cluster, limit).await
+}
+
+/// The same, with this DNS server.
+pub(crate) async fn services_work_by(server: IpAddr, cluster: &ClusterConfiguration, limit: Duration) -> Result<()> {
     probe_this_node(Some(DnsCheck { server, domain: cluster.networking.dns_domain.clone() }), limit).await
 }
 

@@ -173,14 +173,6 @@ fn a_new_configuration_restarts_only_what_it_changes() {
     assert_says(&plane.fails(1, apply), &["was rolled back", "unknown flag: --vee"]);
     assert_eq!(manifests(), before);
 
-    // The first probe is skipped, and the next is long in coming.
-    let coredns = "{name: coredns, readinessProbe: {initialDelaySeconds: 3, periodSeconds: 30}}";
-    let late = format!("spec: {{template: {{spec: {{containers: [{coredns}]}}}}}}");
-    plane.write("/root/patches/corednsdeployment.yaml", late);
-    plane.write("/root/patches/kube-scheduler.yaml", "metadata: {labels: {team: platform}}");
-    plane.run("careen upgrade node --patches /root/patches");
-    assert_says(&plane.run("kubectl -n kube-system get pods -l k8s-app=kube-dns -o yaml"), &["careen.dev/probe"]);
-
     let users = "ps -o user:12= -C etcd,kube-apiserver,kube-controller-manager,kube-scheduler | sort | xargs";
     reconfigure("featureGates: {RootlessControlPlane: true}");
     assert_eq!(plane.run(users), "kubeadm-etcd kubeadm-kas kubeadm-kcm kubeadm-ks\n");
@@ -215,4 +207,29 @@ fn the_api_server_makes_way_for_a_new_etcd_and_comes_back_also_if_that_is_broken
     assert_says(&plane.fails(1, apply), &["was rolled back", "etcd"]);
     assert_eq!(manifests("*"), before);
     plane.run("kubectl get configmap kept");
+}
+
+#[test]
+fn the_only_node_asks_each_new_coredns_whether_it_works() {
+    let lab = Lab::new();
+    let plane = lab.boot(1);
+    plane.write("/root/init.yaml", config("", FAST_KEYS));
+    plane.run("careen init --config /root/init.yaml");
+    plane.assert_usable("host1");
+    let patch = |fields: &str| {
+        let patch = format!("spec: {{template: {{spec: {{containers: [{{name: coredns, {fields}}}]}}}}}}");
+        plane.write("/root/patches/corednsdeployment.yaml", patch);
+    };
+
+    patch("readinessProbe: {initialDelaySeconds: 3600}");
+    plane.run("careen upgrade node --patches /root/patches");
+
+    // An old pod still answers for the Service.
+    patch("args: [-conf, /none]");
+    let impatient = "timeouts: {upgradeManifests: 15s}\nnode: {patches: {directory: /root/patches}}";
+    plane.write(
+        "/root/upgrade.yaml",
+        format!("apiVersion: kubeadm.k8s.io/v1beta4\nkind: UpgradeConfiguration\n{impatient}"),
+    );
+    assert_says(&plane.fails(1, "careen upgrade node --config /root/upgrade.yaml"), &["CoreDNS", "not all ready"]);
 }

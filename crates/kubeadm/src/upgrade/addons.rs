@@ -7,20 +7,17 @@ use careen_api::yaml;
 use careen_components::sha256;
 use careen_core::{Check, Reporter, Result, Wait};
 use careen_kube::RetryingClient;
-use jiff::Timestamp;
+use futures::future::join_all;
 use serde_json::{Value, json};
 
 use crate::plan::addons::{self, Addon, COREDNS_DEPLOYMENT_PATH, PATCHES_ANNOTATION, RunningCoreDns};
 use crate::plan::stored_config::KUBE_PROXY;
-use crate::registration::is_ready;
 use crate::settings::{ControlPlane, Node};
-use crate::usable::PODS;
+use crate::usable::{PODS, services_work_by};
 
 const KUBE_PROXY_PATH: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
 const CONFIG_ANNOTATION: &str = "careen.dev/config";
-const RUNNING_COREDNS: &str = "labelSelector=k8s-app%3Dkube-dns&fieldSelector=status.phase%3DRunning";
-const PROBE_ANNOTATION: &str = "careen.dev/probe";
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const ANSWER_LIMIT: Duration = Duration::from_millis(500);
 /// That many show that the new pods work. A large cluster's others follow by themselves.
 const ENOUGH_PODS: u64 = 3;
 
@@ -62,18 +59,15 @@ impl Addons<'_> {
         self.install(addon, step).await
     }
 
-    /// The old pods would otherwise answer for the new.
-    pub(super) async fn wait_for_new_pods(&self) -> Result<()> {
-        tokio::select! {
-            outcome = self.wait_for_rollouts() => outcome,
-            never = self.prompt_readiness_probes() => never,
-        }
-    }
-
-    async fn wait_for_rollouts(&self) -> Result<()> {
+    /// The old pods would otherwise answer for the new. A kubelet may take ten seconds to see that CoreDNS is ready,
+    /// which matters only where a drain can follow, so the only node asks CoreDNS itself.
+    pub(super) async fn wait_for_new_pods(&self, is_only_node: bool) -> Result<()> {
         for (name, path) in [("kube-proxy", KUBE_PROXY_PATH), ("CoreDNS", COREDNS_DEPLOYMENT_PATH)] {
+            let asks_pods = is_only_node && path == COREDNS_DEPLOYMENT_PATH;
             let is_done = async || {
-                let is_out = self.client.find(path).await?.is_none_or(|workload| has_rolled_out(&workload));
+                let Some(workload) = self.client.find(path).await? else { return Ok(Check::Ready(())) };
+                let is_out = has_rolled_out(&workload)
+                    || asks_pods && has_all_new_pods(&workload) && self.each_coredns_answers().await?;
                 Ok(Check::when(is_out, "its new pods are not all ready"))
             };
             let hint = "`kubectl -n kube-system describe pods` says why; then run this command again";
@@ -83,17 +77,15 @@ impl Addons<'_> {
         Ok(())
     }
 
-    /// CoreDNS is probed as it starts, and then only every ten seconds or when its pod changes.
-    async fn prompt_readiness_probes(&self) -> ! {
-        loop {
-            let running = self.client.get(&format!("{PODS}?{RUNNING_COREDNS}")).await.unwrap_or_default();
-            for pod in running["items"].as_array().into_iter().flatten().filter(|pod| !is_ready(pod)) {
-                let path = format!("{PODS}/{}", pod["metadata"]["name"].as_str().unwrap_or_default());
-                let touch = |_: &Value| json!({"metadata": {"annotations": {PROBE_ANNOTATION: Timestamp::now()}}});
-                drop(self.client.update(&path, touch).await);
-            }
-            tokio::time::sleep(PROBE_INTERVAL).await;
-        }
+    async fn each_coredns_answers(&self) -> Result<bool> {
+        let pods = self.client.get(&format!("{PODS}?labelSelector=k8s-app%3Dkube-dns")).await?;
+        let answers = async |pod: &Value| match pod["status"]["podIP"].as_str().and_then(|it| it.parse().ok()) {
+            Some(server) => services_work_by(server, self.plane.cluster, ANSWER_LIMIT).await.is_ok(),
+            None => false,
+        };
+        let staying =
+            pods["items"].as_array().into_iter().flatten().filter(|it| it["metadata"]["deletionTimestamp"].is_null());
+        Ok(!join_all(staying.map(answers)).await.contains(&false))
     }
 
     async fn running(&self, path: &str, is_disabled: bool) -> Result<Option<Value>> {
@@ -119,9 +111,20 @@ impl Addons<'_> {
     }
 }
 
+fn count(workload: &Value, field: &str) -> u64 {
+    workload["status"][field].as_u64().unwrap_or(0)
+}
+
+fn is_seen(workload: &Value) -> bool {
+    Some(count(workload, "observedGeneration")) >= workload["metadata"]["generation"].as_u64()
+}
+
+fn has_all_new_pods(deployment: &Value) -> bool {
+    is_seen(deployment) && deployment["spec"]["replicas"] == count(deployment, "updatedReplicas")
+}
+
 fn has_rolled_out(workload: &Value) -> bool {
-    let count = |field: &str| workload["status"][field].as_u64().unwrap_or(0);
-    let is_seen = Some(count("observedGeneration")) >= workload["metadata"]["generation"].as_u64();
+    let count = |field: &str| count(workload, field);
     let is_out = match workload["spec"]["replicas"].as_u64() {
         Some(wanted) => ["replicas", "updatedReplicas", "availableReplicas"].map(count) == [wanted; 3],
         None => {
@@ -129,5 +132,5 @@ fn has_rolled_out(workload: &Value) -> bool {
             updated > ENOUGH_PODS || updated == count("desiredNumberScheduled") && count("numberUnavailable") == 0
         }
     };
-    is_seen && is_out
+    is_seen(workload) && is_out
 }

@@ -348,7 +348,7 @@ impl Upgrade {
                 usable::a_job_runs(node, &self.client, was_usable, step).await?;
                 usable::components_are_healthy(&self.installed).await?;
                 if was_usable {
-                    self.addons(plane).wait_for_new_pods().await?;
+                    self.addons(plane).wait_for_new_pods(self.survey.nodes.len() == 1).await?;
                 }
             }
             if was_usable { usable::services_work(cluster, node.timeouts.upgrade_manifests.0).await } else { Ok(()) }

@@ -13,8 +13,7 @@ use careen_cluster::{ClusterFolder, Machine, MachineState, Machines, Record, eac
 use careen_core::{Context, Reporter, Result};
 use careen_pki::CertificateKey;
 use ipnet::IpNet;
-use itertools::{Either, Itertools};
-use tokio::sync::{Mutex, OnceCell, RwLock};
+use tokio::sync::{Mutex, OnceCell};
 
 use crate::access::{self, SERVER_NAME};
 use crate::host::Request;
@@ -41,7 +40,6 @@ pub(crate) struct SshMachines<'a> {
     reporter: &'a Reporter,
     /// For each host that joins.
     installs: BTreeMap<String, OnceCell<()>>,
-    supplying: RwLock<()>,
     is_release_switched: Cell<bool>,
     /// etcd loses one member at a time.
     removing: Mutex<()>,
@@ -66,8 +64,8 @@ impl<'a> SshMachines<'a> {
         reporter: &'a Reporter,
     ) -> Self {
         let installs = wanted.keys().map(|node| (node.clone(), OnceCell::new())).collect();
-        let (supplying, is_release_switched, removing) = Default::default();
-        Self { folder, members, wanted, spec, reporter, installs, supplying, is_release_switched, removing }
+        let (is_release_switched, removing) = Default::default();
+        Self { folder, members, wanted, spec, reporter, installs, is_release_switched, removing }
     }
 
     fn entry(&self, node: &str) -> Option<Entry> {
@@ -109,6 +107,17 @@ impl<'a> SshMachines<'a> {
         self.members.supplies.send_release(&host, release, activates, self.reporter).await
     }
 
+    async fn install_once(&self, node: &NodeSpec) -> Result<()> {
+        let install = async || {
+            if self.entry(&node.name).is_none() {
+                self.claim(&[node], self.reporter).await?;
+                self.route_api()?;
+            }
+            self.send_release(node, true).await.map(drop)
+        };
+        self.installs.get(&node.name).context("it is not in the file")?.get_or_try_init(install).await.copied()
+    }
+
     fn runs(&self, node: &str, version: &KubernetesVersion) -> bool {
         self.members.state.borrow().record.applied.get(node).is_none_or(|applied| applied.runs_only(version))
     }
@@ -134,19 +143,13 @@ impl Machines for SshMachines<'_> {
 
     /// The first two control planes have the network to themselves in turn, since all else waits for their start.
     async fn prepare_boot(&self, node: &NodeSpec) -> Result<()> {
-        let install = async || {
-            let _turn = if node.role == Role::ControlPlane && self.spec.nodes.iter().take(2).contains(node) {
-                Either::Left(self.supplying.write().await)
-            } else {
-                Either::Right(self.supplying.read().await)
-            };
-            if self.entry(&node.name).is_none() {
-                self.claim(&[node], self.reporter).await?;
-                self.route_api()?;
+        let planes = self.spec.nodes.iter().filter(|it| it.role == Role::ControlPlane);
+        for earlier in planes.take(2).take_while(|it| *it != node) {
+            if !self.members.state.borrow().has_joined(&earlier.name) {
+                self.install_once(earlier).await?;
             }
-            self.send_release(node, true).await.map(drop)
-        };
-        self.installs.get(&node.name).context("it is not in the file")?.get_or_try_init(install).await.copied()
+        }
+        self.install_once(node).await
     }
 
     async fn boot(&self, node: &NodeSpec, reporter: &Reporter) -> Result<()> {

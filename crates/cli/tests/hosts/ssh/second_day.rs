@@ -19,7 +19,7 @@ fn three_control_planes_are_upgraded_repaired_and_given_new_keys_and_lose_no_wri
     laptop.describe(&hosts, spec("1.33"));
     let events = laptop.careen(&format!("{UP} --progress json"));
     let (_, later) = events.split_once(r#""finished","step":"install-host2""#).unwrap();
-    assert_says(later, &[&start_of("install-host3"), &start_of("install-host4")]);
+    assert_says(later, &[&start_of("install-host3"), &start_of("install-admin@host4")]);
     laptop.kubectl("create secret generic kept --from-literal=a=b");
 
     // Both releases have the same containerd, but for this.

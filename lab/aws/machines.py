@@ -158,7 +158,8 @@ class Machines:
     def boot(self, instance: Any, ruleset: str) -> None:
         number, user_data = number_of(instance), base64.b64decode(str(instance.launched_with["UserData"])).decode()
         assert f"http://{SWITCH}:{METADATA_PORT}" in user_data, "it would ask the real metadata address"
-        self.host("up", self.folder, number).check_returncode()
+        booted = self.host("up", self.folder, number)
+        assert booted.returncode == 0, booted.stderr
         self.hosts[instance.id] = number
         # Only the VPC's routes lead to pods here.
         self.on_switch("route", "delete", f"10.244.{number}.0/24")

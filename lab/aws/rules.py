@@ -9,8 +9,6 @@ is the rule's own, which a test can set too. Calls run one at a time, so a rule 
 import re
 from collections.abc import Callable
 from datetime import timedelta
-from ipaddress import IPv4Network
-from unittest.mock import patch
 
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -192,16 +190,3 @@ def an_instance_s_groups_are_its_first_interface_s(call: Call, forward: Forward)
         if interface.instance and interface.instance.nics[0] is interface:
             interface.instance.security_groups = list(interface._group_set)
     return reply
-
-
-@rule("ec2:CreateNetworkInterface")
-def an_interface_gets_a_free_address(call: Call, forward: Forward) -> Reply:
-    """moto draws any of the subnet's, reserved or taken. Instances get theirs from the other end."""
-    taken = {interface.private_ip_address for interface in call.backend("ec2").enis.values()}
-
-    def last_free(cidr: str) -> str:
-        subnet = IPv4Network(cidr)
-        return next(it for it in (str(subnet[-back]) for back in range(2, subnet.num_addresses - 3)) if it not in taken)
-
-    with patch("moto.ec2.models.elastic_network_interfaces.random_private_ip", last_free):
-        return forward()

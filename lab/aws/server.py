@@ -17,6 +17,7 @@ import traceback
 from functools import partial
 from typing import Any
 
+import addresses  # noqa: F401
 import alb_api  # noqa: F401
 import consistency  # noqa: F401
 import dependencies  # noqa: F401

@@ -1,5 +1,7 @@
 //! The stand-in refuses what AWS refuses. Other tests prove little by passing unless it does.
 
+use std::collections::BTreeSet;
+
 use careen_aws_sdk::iam_policy::{self, for_cloud_controller, for_control_planes, for_ebs_driver, for_instances};
 use serde_json::{Value, json};
 
@@ -97,6 +99,27 @@ fn a_call_needs_the_actions_that_it_implies() {
         }
         assert_eq!(account.denial(&policy(&granted), call, parameters), None);
     }
+}
+
+#[test]
+fn no_two_instances_of_a_group_share_an_address_nor_has_one_a_reserved_one() {
+    let account = Account::new();
+    account.note("quotas", json!({"L-1216C47A": 32}));
+    let vpc = account.call("ec2:CreateVpc", json!({"CidrBlock": "10.0.0.0/16"}))["Vpc"]["VpcId"].take();
+    let subnet = account.call("ec2:CreateSubnet", json!({"VpcId": vpc, "CidrBlock": "10.0.0.0/28"}))["Subnet"].take();
+    let firewall = account.call("ec2:CreateSecurityGroup", json!({"GroupName": "a", "Description": "a", "VpcId": vpc}));
+    let interfaces = json!([{"DeviceIndex": 0, "Groups": [firewall["GroupId"]]}]);
+    let data = json!({"ImageId": "ami-12c6146b", "InstanceType": "t3.micro", "UserData": "AAAA", "NetworkInterfaces": interfaces});
+    account.call("ec2:CreateLaunchTemplate", json!({"LaunchTemplateName": "nodes", "LaunchTemplateData": data}));
+    let group = json!({
+        "AutoScalingGroupName": "a", "MinSize": 11, "MaxSize": 11, "VPCZoneIdentifier": subnet["SubnetId"],
+        "LaunchTemplate": {"LaunchTemplateName": "nodes"},
+    });
+    account.call("autoscaling:CreateAutoScalingGroup", group);
+    let listed = account.call("ec2:DescribeInstances", json!({}))["Reservations"].take();
+    let addresses =
+        listed.as_array().unwrap().iter().map(|it| it["Instances"][0]["PrivateIpAddress"].as_str().unwrap());
+    assert_eq!(BTreeSet::from_iter(addresses.map(String::from)), (4..=14).map(|it| format!("10.0.0.{it}")).collect());
 }
 
 #[test]

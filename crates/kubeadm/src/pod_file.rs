@@ -37,6 +37,11 @@ impl PodFile {
         words.find_map(|word| word.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('='))
     }
 
+    /// An API server that does goes on serving after it is told to stop, and must be given its time.
+    pub(crate) fn delays_shutdown(&self) -> bool {
+        self.flag("shutdown-delay-duration").is_some()
+    }
+
     pub(crate) fn port(&self) -> Option<u16> {
         self.flag("secure-port")?.parse().ok()
     }

@@ -182,7 +182,7 @@ fn a_new_configuration_restarts_only_what_it_changes() {
 }
 
 #[test]
-fn the_api_server_makes_way_for_a_new_etcd_and_comes_back_also_if_that_is_broken() {
+fn the_api_server_makes_way_for_a_new_etcd_and_comes_back_also_if_that_is_broken_or_careen_is_killed() {
     let lab = Lab::new();
     let plane = lab.boot(1);
     plane.write("/root/init.yaml", config("", FAST_KEYS));
@@ -206,6 +206,13 @@ fn the_api_server_makes_way_for_a_new_etcd_and_comes_back_also_if_that_is_broken
     give_etcd("snapshot-cont");
     assert_says(&plane.fails(1, apply), &["was rolled back", "etcd"]);
     assert_eq!(manifests("*"), before);
+
+    give_etcd("max-txn-ops");
+    let paused =
+        format!("until grep -q careen.dev/interim {MANIFESTS}/kube-apiserver.yaml; do kill -0 $!; sleep 0.01; done");
+    plane.fails(137, &format!("{apply} & {paused}; kill -KILL $!; wait $!"));
+    plane.run(apply);
+    plane.run("pgrep -f '^etcd .*--max-txn-ops=9000'");
     plane.run("kubectl get configmap kept");
 }
 

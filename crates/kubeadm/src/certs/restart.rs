@@ -68,7 +68,7 @@ pub async fn stop_control_plane() -> Result<()> {
     // A failure only leaves the leases to expire.
     drop(timeout(RELEASE_LIMIT, leader_leases::release_if_alone(&installed)).await);
     let api_server = PodFile::of(Component::ApiServer, &Disk::at("/"))?.unwrap_or_default();
-    let grace = if api_server.flag("shutdown-delay-duration").is_some() { FULL_GRACE } else { SHORT_GRACE };
+    let grace = if api_server.delays_shutdown() { FULL_GRACE } else { SHORT_GRACE };
     stop(Component::ApiServer, grace, &installed).await?;
     // etcd hands its leadership on only once its clients have gone.
     stop(Component::Etcd, GRACE, &installed).await

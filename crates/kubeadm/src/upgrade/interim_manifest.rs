@@ -7,6 +7,8 @@ use std::path::Path;
 use careen_api::yaml;
 use careen_core::Result;
 use careen_core::files::replace_atomically;
+use futures::TryFutureExt;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::old_pod;
@@ -25,30 +27,21 @@ pub(super) fn mark(mut plan: Plan, manifest: &Path) -> Result<Plan> {
     Ok(plan)
 }
 
+/// With the time, so that it differs from an interim manifest that a kill has left.
 fn marked(manifest: &str) -> Result<String> {
     let mut pod: Value = yaml::from_str(manifest)?;
-    pod["metadata"]["annotations"][ANNOTATION] = "true".into();
+    pod["metadata"]["annotations"][ANNOTATION] = Timestamp::now().to_string().into();
     Ok(yaml::to_string(&pod)?)
 }
 
-/// Keeps the API server away while its etcd is replaced. Without that it takes requests and does not answer them, and
-/// the kubelet waits 34 s for such an answer before it starts the new etcd.
-pub(super) struct ApiServerPause {
-    manifest: String,
-}
-
-impl ApiServerPause {
-    pub(super) async fn begin(installed: &Installed) -> Result<Option<Self>> {
-        let containers = Runtime::at(&installed.node.runtime_endpoint)?.system_containers().await?;
-        let file = PodFile::of(Component::ApiServer, &Disk::at("/"))?;
-        let Some((pod, file)) = newest_pod(Component::ApiServer, &containers).zip(file) else { return Ok(None) };
-        replace_atomically(&Component::ApiServer.manifest(), marked(&file.text)?, 0o600)?;
-        // It needs etcd to shut down.
-        old_pod::wait_until_gone(Component::ApiServer, pod, installed).await?;
-        Ok(Some(Self { manifest: file.text }))
-    }
-
-    pub(super) fn end(self) -> Result<()> {
-        replace_atomically(&Component::ApiServer.manifest(), self.manifest, 0o600)
-    }
+/// Keeps the API server away while `work` replaces its etcd. Without that it takes requests and does not answer them,
+/// and the kubelet waits 34 s for such an answer before it starts the new etcd.
+pub(super) async fn without_api_server(installed: &Installed, work: impl Future<Output = Result<()>>) -> Result<()> {
+    let (component, runtime) = (Component::ApiServer, Runtime::at(&installed.node.runtime_endpoint)?);
+    let (containers, file) = (runtime.system_containers().await?, PodFile::of(component, &Disk::at("/"))?);
+    let Some((pod, file)) = newest_pod(component, &containers).zip(file) else { return work.await };
+    replace_atomically(&component.manifest(), marked(&file.text)?, 0o600)?;
+    // It needs etcd to shut down.
+    let outcome = old_pod::wait_until_gone(component, pod, installed).and_then(|()| work).await;
+    outcome.and(replace_atomically(&component.manifest(), file.text, 0o600))
 }

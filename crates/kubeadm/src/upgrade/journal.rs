@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::change::{FileChange, path_of};
-use super::interim_manifest::{self, ApiServerPause};
+use super::interim_manifest::{self, without_api_server};
 use super::old_pod;
 use crate::crashes::CrashWatch;
 use crate::cri::{Container, Runtime, newest_pod};
@@ -123,26 +123,40 @@ impl Journal {
         if files.is_empty() {
             return Ok(());
         }
-        let (disk, has_etcd) = (Disk::at("/"), files.iter().any(|(file, _)| file.component == Some(Component::Etcd)));
-        let pause = if has_etcd { ApiServerPause::begin(installed).await? } else { None };
-        let mut with_pods = Vec::new();
-        for (file, step) in files {
-            let (has_old_pod, plan) = (self.note(file, installed).await?, plan(file)?);
-            disk.apply(if has_old_pod { interim_manifest::mark(plan, &file.path())? } else { plan }, step)?;
-            with_pods.extend(has_old_pod.then_some(file));
+        let has_etcd = files.iter().any(|(file, _)| file.component == Some(Component::Etcd));
+        let written = self.write(files, plan, installed);
+        if has_etcd {
+            without_api_server(installed, written).await?
+        } else {
+            written.await?
         }
         let first = self.replaced.len() - files.len();
-        let old_pods = self.replaced[first..].iter().filter_map(Replaced::old_pod);
-        try_join_all(old_pods.map(|(component, pod)| old_pod::wait_until_ended(component, pod, installed))).await?;
-        // All of it again: the old process may have made files under its own user until it ended.
-        with_pods.into_iter().try_for_each(|file| disk.apply(plan(file)?, &Reporter::silent()))?;
-        pause.map_or(Ok(()), ApiServerPause::end)?;
         let successors = self.replaced[first..].iter_mut().zip(files);
         // A rollback must not meet one of them halfway.
         let outcomes = join_all(successors.map(|(replaced, (_, step))| replaced.wait_for_successor(installed, step)));
         outcomes.await.into_iter().collect::<Result<()>>()?;
         self.save()?;
         if has_etcd { wait_for_api_server(installed).await } else { Ok(()) }
+    }
+
+    /// Returns once the old pods have ended. The files are then the last in the journal.
+    async fn write(
+        &mut self,
+        files: &[(&FileChange, &Reporter)],
+        plan: &impl Fn(&FileChange) -> Result<Plan>,
+        installed: &Installed,
+    ) -> Result<()> {
+        let disk = Disk::at("/");
+        for (file, step) in files {
+            let (has_old_pod, plan) = (self.note(file, installed).await?, plan(file)?);
+            disk.apply(if has_old_pod { interim_manifest::mark(plan, &file.path())? } else { plan }, step)?;
+        }
+        let noted = &self.replaced[self.replaced.len() - files.len()..];
+        let old_pods = noted.iter().filter_map(Replaced::old_pod);
+        try_join_all(old_pods.map(|(component, pod)| old_pod::wait_until_ended(component, pod, installed))).await?;
+        // All of it again: the old process may have made files under its own user until it ended.
+        let mut with_pods = noted.iter().zip(files).filter(|(noted, _)| noted.pod.is_some());
+        with_pods.try_for_each(|(_, (file, _))| disk.apply(plan(file)?, &Reporter::silent()))
     }
 
     /// Puts the file last in the journal. Tells whether it has a pod.

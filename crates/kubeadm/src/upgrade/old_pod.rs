@@ -35,7 +35,7 @@ pub(super) async fn wait_until_ended(component: Component, pod: &str, installed:
 pub(super) async fn wait_until_gone(component: Component, pod: &str, installed: &Installed) -> Result<()> {
     let (runtime, start) = (Runtime::at(&installed.node.runtime_endpoint)?, Instant::now());
     let file = PodFile::of(component, &Disk::at("/"))?.unwrap_or_default();
-    let lingers = component == Component::ApiServer && file.flag("shutdown-delay-duration").is_none();
+    let lingers = component == Component::ApiServer && !file.delays_shutdown();
     let is_gone = async || {
         let containers = runtime.system_containers().await?;
         let Some(old) = containers.iter().find(|it| it.runs(component) && it.pod_uid() == pod) else {

@@ -5,6 +5,8 @@ pub(crate) const PROGRAM: &str = "/opt/careen/bin/careen";
 pub(crate) const RELEASES: &str = "/opt/careen/releases";
 /// A link to the one that runs.
 pub(crate) const CURRENT: &str = "/opt/careen/current";
+/// In a release's folder until its kubelet has started, if the kubelet before was of another minor.
+pub(crate) const OTHER_MINOR: &str = "other-minor";
 /// What is being received.
 pub(crate) const INCOMING: &str = "/opt/careen/incoming";
 pub(crate) const PATH: &str =

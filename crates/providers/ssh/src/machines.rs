@@ -17,14 +17,15 @@ use tokio::sync::{Mutex, OnceCell};
 
 use crate::access::{self, SERVER_NAME};
 use crate::host::Request;
-use crate::layout::{MACHINES, PROGRAM, SECRET};
+use crate::layout::{CURRENT, MACHINES, OTHER_MINOR, PROGRAM, SECRET};
 use crate::members::{Members, wipe};
 use crate::session::Session;
 use crate::state::Entry;
 
-/// Such a kubelet takes each static pod for a new one, and starts that while the old one holds its ports, which can keep
-/// the API away for a minute. It is one script, so that the kubelet starts even if the connection is lost.
-const START_KUBELET_OF_OTHER_MINOR: &str = r#""$1" internal ssh stop-control-plane || true; systemctl start kubelet"#;
+/// A kubelet of another minor takes each static pod for a new one, and starts that while the old one holds its ports,
+/// which can keep the API away for a minute. It is one script, so that the kubelet starts even if the connection is lost.
+const START_KUBELET: &str = r#"if [ -e "$2" ]; then "$1" internal ssh stop-control-plane || true; rm -f "$2"; fi
+    systemctl start kubelet"#;
 
 /// A host of the file.
 pub(crate) struct Wanted {
@@ -158,13 +159,10 @@ impl Machines for SshMachines<'_> {
         }
         let host = self.members.session(&node.name)?;
         if self.is_release_switched.get() {
-            let activate = Request::Activate(self.send_release(node, false).await?);
-            let before: Option<KubernetesVersion> = host.query(&activate, reporter).await?;
-            if before.is_none_or(|it| it.minor_release() != self.spec.kubernetes_version.minor_release()) {
-                return host.run(START_KUBELET_OF_OTHER_MINOR, &[PROGRAM]).await.map(drop);
-            }
+            let (release, version) = (self.send_release(node, false).await?, self.spec.kubernetes_version.clone());
+            host.ask(&Request::Activate { release, version }, reporter).await?;
         }
-        host.run("systemctl start kubelet", &[]).await.map(drop)
+        host.run(START_KUBELET, &[PROGRAM, &format!("{CURRENT}/{OTHER_MINOR}")]).await.map(drop)
     }
 
     /// Only the kubelet stops. Its containers run on.

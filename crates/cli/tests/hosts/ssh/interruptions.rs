@@ -57,6 +57,30 @@ fn the_same_command_finishes_what_a_kill_or_a_lost_connection_left() {
     plane.run("test ! -e /etc/careen; test ! -e /var/lib/etcd/member");
 }
 
+#[test]
+#[ignore = "slow"]
+fn a_lone_node_is_tried_once_and_its_control_plane_makes_way_for_a_new_kubelet_despite_a_kill() {
+    let lab = Lab::new();
+    let laptop = Laptop::new(&lab);
+    let plane = laptop.blank_host(1);
+    laptop.describe(&[(1, PLANE)], spec("1.33"));
+    laptop.careen(UP);
+
+    laptop.describe(&[(1, PLANE)], spec("1.34"));
+    let switched = "timeout 120 sh -c 'until readlink /opt/careen/current | grep -q v1.34; do sleep 0.01; done'";
+    let first = laptop.kill_at(UP, &start_of("roll-host1"), || drop(plane.run(switched)));
+    plane.fails(3, "systemctl is-active kubelet");
+    plane.run("journalctl --cursor-file /root/cursor --lines 1");
+    let second = laptop.careen(&format!("{UP} --progress json"));
+
+    assert_eq!(laptop.nodes(), "host1=v1.34.3,");
+    let trials = |events: &str| events.lines().filter(|it| it.contains(r#""started""#) && it.contains("/job")).count();
+    assert_eq!([trials(&first), trials(&second)], [0, 1]);
+    let log = plane.run("journalctl --cursor-file /root/cursor --output cat --unit containerd --unit kubelet");
+    let (before_kubelet, _) = log.split_once("Started kubelet").unwrap();
+    assert_eq!(before_kubelet.lines().filter(|it| it.contains("StopContainer") && it.contains("success")).count(), 4);
+}
+
 #[cfg(feature = "aws")]
 #[test]
 #[ignore = "slow"]

@@ -101,9 +101,9 @@ impl<'a> Laptop<'a> {
         self.ends_in("home", 0, arguments)
     }
 
-    /// Runs `then` as soon as the command has printed `mark` in an event, and kills the command.
+    /// Runs `then` as soon as the command has printed `mark` in an event, and kills the command. Gives the events until then.
     #[track_caller]
-    fn kill_at(&self, arguments: &str, mark: &str, then: impl FnOnce()) {
+    fn kill_at(&self, arguments: &str, mark: &str, then: impl FnOnce()) -> String {
         let mut command = self.command_in("home", arguments);
         let mut child =
             command.args(["--progress", "json"]).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
@@ -118,6 +118,7 @@ impl<'a> Laptop<'a> {
             "careen {arguments} never said {mark}:\n{}",
             seen[seen.len().saturating_sub(10)..].join("\n")
         );
+        seen.join("\n")
     }
 
     fn kubectl_command(&self, kubeconfig: &str, arguments: &str) -> Command {

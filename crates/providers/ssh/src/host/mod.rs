@@ -10,6 +10,7 @@ use std::io::Write;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use careen_api::KubernetesVersion;
 use careen_api::agent::{AGENT_CONFIG, AgentFile};
 use careen_api::kubeadm::{ClusterConfiguration, Duration};
 use careen_backups::{Schedule, timer};
@@ -39,8 +40,11 @@ pub(crate) enum Request {
     Compare(BTreeMap<PathBuf, String>),
     /// Answers whether `ctr` can load the release's images.
     Install(Programs),
-    /// Has the release's programs take over, and answers the version of the kubelet before. That is stopped.
-    Activate(String),
+    /// Has the release's programs take over. The kubelet is stopped.
+    Activate {
+        release: String,
+        version: KubernetesVersion,
+    },
     RemoveEtcdMember(IpAddr),
     Leave {
         saves_etcd: bool,
@@ -83,10 +87,7 @@ pub async fn answer(reporter: &Reporter) -> Result<()> {
         Request::Configure { settings, digest } => configure(&settings, &digest).await,
         Request::Compare(digests) => reply(&programs::unchanged(digests)),
         Request::Install(programs) => reply(&programs::install(&programs, reporter).await?),
-        Request::Activate(release) => {
-            let before = careen_kubeadm::config::kubelet_version();
-            programs::activate(&release).await.and_then(|()| reply(&before))
-        }
+        Request::Activate { release, version } => programs::activate(&release, &version).await,
         Request::RemoveEtcdMember(address) => careen_kubeadm::remove_member_at(address).await,
         Request::Leave { saves_etcd } => Box::pin(leave::run(saves_etcd, reporter)).await,
         Request::Restore { from, passphrase, address } => {

@@ -7,6 +7,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use careen_agent::prepare::{self, CONTAINERD_UNIT, KERNEL_SETTINGS, KUBELET_DROP_IN, KUBELET_UNIT};
+use careen_api::KubernetesVersion;
 use careen_components::sha256_of_file;
 use careen_core::files::{if_found, write_atomically};
 use careen_core::{Reporter, Result};
@@ -14,7 +15,7 @@ use careen_kubeadm::node::{is_in_path, run};
 use careen_kubeadm::{containerd, systemd};
 use serde::{Deserialize, Serialize};
 
-use crate::layout::{CURRENT, INCOMING, PATH, PROGRAM, RELEASES};
+use crate::layout::{CURRENT, INCOMING, OTHER_MINOR, PATH, PROGRAM, RELEASES};
 use crate::state::{parse, to_text};
 
 const MADE: &str = "/opt/careen/made.json";
@@ -188,8 +189,11 @@ fn kubelet_override(unit: &str) -> String {
     }
 }
 
-pub(super) async fn activate(release: &str) -> Result<()> {
+pub(super) async fn activate(release: &str, version: &KubernetesVersion) -> Result<()> {
     let folder = Path::new(RELEASES).join(release);
+    if careen_kubeadm::config::kubelet_version().is_none_or(|it| it.minor_release() != version.minor_release()) {
+        fs_err::write(folder.join(OTHER_MINOR), "")?;
+    }
     point_at(&folder)?;
     take_over(&mut Made::read()?).await?;
     careen_core::files::sync_folder(Path::new("/opt/careen"))?;
